@@ -1,0 +1,1 @@
+grep -qx right answer.txt
