@@ -6,7 +6,7 @@ from pydantic import Field
 
 from harness import Brief, Delegation, Run
 
-from .choosing import Choosing
+from .selection import Choosing
 
 
 class BestOfK(Choosing):

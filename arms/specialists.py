@@ -9,7 +9,7 @@ from pydantic import Field
 
 from harness import Agent, Brief, Run, Work
 
-from .planned import Planned
+from .pipeline import Planned
 
 _FOR_A_TESTER = re.compile(r"\btester\b|\A\W*test(s|ing)?\W*\Z", re.I)
 _GAVE_UP = re.compile(r"^\W*FAILED\W*\Z", re.M)

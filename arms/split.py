@@ -4,7 +4,7 @@ from pydantic import Field
 
 from harness import Run
 
-from .planned import Planned
+from .pipeline import Planned
 
 
 class Split(Planned):

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from harness import Brief, Delegation, Run, Tool
 
-from .choosing import Choosing
+from .selection import Choosing
 
 
 class SpawnWorker(BaseModel):

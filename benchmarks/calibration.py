@@ -15,14 +15,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from harness.analysis.planning import pairs_to_decide, pairs_to_detect
-from harness.analysis.statistics.effects import (
+from harness.stats.effects import (
     binary_interval,
     bounded_mean_interval,
     effect_sequence,
     within_tasks_interval,
 )
-from harness.analysis.statistics.ratios import FEWEST_TASKS_TO_STOP, ratio_interval, ratio_sequence
+from harness.stats.power import pairs_to_decide, pairs_to_detect
+from harness.stats.ratios import FEWEST_TASKS_TO_STOP, ratio_interval, ratio_sequence
 
 ALPHA = 0.05
 LEAST_COVERAGE = 0.94

@@ -15,11 +15,11 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.protocol.settings import Budget
-from harness.protocol.task import Task
-from harness.sandbox.checkout import Baseline
-from harness.sandbox.choice import choose_sandbox
-from harness.sandbox.workshop import open_workshop
+from harness.checkout.checkout import Baseline
+from harness.config.tables import Budget
+from harness.config.task import Task
+from harness.sandbox.select import choose_sandbox
+from harness.sandbox.work_area import open_workshop
 
 FILES, ROUNDS, AGENTS = 5000, 5, 256
 

@@ -7,53 +7,53 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from harness.analysis.build import Report as Report
-    from harness.endpoint.api import Api as Api
-    from harness.endpoint.api import Stream as Stream
-    from harness.endpoint.api import ToolSpec as ToolSpec
+    from harness.agents.agent import Agent as Agent
+    from harness.agents.arm import Arm as Arm
+    from harness.agents.delegation import Brief as Brief
+    from harness.agents.delegation import Delegation as Delegation
+    from harness.agents.delegation import Work as Work
+    from harness.agents.run import Run as Run
+    from harness.agents.stop import AgentStopped as AgentStopped
+    from harness.agents.tools import Tool as Tool
+    from harness.agents.workspace import Workspace as Workspace
+    from harness.analysis.report import Report as Report
+    from harness.config.task import Task as Task
+    from harness.config.task_source import TaskSource as TaskSource
+    from harness.endpoint.apis.base import Api as Api
+    from harness.endpoint.apis.base import Stream as Stream
+    from harness.endpoint.apis.base import ToolSpec as ToolSpec
     from harness.errors import BadInput as BadInput
     from harness.errors import CheckFailed as CheckFailed
     from harness.errors import DamagedLedger as DamagedLedger
     from harness.errors import Halted as Halted
     from harness.errors import PairtrialError as PairtrialError
+    from harness.exporters.export import export_trial as export_trial
     from harness.grading.judge import Findings as Findings
     from harness.grading.judge import Judge as Judge
+    from harness.importers.results import import_results as import_results
     from harness.ledger.run_events import ToolCall as ToolCall
     from harness.ledger.run_events import Turn as Turn
     from harness.ledger.run_events import Usage as Usage
     from harness.ledger.tally import Tally as Tally
-    from harness.protocol.source import TaskSource as TaskSource
-    from harness.protocol.task import Task as Task
-    from harness.report.formats import render_report as render_report
-    from harness.runtime.agent import Agent as Agent
-    from harness.runtime.arm import Arm as Arm
-    from harness.runtime.delegation import Brief as Brief
-    from harness.runtime.delegation import Delegation as Delegation
-    from harness.runtime.delegation import Work as Work
-    from harness.runtime.run import Run as Run
-    from harness.runtime.stopping import AgentStopped as AgentStopped
-    from harness.runtime.tools import Tool as Tool
-    from harness.runtime.workspace import Workspace as Workspace
+    from harness.preflight.doctor import diagnose_trial as diagnose_trial
+    from harness.preflight.dry_run import dry_run as dry_run
+    from harness.preflight.dry_run import init_trial as init_trial
+    from harness.preflight.plan import plan_trial as plan_trial
+    from harness.preflight.schemas import json_schema as json_schema
+    from harness.replay.replay import replay_trial as replay_trial
+    from harness.report.html.publish import view_trial as view_trial
+    from harness.report.html.publish import write_page as write_page
+    from harness.report.render import render_report as render_report
     from harness.sandbox.shell import Shell as Shell
     from harness.sandbox.shell import UnreadableFile as UnreadableFile
+    from harness.suite.check import check_tasks as check_tasks
+    from harness.suite.check import list_tasks as list_tasks
+    from harness.suite.mine.miner import mine_tasks as mine_tasks
     from harness.trial.demo import run_demo as run_demo
-    from harness.trial.doctor import diagnose_trial as diagnose_trial
-    from harness.trial.exporting import export_trial as export_trial
-    from harness.trial.importing import import_results as import_results
     from harness.trial.launch import freeze_trial as freeze_trial
     from harness.trial.launch import judge_trial as judge_trial
     from harness.trial.launch import run_trial as run_trial
-    from harness.trial.mining import mine_tasks as mine_tasks
-    from harness.trial.planning import plan_trial as plan_trial
     from harness.trial.reading import load_report as load_report
-    from harness.trial.replaying import replay_trial as replay_trial
-    from harness.trial.schemas import json_schema as json_schema
-    from harness.trial.starting import dry_run as dry_run
-    from harness.trial.starting import init_trial as init_trial
-    from harness.trial.suites import check_tasks as check_tasks
-    from harness.trial.suites import list_tasks as list_tasks
-    from harness.trial.viewing import view_trial as view_trial
-    from harness.trial.viewing import write_page as write_page
 
 _HOMES = {
     # Verbs, and what they return
@@ -61,44 +61,44 @@ _HOMES = {
     "run_trial": "trial.launch",
     "judge_trial": "trial.launch",
     "load_report": "trial.reading",
-    "replay_trial": "trial.replaying",
+    "replay_trial": "replay.replay",
     "run_demo": "trial.demo",
-    "plan_trial": "trial.planning",
-    "import_results": "trial.importing",
-    "export_trial": "trial.exporting",
-    "init_trial": "trial.starting",
-    "dry_run": "trial.starting",
-    "diagnose_trial": "trial.doctor",
-    "list_tasks": "trial.suites",
-    "check_tasks": "trial.suites",
-    "mine_tasks": "trial.mining",
-    "render_report": "report.formats",
-    "json_schema": "trial.schemas",
-    "write_page": "trial.viewing",
-    "view_trial": "trial.viewing",
-    "Report": "analysis.build",
+    "plan_trial": "preflight.plan",
+    "import_results": "importers.results",
+    "export_trial": "exporters.export",
+    "init_trial": "preflight.dry_run",
+    "dry_run": "preflight.dry_run",
+    "diagnose_trial": "preflight.doctor",
+    "list_tasks": "suite.check",
+    "check_tasks": "suite.check",
+    "mine_tasks": "suite.mine.miner",
+    "render_report": "report.render",
+    "json_schema": "preflight.schemas",
+    "write_page": "report.html.publish",
+    "view_trial": "report.html.publish",
+    "Report": "analysis.report",
     "Tally": "ledger.tally",
     # Writing an arm
-    "Arm": "runtime.arm",
-    "Run": "runtime.run",
-    "Agent": "runtime.agent",
-    "AgentStopped": "runtime.stopping",
-    "Workspace": "runtime.workspace",
-    "Tool": "runtime.tools",
-    "Delegation": "runtime.delegation",
-    "Brief": "runtime.delegation",
-    "Work": "runtime.delegation",
+    "Arm": "agents.arm",
+    "Run": "agents.run",
+    "Agent": "agents.agent",
+    "AgentStopped": "agents.stop",
+    "Workspace": "agents.workspace",
+    "Tool": "agents.tools",
+    "Delegation": "agents.delegation",
+    "Brief": "agents.delegation",
+    "Work": "agents.delegation",
     # Writing a task source or a judge
-    "TaskSource": "protocol.source",
-    "Task": "protocol.task",
+    "TaskSource": "config.task_source",
+    "Task": "config.task",
     "Judge": "grading.judge",
     "Findings": "grading.judge",
     "Shell": "sandbox.shell",
     "UnreadableFile": "sandbox.shell",
     # Writing a model API
-    "Api": "endpoint.api",
-    "Stream": "endpoint.api",
-    "ToolSpec": "endpoint.api",
+    "Api": "endpoint.apis.base",
+    "Stream": "endpoint.apis.base",
+    "ToolSpec": "endpoint.apis.base",
     "Turn": "ledger.run_events",
     "ToolCall": "ledger.run_events",
     "Usage": "ledger.run_events",

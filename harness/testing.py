@@ -13,22 +13,22 @@ from typing import Any
 
 import msgspec
 
+from harness.agents.arm import Arm, prompts_of
+from harness.agents.plan import RunPlan
+from harness.agents.stop import HaltSwitch
+from harness.agents.workspace import MAIN
+from harness.config.model import Model
+from harness.config.protocol import FrozenArm, FrozenTask
+from harness.config.reader import validate
+from harness.config.tables import Budget, Limits
+from harness.config.task import Task
 from harness.endpoint.client import Endpoint, api_for
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
-from harness.protocol.files import validate
-from harness.protocol.frozen import FrozenArm, FrozenTask
-from harness.protocol.model import Model
-from harness.protocol.settings import Budget, Limits
-from harness.protocol.task import Task
-from harness.runtime.arm import Arm, prompts_of
 from harness.runtime.attempt import run_attempt, set_up
-from harness.runtime.context import RunPlan
 from harness.runtime.live import Services
-from harness.runtime.stopping import HaltSwitch
-from harness.runtime.workspace import MAIN
-from harness.sandbox.choice import choose_sandbox
-from harness.sandbox.workshop import Workshop, open_workshop
+from harness.sandbox.select import choose_sandbox
+from harness.sandbox.work_area import Workshop, open_workshop
 from harness.simulator.script import Reply, Request, Script, bash
 from harness.simulator.server import Simulator
 from harness.trial.blocking import block_on

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 import msgspec
 from aiohttp import web
 
-from harness.simulator import chat
+from harness.simulator.apis import openai_chat
 from harness.simulator.script import Reply, bash
 
 FIRST_NUMBER, LINE_BYTES = 1000, 5
@@ -66,9 +66,11 @@ class ScriptedModel:
         await asyncio.sleep(self.workload.reply_seconds)
         self.at_once -= 1
 
-        whole = chat.whole(body, self.reply(step, request), id, len(content) // 4, 20)
+        whole = openai_chat.whole(body, self.reply(step, request), id, len(content) // 4, 20)
         if body.get("stream"):
-            return web.Response(text="".join(chat.events(body, whole)), content_type="text/event-stream")
+            return web.Response(
+                text="".join(openai_chat.events(body, whole)), content_type="text/event-stream"
+            )
         return web.Response(text=json.dumps(whole), content_type="application/json")
 
     def numbers(self, step: int) -> range:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import comb, fsum
 from statistics import fmean
 
-from harness.analysis.pairing import Pair
+from harness.analysis.pairs import Pair
 from harness.analysis.runs import Metric
 
 FEWEST_ATTEMPTS, MOST_ATTEMPTS = 2, 6

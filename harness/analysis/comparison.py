@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from harness.analysis.best_of_k import BestOfK, best_of_k
 from harness.analysis.cost import COSTS, Ratio, measure_ratio
 from harness.analysis.effect import Effect, measure_effect
-from harness.analysis.pairing import (
+from harness.analysis.pairs import (
     ByTask,
     Difference,
     Pair,
@@ -29,10 +29,10 @@ from harness.analysis.verdict import (
     more_pairs,
     verdict_of,
 )
+from harness.config.protocol import Protocol
+from harness.config.tables import Claim
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import RunKey
-from harness.protocol.frozen import Protocol
-from harness.protocol.settings import Claim
 
 EXPLORATORY_ALPHA = 0.05
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.analysis.runs import RunSummary
+from harness.config.protocol import FrozenArm
+from harness.config.tables import Faults
 from harness.ledger.reader import Ledger
 from harness.ledger.trial_events import Launched, TrialHalted
-from harness.protocol.frozen import FrozenArm
-from harness.protocol.settings import Faults
 
 CAPS = ("budget_exhausted", "timed_out", "step_limit", "limit_exceeded")
 

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from harness.analysis.pairing import Pair
+from harness.analysis.pairs import Pair
 from harness.analysis.runs import Cost
-from harness.analysis.statistics.interval import Interval
-from harness.analysis.statistics.ratios import ratio_interval, ratio_sequence
 from harness.ledger.tally import Tally
+from harness.stats.interval import Interval
+from harness.stats.ratios import ratio_interval, ratio_sequence
 
 COSTS: tuple[Cost, ...] = ("tokens", "wall_seconds", "cost_usd")
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from harness.analysis.pairing import Pair
+from harness.analysis.pairs import Pair
 from harness.analysis.runs import Metric, RunSummary
-from harness.analysis.statistics import effects, tests
-from harness.analysis.statistics.interval import Interval
+from harness.stats import effects, p_values
+from harness.stats.interval import Interval
 
 Method = Literal["sign", "sign_flip", "sequence"]
 
@@ -74,8 +74,8 @@ def measure_effect(
     repeated = not sequential and min(map(len, tasks)) >= effects.FEWEST_REPEATS
     if seed is not None and not missing:
         exact = differences[0]
-        p = tests.sign_test(*_discordant(exact)) if single else tests.sign_flip_test(exact, seed)
-        p_within = tests.within_tasks_test(*worst, seed) if repeated else None
+        p = p_values.sign_test(*_discordant(exact)) if single else p_values.sign_flip_test(exact, seed)
+        p_within = p_values.within_tasks_test(*worst, seed) if repeated else None
     across = [_across_tasks(case, method, alpha) for case in differences]
     within = [effects.within_tasks_interval(*case, alpha) for case in cases] if repeated else [None]
     return Effect(

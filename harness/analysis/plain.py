@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from harness.analysis.statistics.interval import Interval
 from harness.ledger.tally import Tally
+from harness.stats.interval import Interval
 
 
 def plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from harness.analysis.spend import Call
-from harness.analysis.statistics.tests import sign_flip_test
+from harness.config.tables import Pooling
 from harness.ledger.run_events import (
     AgentFailed,
     AgentStarted,
@@ -15,7 +15,7 @@ from harness.ledger.run_events import (
     RunEvent,
     WorkEnded,
 )
-from harness.protocol.settings import Pooling
+from harness.stats.p_values import sign_flip_test
 
 MIN_PAIRS_TO_POOL = 30
 POOLING_ALPHA = 0.05

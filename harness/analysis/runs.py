@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.analysis.mechanism import RoleUse, RunMechanism, mechanism_of
+from harness.analysis.mechanism.record import RoleUse, RunMechanism, mechanism_of
 from harness.analysis.populations import Activity, activity_of
 from harness.analysis.spend import UNKNOWN, Call, Spend
 from harness.ledger.reader import Attempt, Ledger

@@ -5,10 +5,10 @@ from typing import Literal
 
 from harness.analysis.cost import Ratio
 from harness.analysis.effect import Case, Effect, Inference
-from harness.analysis.pairing import Pair
-from harness.analysis.planning import more_tasks_to_settle
-from harness.analysis.statistics.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
-from harness.protocol.settings import Claim
+from harness.analysis.pairs import Pair
+from harness.config.tables import Claim
+from harness.stats.power import more_tasks_to_settle
+from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
 
 Verdict = Literal["supported", "refuted", "inconclusive", "exploratory", "cannot_compare"]
 Finding = Literal["holds", "fails", "open"]

@@ -43,7 +43,7 @@ def require(report: "harness.Report", verdict: str | None) -> None:
     if verdict is None:
         return
     from harness.errors import printable
-    from harness.report.wording import headline
+    from harness.report.sentences import headline
 
     claims = [one for one in report.comparisons if one.claim]
     if not report.comparisons:

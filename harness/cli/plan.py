@@ -9,7 +9,7 @@ import harness
 from harness.cli.options import AsJson
 
 if TYPE_CHECKING:
-    from harness.trial.planning import Plan, Scenario
+    from harness.preflight.plan import Plan, Scenario
 
 Share = float | None
 

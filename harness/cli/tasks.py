@@ -9,7 +9,7 @@ import harness
 from harness.cli.options import AsJson
 
 if TYPE_CHECKING:
-    from harness.trial.suites import TaskSummary
+    from harness.suite.check import TaskSummary
 
 tasks = typer.Typer(help="List, check or mine a suite of tasks.", no_args_is_help=True, rich_markup_mode=None)
 

@@ -1,1 +1,1 @@
-"""HTTP model APIs: requests, replies, usage, errors and prices."""
+"""One HTTP call to a model: its request, reply, usage, errors and price."""

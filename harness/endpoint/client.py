@@ -13,21 +13,21 @@ import httpx
 import msgspec
 from httpx_aiohttp import AiohttpTransport
 
-from harness.endpoint.anthropic import Anthropic
-from harness.endpoint.api import Api, Json, as_written, table
+from harness.config.model import Model
+from harness.config.tables import Limits
+from harness.endpoint.apis.anthropic import Anthropic
+from harness.endpoint.apis.base import Api, Json, as_written, table
+from harness.endpoint.apis.openai_chat import OpenAIChat
+from harness.endpoint.apis.openai_responses import OpenAIResponses
+from harness.endpoint.apis.text_tools import TextTools
+from harness.endpoint.connection import Route, read_variable
 from harness.endpoint.conversation import going_back
-from harness.endpoint.events import EventReader, read_json
 from harness.endpoint.failures import Failure, sort_error, status_meant
-from harness.endpoint.openai_chat import OpenAIChat
-from harness.endpoint.openai_responses import OpenAIResponses
-from harness.endpoint.route import Route, read_variable
-from harness.endpoint.text_tools import TextTools
-from harness.endpoint.traffic import Traffic
+from harness.endpoint.rate_limit import Traffic
+from harness.endpoint.sse import EventReader, read_json
 from harness.errors import BadInput, suggest
 from harness.ledger.run_events import Turn, Usage
-from harness.protocol.model import Model
-from harness.protocol.plugins import load_plugin
-from harness.protocol.settings import Limits
+from harness.plugins import load_plugin
 
 MAX_REPLY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from harness.endpoint.api import Api, Json, ToolSpec, is_object
-from harness.endpoint.wording import wording
+from harness.endpoint.apis.base import Api, Json, ToolSpec, is_object
+from harness.endpoint.prompts import wording
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
 _encode = msgspec.json.encode

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-from harness.endpoint.api import table
+from harness.endpoint.apis.base import table
 
 
 def _any_of(*signs: str) -> re.Pattern[str]:

@@ -8,9 +8,9 @@ from importlib.metadata import version
 from genai_prices import types
 from genai_prices.data_snapshot import get_snapshot
 
-from harness.endpoint.api import PRICE_FIELDS
-from harness.protocol.model import Model, Price, Rates, Tier
-from harness.protocol.providers import PROVIDERS
+from harness.config.model import Model, Price, Rates, Tier
+from harness.config.providers import PROVIDERS
+from harness.endpoint.apis.base import PRICE_FIELDS
 
 _RELEASE = re.compile(r"-(latest|\d{8}|\d{4}-\d\d-\d\d)$")
 _NOT_PER_TOKEN = ("requests_kcount", "output_reasoning_mtok")

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from harness.endpoint.api import Json, count
-from harness.endpoint.route import is_loopback
+from harness.config.model import Model, Price, Rates
+from harness.config.providers import PROVIDERS
+from harness.endpoint.apis.base import Json, count
+from harness.endpoint.connection import is_loopback
 from harness.ledger.run_events import Usage
-from harness.protocol.model import Model, Price, Rates
-from harness.protocol.providers import PROVIDERS
 
 
 def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import tenacity
 
+from harness.config.tables import Limits
 from harness.endpoint.client import Exchange
 from harness.endpoint.failures import Failure
-from harness.endpoint.traffic import Traffic
-from harness.protocol.settings import Limits
+from harness.endpoint.rate_limit import Traffic
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 30.0
 MAX_OUTAGES = 5

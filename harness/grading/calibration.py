@@ -10,17 +10,17 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
+from harness.checkout.checkout import PatchRejected, PatchTooLarge
+from harness.checkout.source import COMMIT_ID
+from harness.config.protocol import Calibration
+from harness.config.tables import Budget
+from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
-from harness.grading.testing import JudgeFault, Tested, gold_patch, run_tests
-from harness.protocol.frozen import Calibration
-from harness.protocol.plugins import source_file
-from harness.protocol.settings import Budget
-from harness.protocol.task import Task
+from harness.grading.run_tests import JudgeFault, Tested, gold_patch, run_tests
+from harness.host import SandboxFault, cache_folder
+from harness.plugins import source_file
 from harness.sandbox.base import Sandbox
-from harness.sandbox.checkout import PatchRejected, PatchTooLarge
-from harness.sandbox.host import SandboxFault, cache_folder
-from harness.sandbox.starting import COMMIT_ID
-from harness.sandbox.workshop import Workshop
+from harness.sandbox.work_area import Workshop
 
 GOLD_RUNS = 3
 
@@ -141,5 +141,6 @@ def _cache_file(sandbox: Sandbox, task: Task) -> Path:
 @functools.cache
 def _own_source() -> bytes:
     core = Path(__file__).parents[1]
-    files = sorted([*core.glob("grading/*.py"), *core.glob("sandbox/*.py"), core / "protocol/task.py"])
+    patterns = ("grading/*.py", "sandbox/*.py", "checkout/*.py", "host.py", "config/task.py")
+    files = sorted(file for pattern in patterns for file in core.glob(pattern))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

@@ -3,13 +3,13 @@
 import contextlib
 from dataclasses import dataclass, field, replace
 
+from harness.checkout.checkout import PatchRejected, PatchTooLarge
+from harness.config.protocol import Calibration
+from harness.config.task import Task
 from harness.grading.judge import Findings
-from harness.grading.testing import JudgeFault, gold_patch, passes_visible_test, run_tests
-from harness.protocol.frozen import Calibration
-from harness.protocol.task import Task
-from harness.sandbox.checkout import PatchRejected, PatchTooLarge
-from harness.sandbox.host import SandboxFault
-from harness.sandbox.workshop import Workshop
+from harness.grading.run_tests import JudgeFault, gold_patch, passes_visible_test, run_tests
+from harness.host import SandboxFault
+from harness.sandbox.work_area import Workshop
 
 MAX_LISTED = 50
 

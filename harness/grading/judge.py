@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.protocol.plugins import load_plugin
-from harness.protocol.task import Task
+from harness.config.task import Task
+from harness.plugins import load_plugin
 from harness.sandbox.shell import Shell
 
 

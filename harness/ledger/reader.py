@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 from pydantic import ValidationError
 
+from harness.config.protocol import FORMAT_VERSION, Protocol
 from harness.errors import BadInput, DamagedLedger
 from harness.ledger.chain import ChainReader
 from harness.ledger.run_events import RunEvent
@@ -26,7 +27,6 @@ from harness.ledger.trial_events import (
     TrialEvent,
     TrialOpened,
 )
-from harness.protocol.frozen import FORMAT_VERSION, Protocol
 
 PROTOCOL_FILE, TRIAL_FILE, RUNS_FOLDER = "protocol.json", "trial.jsonl", "runs"
 

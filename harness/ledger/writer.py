@@ -10,11 +10,12 @@ from pathlib import Path
 
 import filelock
 
+from harness.config.protocol import Protocol
 from harness.errors import BadInput
 from harness.ledger.chain import ChainWriter
+from harness.ledger.fsync import GroupSync, sync_data, sync_folder
 from harness.ledger.reader import PROTOCOL_FILE, RUNS_FOLDER, TRIAL_FILE, Attempt, Ledger, read_ledger
 from harness.ledger.run_events import RunEnded, RunEvent
-from harness.ledger.sync import GroupSync, sync_data, sync_folder
 from harness.ledger.trial_events import (
     AttemptSealed,
     AttemptStarted,
@@ -24,7 +25,6 @@ from harness.ledger.trial_events import (
     TrialEvent,
     TrialOpened,
 )
-from harness.protocol.frozen import Protocol
 
 LOCK_FILE = "writer.lock"
 _DRAFT = f"{TRIAL_FILE}.draft"

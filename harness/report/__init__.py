@@ -1,1 +1,1 @@
-"""Renderings of the one report object."""
+"""The report as text, Markdown and HTML."""

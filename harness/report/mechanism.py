@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from harness.analysis.findings import Mechanism
-from harness.analysis.mechanism import RunMechanism
-from harness.analysis.mechanism_totals import ArmMechanism, Assurances
+from harness.analysis.mechanism.findings import Mechanism
+from harness.analysis.mechanism.record import RunMechanism
+from harness.analysis.mechanism.totals import ArmMechanism, Assurances
 from harness.report.document import PART, Facts, Notes, Table
-from harness.report.figures import UNKNOWN, percent, seconds, tally
+from harness.report.numbers import UNKNOWN, percent, seconds, tally
 
 _HEURISTIC = " (heuristic)"
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from harness.analysis.build import Report
+from harness.analysis.report import Report
 from harness.report import mechanism, tables
-from harness.report.contrast import facts_of
+from harness.report.comparison import facts_of
 from harness.report.document import Document, Facts, Headline, Notes, Section, Table
-from harness.report.wording import headline, notes, warnings
+from harness.report.sentences import headline, notes, warnings
 
 
 def outline(report: Report) -> Document:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from harness.analysis.arms import ArmReport
 from harness.analysis.populations import MIN_PAIRS_TO_POOL, Pooled, Population
-from harness.analysis.totals import ArmReport
 from harness.ledger.tally import Tally
 from harness.report.document import PART, Facts, Notes, Table
-from harness.report.figures import (
+from harness.report.numbers import (
     UNKNOWN,
     Format,
     count,

@@ -1,1 +1,1 @@
-"""One run of one arm. The agent loop is in agent.py."""
+"""One live run: its meter, budget, clock and checkouts."""

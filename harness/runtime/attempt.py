@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import anyio
 
+from harness.agents.arm import Arm, call_solve
+from harness.agents.plan import Context, RunPlan
+from harness.agents.run import Run
+from harness.agents.stop import AgentStopped, HaltSwitch
+from harness.agents.workspace import MAIN
+from harness.checkout.checkout import Patch, PatchTooLarge
+from harness.config.task import Task
 from harness.errors import Halted
 from harness.ledger.run_events import RunEnded, RunStarted
-from harness.protocol.task import Task
-from harness.runtime.arm import Arm, call_solve
 from harness.runtime.checkouts import Checkouts
-from harness.runtime.context import Context, RunPlan
 from harness.runtime.live import LiveWorld, Services
 from harness.runtime.meter import Journal
-from harness.runtime.run import Run
-from harness.runtime.stopping import AgentStopped, HaltSwitch
-from harness.runtime.workspace import MAIN
-from harness.sandbox.checkout import Patch, PatchTooLarge
-from harness.sandbox.workshop import Workshop
+from harness.sandbox.work_area import Workshop
 
 DRAIN_SECONDS_AT_A_HALT = 10.0
 MIN_FREE_BYTES = 2**20

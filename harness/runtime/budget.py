@@ -2,8 +2,8 @@
 
 import anyio
 
+from harness.config.tables import Budget
 from harness.ledger.run_events import CallEnded, CallStarted
-from harness.protocol.settings import Budget
 
 
 class Purse:

@@ -7,9 +7,9 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.runtime.workspace import MAIN
+from harness.agents.workspace import MAIN
+from harness.checkout.checkout import Checkout, Patch, remove_tree
 from harness.sandbox.base import Cell, View
-from harness.sandbox.checkout import Checkout, Patch, remove_tree
 from harness.sandbox.shell import Shell
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from harness.runtime.stopping import Brake
+from harness.agents.stop import Brake
 
 TICK_SECONDS, IDLE_TICKS_TO_STALL = 0.25, 4
 

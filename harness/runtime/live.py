@@ -9,23 +9,23 @@ from functools import partial
 
 import anyio
 
-from harness.endpoint.api import ToolSpec
+from harness.agents.backend import Program, ToolResult
+from harness.agents.builtin_tools import use_shell_tool
+from harness.agents.plan import Context, RunPlan
+from harness.agents.stop import AgentStopped, Brake
+from harness.agents.workspace import MAIN
+from harness.checkout.checkout import PatchTooLarge
+from harness.config.tables import Limits
+from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint
 from harness.endpoint.conversation import Conversation
 from harness.errors import Halted
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
-from harness.protocol.settings import Limits
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
-from harness.runtime.context import Context, RunPlan
 from harness.runtime.labels import cache_key, label_headers
 from harness.runtime.meter import Journal, Meter, Request
-from harness.runtime.shell_tools import use_shell_tool
-from harness.runtime.stopping import AgentStopped, Brake
-from harness.runtime.workspace import MAIN
-from harness.runtime.world import Program, ToolResult
 from harness.sandbox.base import SandboxFault
-from harness.sandbox.checkout import PatchTooLarge
 
 MAX_DIFF_BYTES = 60_000
 
@@ -95,8 +95,8 @@ class LiveWorld:
         return request
 
     async def run_program(self, program: Program, context: Context) -> Acted:
-        from harness.runtime.gateway import Gateway  # other arms need not load a web server
-        from harness.runtime.program import run_program
+        from harness.runtime.gateway.program import run_program
+        from harness.runtime.gateway.server import Gateway  # other arms need not load a web server
 
         await self.brake.check()
         act, began = Acted(action="program", workspace=MAIN, arguments=[program.command]), time.monotonic()

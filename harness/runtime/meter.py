@@ -11,7 +11,10 @@ import anyio
 import msgspec
 import structlog
 
-from harness.endpoint.api import Api
+from harness.agents.plan import RunPlan
+from harness.agents.stop import Brake
+from harness.config.tables import Limits
+from harness.endpoint.apis.base import Api
 from harness.endpoint.client import Endpoint, Exchange
 from harness.endpoint.conversation import probe
 from harness.endpoint.failures import Failure
@@ -19,11 +22,8 @@ from harness.endpoint.prices import cost_usd, max_cost_usd
 from harness.endpoint.retry import Patience
 from harness.errors import Halted
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEvent, Usage
-from harness.protocol.settings import Limits
 from harness.runtime.budget import Purse
 from harness.runtime.clock import Clock
-from harness.runtime.context import RunPlan
-from harness.runtime.stopping import Brake
 
 logger = structlog.get_logger()
 

@@ -1,1 +1,1 @@
-"""Isolated shells, and the checkouts, forks and patches they work on."""
+"""Isolated shells."""

@@ -7,9 +7,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.protocol.settings import Budget
-from harness.protocol.task import Task
-from harness.sandbox.host import SandboxFault as SandboxFault
+from harness.config.tables import Budget
+from harness.config.task import Task
+from harness.host import SandboxFault as SandboxFault
 from harness.sandbox.shell import Shell
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from harness.protocol.settings import Budget
-from harness.protocol.task import Task
+from harness.config.tables import Budget
+from harness.config.task import Task
+from harness.host import complaint, run_program
 from harness.sandbox.base import Cell, Sandbox, Secrets, View, base_variables, needs_container
-from harness.sandbox.caps import Group, capped
+from harness.sandbox.cgroups import Group, capped
 from harness.sandbox.environment import host_fingerprint, python_environment, small_etc, system_configuration
-from harness.sandbox.host import complaint, run_program
 from harness.sandbox.shell import SHELL, Launch, Shell
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import filelock
 
-from harness.sandbox.host import SandboxFault, cache_folder, complaint, remove_tree, require_room, run_program
+from harness.host import SandboxFault, cache_folder, complaint, remove_tree, require_room, run_program
 
 PIP_INSTALL = ("-I", "-m", "pip", "install", "--quiet", "--no-input", "--")
 

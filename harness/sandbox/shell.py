@@ -16,7 +16,7 @@ from typing import IO
 
 import anyio
 
-from harness.sandbox.host import SandboxFault, require_room
+from harness.host import SandboxFault, require_room
 
 MAX_OUTPUT_BYTES = 256 * 2**20
 """A command that prints more is ended."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from harness.protocol.settings import Budget
-from harness.protocol.task import Task
+from harness.config.tables import Budget
+from harness.config.task import Task
 from harness.sandbox.base import Cell, Sandbox, View, base_variables, needs_container
 from harness.sandbox.environment import host_fingerprint, python_environment
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell

@@ -1,1 +1,1 @@
-"""A model endpoint that plays the scripts it is given, with faults."""
+"""A scripted model endpoint, and the agents behind [simulation]."""

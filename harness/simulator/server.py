@@ -16,7 +16,9 @@ import uvicorn
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from harness.simulator import chat, messages, responses
+from harness.simulator.apis import anthropic as messages
+from harness.simulator.apis import openai_chat as chat
+from harness.simulator.apis import openai_responses as responses
 from harness.simulator.script import Reply, Request, Script
 
 BYTES_PER_TOKEN = 4

@@ -1,1 +1,1 @@
-"""The public verbs: freeze, run, judge, import, replay and demo."""
+"""Freezing, scheduling and judging a trial, on this machine or on a cluster."""

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.analysis.build import Report
+from harness.analysis.report import Report
 from harness.errors import BadInput
 from harness.ledger.writer import lock_folder
 from harness.sandbox.bubblewrap import Bubblewrap

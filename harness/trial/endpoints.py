@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.config.model import Model
+from harness.config.trial_file import models_of
 from harness.endpoint.client import Endpoint, api_for, key_for
-from harness.endpoint.route import Route
-from harness.endpoint.traffic import Traffic
-from harness.protocol.model import Model
-from harness.protocol.trial_file import models_of
-from harness.trial.definition import Definition
+from harness.endpoint.connection import Route
+from harness.endpoint.rate_limit import Traffic
+from harness.trial.load import Definition
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ async def open_endpoints(definition: Definition) -> AsyncIterator[Endpoints]:
     async with AsyncExitStack() as stack:
         redirect: dict[str, object] = {}
         if definition.file.simulation:
+            from harness.simulator.agents import SimulatedAgents
             from harness.simulator.server import Simulator  # a real trial need not load a web server
-            from harness.trial.simulated_agents import SimulatedAgents
 
             simulator = stack.enter_context(Simulator(SimulatedAgents(definition)))
             redirect = {"base_url": simulator.url, "api_key_env": None, "headers": {}, "proxy": ""}

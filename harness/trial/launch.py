@@ -9,25 +9,25 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import gettempdir
 
-from harness.analysis.build import Report
+from harness.agents.stop import HaltSwitch
+from harness.analysis.report import Report
 from harness.errors import BadInput, Halted
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import Launched, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
+from harness.preflight.plan import size_warnings
+from harness.progress import Progress, show_progress
 from harness.runtime.live import Services
-from harness.runtime.stopping import HaltSwitch
 from harness.sandbox.base import SandboxFault
-from harness.sandbox.workshop import Workshop, open_workshop
+from harness.sandbox.work_area import Workshop, open_workshop
 from harness.trial.blocking import Interrupts, block_on
-from harness.trial.definition import Definition, load_definition
 from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
-from harness.trial.freezing import freeze, refuse_changes
-from harness.trial.judging import Judging
-from harness.trial.place import Place, ThisMachine, allow_many_open_files
-from harness.trial.planning import size_warnings
-from harness.trial.progress import Progress, show_progress
+from harness.trial.executor import Place, ThisMachine, allow_many_open_files
+from harness.trial.freeze import freeze, refuse_changes
+from harness.trial.grader import Judging
+from harness.trial.load import Definition, load_definition
 from harness.trial.reading import load_report
-from harness.trial.schedule import Scheduler, pending_pairs
+from harness.trial.scheduler import Scheduler, pending_pairs
 
 
 def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
@@ -46,7 +46,7 @@ def run_trial(
     Given `ray`, the address of a running Ray cluster, the pairs run on its nodes.
     """
     if ray is not None:
-        from harness.trial.ray_cluster import checked_address
+        from harness.trial.cluster.connect import checked_address
 
         ray = checked_address(ray)
     definition, out = load_definition(Path(trial_file), Path(out)), Path(out)
@@ -131,8 +131,8 @@ class _Launch:
             services = Services(endpoints.of, definition.file.limits, self.progress.ask)
             yield ThisMachine(definition.arms, definition.tasks, self.workshop, services, halt)
             return
-        from harness.trial.ray_cluster import open_actors
-        from harness.trial.ray_place import Driver, open_cluster
+        from harness.trial.cluster.connect import open_actors
+        from harness.trial.cluster.driver import Driver, open_cluster
 
         driver = Driver(definition, self.out, self.workshop, endpoints, self.progress, halt)
         async with open_actors(self.ray) as actors, open_cluster(actors, driver) as cluster:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.analysis.build import Report, build_report
+from harness.analysis.report import Report, build_report
 from harness.analysis.runs import Metric
 from harness.ledger.reader import read_ledger
 

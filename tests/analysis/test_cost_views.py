@@ -2,13 +2,13 @@ import itertools
 from statistics import fmean
 
 import pytest
-from ledgers_by_hand import agent, as_json, printed, trial
 
 import harness
 from harness.ledger.run_events import AgentFailed, CallEnded, CallStarted, Delegated, Usage, WorkEnded
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, make_trial
+from support.ledgers_by_hand import agent, as_json, printed, trial
+from support.trials import FIX, make_trial
 
 
 def team(main=(100,), worker=(300,), main_seconds=1.0, worker_seconds=1.0):

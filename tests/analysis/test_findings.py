@@ -1,12 +1,11 @@
 import random
 
 import pytest
-from ledgers_by_hand import agent, imported, printed, trial
 from scipy import stats
-from simulation import simulate
 
 import harness
-from harness.analysis.findings import Share, fisher_p
+from harness.analysis.mechanism.findings import Share, fisher_p
+from harness.config.protocol import FrozenArm, FrozenTask
 from harness.ledger.run_events import (
     Acted,
     AgentFailed,
@@ -17,7 +16,8 @@ from harness.ledger.run_events import (
     Turn,
     WorkEnded,
 )
-from harness.protocol.frozen import FrozenArm, FrozenTask
+from support.ledgers_by_hand import agent, imported, printed, trial
+from support.simulation import simulate
 
 NAMES = ["name_a", "name_b", "name_c", "name_d", "name_e"]
 SETTINGS = {"share_task": False, "max_retries": 1, "max_workers": 3, "worker_timeout_seconds": 60.0}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.analysis.heuristics import claims_success, identifiers_in, is_test
+from harness.analysis.mechanism.heuristics import claims_success, identifiers_in, is_test
 
 
 @pytest.mark.parametrize(

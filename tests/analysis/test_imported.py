@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ledgers_by_hand import as_json, imported, printed
 
 import harness
+from support.ledgers_by_hand import as_json, imported, printed
 
 # task, gradeable, then for each arm: resolved, seconds, tokens; and the supervisor's reported and workers' tokens
 SWE_ARENA = [

@@ -1,14 +1,14 @@
 """The record, from real runs where an arm can be made to do the thing."""
 
 import pytest
-from ledgers_by_hand import agent, as_json, imported, printed, trial
 
 import harness
 from harness.ledger.run_events import Acted, AgentStarted, Asked, CallEnded, CallStarted, ToolUsed, Usage
 from harness.report.mechanism import run_facts
 from harness.simulator.script import Reply, bash
 from harness.simulator.server import Simulator
-from support import FIX, TWO_ARMS, make_trial
+from support.ledgers_by_hand import agent, as_json, imported, printed, trial
+from support.trials import FIX, TWO_ARMS, make_trial
 
 BRIEFS = ["Add `alpha_one`.", "Add `beta_two`.", "Add `alpha_one` again.", "Add nothing."]
 

@@ -1,8 +1,8 @@
 import pytest
-from ledgers_by_hand import agent, as_json, printed, trial
 from scipy import stats
 
 from harness.ledger.trial_events import TrialHalted
+from support.ledgers_by_hand import agent, as_json, printed, trial
 
 WIN, LOSS, BOTH, NEITHER = (False, True), (True, False), (True, True), (False, False)
 CLEAR_WIN = [WIN] * 20 + [BOTH] * 10

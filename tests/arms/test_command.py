@@ -4,12 +4,12 @@ import shutil
 import sys
 
 import pytest
-from programs import arms, run_programs, texts
 
 import harness
 from harness.simulator.script import by_role
 from harness.simulator.server import Simulator
-from support import make_trial, pairtrial, write
+from support.programs import arms, run_programs, texts
+from support.trials import make_trial, pairtrial, write
 
 UNUSED = "http://127.0.0.1:9/v1"
 IDLE = '[arms.idle]\npolicy = "command"\ncommand = "true"\n'

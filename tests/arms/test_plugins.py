@@ -7,7 +7,7 @@ import pytest
 import harness
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, grades, lines, make_trial, pairtrial, write
+from support.trials import FIX, grades, lines, make_trial, pairtrial, write
 
 PLAN_THEN_CODE = (Path(__file__).parents[2] / "examples/plan_then_code.py").read_text()
 ARMS = """

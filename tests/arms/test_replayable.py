@@ -1,7 +1,6 @@
-from simulation import simulate
-
 import harness
-from support import lines
+from support.simulation import simulate
+from support.trials import lines
 
 ARMS = {
     "pick": 'policy = "supervisor"\nmax_workers = 2\ndelivery = "pick_one"',

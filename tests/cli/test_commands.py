@@ -10,7 +10,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from harness.cli import app
-from support import PAIRTRIAL
+from support.trials import PAIRTRIAL
 
 LEDGER = Path(__file__).parents[2] / "ledgers/swe-arena"
 

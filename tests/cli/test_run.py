@@ -4,7 +4,7 @@ import pytest
 
 from harness import BadInput
 from harness.cli.run import run
-from support import make_trial
+from support.trials import make_trial
 
 
 def test_a_dry_run_prints_json_when_asked(tmp_path, capsys):

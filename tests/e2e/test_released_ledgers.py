@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from support import pairtrial
+from support.trials import pairtrial
 
 RELEASED = Path(__file__).with_name("released")
 COMMITTED = Path(__file__).parents[2] / "ledgers"

@@ -7,10 +7,10 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
-from canned import Canned, chat, delta, exchange_with, streamed, whole
 
 from harness import Usage
 from harness.endpoint import client
+from support.canned import Canned, chat, delta, exchange_with, streamed, whole
 
 ZERO, UNKNOWN = Usage(input=0, output=0), None
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from canned import converse, streamed, whole
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.config.model import Model
+from harness.endpoint.apis.text_tools import TextTools
 from harness.endpoint.client import APIS
-from harness.endpoint.events import EventReader
-from harness.endpoint.text_tools import TextTools
+from harness.endpoint.sse import EventReader
 from harness.ledger.run_events import CallEnded
-from harness.protocol.model import Model
+from support.canned import converse, streamed, whole
 
 CAPTURED = Path(__file__).with_name("llama_cpp")
 DIALECTS = [("chat", "openai-chat"), ("responses", "openai-responses"), ("messages", "anthropic")]

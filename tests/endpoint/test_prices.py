@@ -6,9 +6,9 @@ import genai_prices
 import pytest
 
 from harness import Usage
+from harness.config.model import Model, Price
 from harness.endpoint.price_list import listed_price
 from harness.endpoint.prices import cost_usd, max_cost_usd, with_frozen_price
-from harness.protocol.model import Model, Price
 
 DAY = datetime(2026, 12, 1, 12, tzinfo=UTC)
 

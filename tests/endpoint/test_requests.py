@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from canned import chat, converse, delta, sent_with, streamed, whole
 from pydantic import ValidationError
 
+from harness.config.model import Model
 from harness.endpoint.client import APIS
-from harness.protocol.model import Model
+from support.canned import chat, converse, delta, sent_with, streamed, whole
 
 LS = '{"command": "ls"}'
 CACHE = {"cache_control": {"type": "ephemeral"}}

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from harness.endpoint.openai_chat import OpenAIChat
-from harness.endpoint.text_tools import TextTools
-from harness.protocol.model import Model
+from harness.config.model import Model
+from harness.endpoint.apis.openai_chat import OpenAIChat
+from harness.endpoint.apis.text_tools import TextTools
 
 CALL = '{"name": "bash", "arguments": {"command": "ls"}}'
 

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 
 import pytest
-from canned import chat, delta, exchange_with, streamed, whole
 
 from harness import Usage
+from support.canned import chat, delta, exchange_with, streamed, whole
 
 CAPTURED = Path(__file__).with_name("llama_cpp")
 TOTALS = {"prompt_tokens": 100, "completion_tokens": 30, "total_tokens": 130}

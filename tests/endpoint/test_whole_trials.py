@@ -5,13 +5,13 @@ import os
 from pathlib import Path
 
 import pytest
-from canned import converse, whole
-from programs import spend_by_role
 
 import harness
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, grades, lines, make_trial, pairtrial
+from support.canned import converse, whole
+from support.programs import spend_by_role
+from support.trials import FIX, grades, lines, make_trial, pairtrial
 
 TEAM = by_role(
     solo=[bash(FIX)], supervisor=[Reply(calls=[("spawn_worker", {"brief": "Fix it."})])], worker=[bash(FIX)]

@@ -1,11 +1,11 @@
 import pytest
-from workbench import as_plain_user, patch_by, task_in, workshop_for
 
+from harness.config.protocol import Calibration
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
-from harness.protocol.frozen import Calibration
 from harness.sandbox.bubblewrap import Bubblewrap
-from support import FIX, GOLD, write
+from support.trials import FIX, GOLD, write
+from support.workbench import as_plain_user, patch_by, task_in, workshop_for
 
 SCRIPTED = """
 import json
@@ -182,7 +182,7 @@ def test_a_full_disk_is_an_error_at_whatever_step_it_strikes_and_never_a_verdict
         import anyio, errno, tempfile
         from harness.grading.calibration import calibrate
         from harness.grading.grade import grade_patch
-        from harness.protocol.frozen import Calibration
+        from harness.config.protocol import Calibration
         tempfile.tempdir, task = {str(disk)!r}, Task.from_folder(Path({str(tmp_path / "t")!r}))
         async def grade(workshop, task):
             listed = Calibration(status="calibrated", targets=["exit code"])

@@ -3,16 +3,16 @@
 import re
 
 import pytest
-from workbench import baseline_of, contents, patch_by, sh, task_in, workshop_for
 
 import harness
+from harness.config.protocol import Calibration
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
-from harness.grading.restoring import matches, restore
-from harness.protocol.frozen import Calibration
+from harness.grading.restore import matches, restore
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, grades, make_trial, write
+from support.trials import FIX, grades, make_trial, write
+from support.workbench import baseline_of, contents, patch_by, sh, task_in, workshop_for
 
 FILES = {
     "task.toml": f'test = "python -m pytest --junitxml={{junit}}"\nrequirements = ["pytest=={pytest.__version__}"]',

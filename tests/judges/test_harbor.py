@@ -1,8 +1,8 @@
 import pytest
-from harbor_tasks import make_harbor_task
 
 import harness
-from support import write
+from support.harbor_tasks import make_harbor_task
+from support.trials import write
 
 # The same task with no image, so that the judge is tested without a container.
 WITHOUT_IMAGE = """

@@ -2,10 +2,10 @@ import junitparser
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from workbench import task_in, workshop_for
 
-from harness.grading.testing import run_tests
+from harness.grading.run_tests import run_tests
 from harness.judges import junit
+from support.workbench import task_in, workshop_for
 
 RESULTS = {
     "passed": [],

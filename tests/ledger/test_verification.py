@@ -12,7 +12,7 @@ import harness
 from harness.ledger.writer import lock_folder
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, make_trial, pairtrial
+from support.trials import FIX, make_trial, pairtrial
 
 KEY = "sk-test-0123456789abcdef"
 

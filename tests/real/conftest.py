@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support import write
+from support.trials import write
 
 CACHE = Path(__file__).parents[2] / ".cache"
 LLAMA_SERVER, MODEL = CACHE / "llama/env/bin/llama-server", CACHE / "llama/SmolLM2-135M.gguf"

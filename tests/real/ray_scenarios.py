@@ -21,7 +21,7 @@ import pytest
 import harness
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, PAIRTRIAL, TWO_ARMS, lines, make_trial, write
+from support.trials import FIX, PAIRTRIAL, TWO_ARMS, lines, make_trial, write
 
 pytestmark = pytest.mark.real
 

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from ledgers_by_hand import trial
-from pages import MARKUP, PLACES, as_shown, hostile_table, hostile_trial, talk, viewing
 from playwright.sync_api import expect, sync_playwright
 
 import harness
-from harness.report.wording import headline
+from harness.report.sentences import headline
+from support.ledgers_by_hand import trial
+from support.pages import MARKUP, PLACES, as_shown, hostile_table, hostile_trial, talk, viewing
 
 pytestmark = pytest.mark.real
 

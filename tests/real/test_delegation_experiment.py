@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from statistics import mean
 
 import pytest
-from simulation import simulate
 
-from support import lines
+from support.simulation import simulate
+from support.trials import lines
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900), pytest.mark.xdist_group("delegation-experiment")]
 

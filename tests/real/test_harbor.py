@@ -1,10 +1,10 @@
 import pytest
-from harbor_tasks import make_harbor_task
 
 import harness
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import TWO_ARMS, grades, write
+from support.harbor_tasks import make_harbor_task
+from support.trials import TWO_ARMS, grades, write
 
 pytestmark = pytest.mark.real
 

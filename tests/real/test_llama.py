@@ -5,7 +5,7 @@ import json
 import pytest
 
 import harness
-from support import lines, make_task, make_trial
+from support.trials import lines, make_task, make_trial
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]  # on a busy machine the model is ten times slower
 

@@ -3,10 +3,10 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from histories import commit, git
 
 import harness
-from support import TWO_ARMS, write
+from support.histories import commit, git
+from support.trials import TWO_ARMS, write
 
 pytestmark = pytest.mark.real
 

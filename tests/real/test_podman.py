@@ -2,19 +2,19 @@ import secrets
 import subprocess
 
 import pytest
-from conformance import Confines, wheel_in
-from workbench import patch_by, task_in
 
 import harness
+from harness.config.tables import Budget
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
-from harness.protocol.settings import Budget
 from harness.sandbox.base import Secrets
 from harness.sandbox.container import Containers
-from harness.sandbox.workshop import open_workshop
+from harness.sandbox.work_area import open_workshop
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, grades, lines, make_trial, write
+from support.conformance import Confines, wheel_in
+from support.trials import FIX, grades, lines, make_trial, write
+from support.workbench import patch_by, task_in
 
 pytestmark = pytest.mark.real
 

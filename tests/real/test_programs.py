@@ -6,12 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from programs import arms, run_programs, spend_by_role, texts
 
 import harness
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, grades, lines, make_task
+from support.programs import arms, run_programs, spend_by_role, texts
+from support.trials import FIX, grades, lines, make_task
 
 pytestmark = pytest.mark.real
 

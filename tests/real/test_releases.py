@@ -7,7 +7,7 @@ import pytest
 import harness
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import grades, lines, make_trial
+from support.trials import grades, lines, make_trial
 
 pytestmark = pytest.mark.real
 

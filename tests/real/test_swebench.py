@@ -2,15 +2,15 @@ import json
 import os
 
 import pytest
-from histories import swebench_row
 
 import harness
+from harness.exporters.swebench import write_predictions
 from harness.ledger.reader import read_ledger
-from harness.report.predictions import write_predictions
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from harness.tasks.swebench import SweBench, official_image
-from support import GOLD, TWO_ARMS, grades, pairtrial, write
+from support.histories import swebench_row
+from support.trials import GOLD, TWO_ARMS, grades, pairtrial, write
 
 pytestmark = pytest.mark.real
 

@@ -5,17 +5,17 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from ledgers_by_hand import agent, imported, trial
-from pages import PLACES, as_shown, hostile_trial, talk
-from programs import arms, run_programs
 
 import harness
 from harness.ledger import run_events as events
 from harness.ledger.reader import read_ledger
-from harness.report.transcript import Transcript
+from harness.report.html.transcript import Transcript
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, make_trial, pairtrial
+from support.ledgers_by_hand import agent, imported, trial
+from support.pages import PLACES, as_shown, hostile_trial, talk
+from support.programs import arms, run_programs
+from support.trials import FIX, make_trial, pairtrial
 
 
 class Read(HTMLParser):

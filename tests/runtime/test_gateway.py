@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from programs import arms, run_programs, spend_by_role, texts
 
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support import FIX, grades, lines
+from support.programs import arms, run_programs, spend_by_role, texts
+from support.trials import FIX, grades, lines
 
 REAL_KEY = "sk-real-0123456789"
 

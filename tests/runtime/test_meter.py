@@ -7,25 +7,25 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 import pytest
-from canned import serving, streamed
 
 from harness import Halted
+from harness.agents.plan import RunPlan
+from harness.agents.stop import Brake
+from harness.config.model import Model
+from harness.config.protocol import FrozenArm, FrozenTask
+from harness.config.tables import Budget, Limits
 from harness.endpoint import retry
 from harness.endpoint.conversation import Conversation
-from harness.endpoint.traffic import Traffic
+from harness.endpoint.rate_limit import Traffic
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted
 from harness.ledger.trial_events import RunKey
-from harness.protocol.frozen import FrozenArm, FrozenTask
-from harness.protocol.model import Model
-from harness.protocol.settings import Budget, Limits
 from harness.runtime import meter
 from harness.runtime.clock import Clock
-from harness.runtime.context import RunPlan
 from harness.runtime.meter import Meter, Request
-from harness.runtime.stopping import Brake
 from harness.simulator.script import Reply
 from harness.simulator.server import Simulator
 from harness.trial.endpoints import endpoint_for
+from support.canned import serving, streamed
 
 PROBE, GOOD = "(probe)", Reply("Hi.")
 

@@ -1,4 +1,4 @@
-from conformance import Confines, Runs
+from support.conformance import Confines, Runs
 
 
 class TestBubblewrap(Confines):

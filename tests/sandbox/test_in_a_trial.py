@@ -1,7 +1,7 @@
 import harness
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support import make_trial, write
+from support.trials import make_trial, write
 
 
 def test_an_agent_reaches_no_hidden_test_gold_patch_key_host_file_or_server(tmp_path, monkeypatch):

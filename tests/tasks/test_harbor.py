@@ -1,9 +1,9 @@
 import pytest
-from harbor_tasks import make_harbor_task
 
 import harness
 from harness.tasks.harbor import Harbor
-from support import TWO_ARMS, write
+from support.harbor_tasks import make_harbor_task
+from support.trials import TWO_ARMS, write
 
 
 def test_a_task_has_no_canary_in_its_prompt_and_works_where_its_dockerfile_says(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import TWO_ARMS, pairtrial, write
+from support.trials import TWO_ARMS, pairtrial, write
 
 ROOT = Path(__file__).parents[2]
 STARTER = ROOT / "tasks/starter"

@@ -2,11 +2,11 @@ import json
 import sys
 
 import pytest
-from histories import swebench_row
 
 import harness
 from harness.tasks.swebench import SweBench
-from support import write
+from support.histories import swebench_row
+from support.trials import write
 
 
 @pytest.fixture(scope="module")

@@ -17,8 +17,8 @@ from harness.ledger.chain import ChainWriter
 from harness.ledger.run_events import CallStarted, RunStarted
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from harness.trial.place import ThisMachine
-from support import CLAIM, FIX, PAIRTRIAL, TWO_ARMS, lines, make_trial, pairtrial, write
+from harness.trial.executor import ThisMachine
+from support.trials import CLAIM, FIX, PAIRTRIAL, TWO_ARMS, lines, make_trial, pairtrial, write
 
 ONE_AT_A_TIME = "[limits]\nconcurrency = 1\n"
 fixing = by_role(solo=[bash(FIX)], supervisor=[bash(FIX)])

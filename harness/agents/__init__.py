@@ -1,0 +1,1 @@
+"""What an arm's author uses. The agent loop is in agent.py."""

@@ -1,0 +1,182 @@
+"""The agent loop. Every role of every arm runs this one: query the model, use its tools, repeat."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+import anyio
+
+from harness.agents.backend import ToolResult
+from harness.agents.builtin_tools import SHELL_TOOLS, default_tools
+from harness.agents.plan import Context
+from harness.agents.stop import AgentStopped
+from harness.agents.tools import BadArguments, Tool, describe, parse_arguments
+from harness.agents.workspace import Workspace
+from harness.errors import suggest
+from harness.ledger.run_events import AgentFailed, AgentStarted, Asked, ToolCall, ToolUsed, Turn
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An agent's last reply: the first without a tool call."""
+
+    text: str
+
+
+class AgentOptions(TypedDict, total=False):
+    """How an arm sets up an agent. The trial file's [arms.NAME.roles.ROLE] has the last word."""
+
+    instructions: str
+    """What the role is for. It goes into the system prompt."""
+    tools: Sequence[str]
+    """Which of "bash", "view_file", "edit_file" and "write_file" it has. By default, all that it can use."""
+    extra_tools: Sequence[Tool[Any]]
+    read_only: bool
+    """The sandbox keeps it from changing the workspace."""
+    workspace: Workspace
+    """By default its parent's, or the run's."""
+    max_steps: int
+    """A cap on its model calls, below the budget's."""
+
+
+class Agent:
+    """A model with a role, a history of its own, and tools. Get one from `run.agent` or `agent.spawn`."""
+
+    def __init__(
+        self, context: Context, id: str, role: str, parent: str | None, options: AgentOptions
+    ) -> None:
+        for name in options.keys() - AgentOptions.__annotations__.keys():
+            raise TypeError(f'an agent has no option "{name}". {suggest(name, AgentOptions.__annotations__)}')
+        if not re.fullmatch(r"[\w-]{1,64}", role):
+            raise ValueError(f"a role is named with letters, digits, _ and -, not {role!r}")
+        context.admit(id)
+        plan, chosen = context.plan, context.plan.role(role)
+        self.id, self.role, self.workspace = id, role, options["workspace"]
+        self._context, self._world, self._busy = context, context.world, anyio.Lock(fast_acquire=True)
+        self._steps = 0
+        self._max_steps = chosen.max_steps or min(
+            options.get("max_steps", plan.budget.max_steps), plan.budget.max_steps
+        )
+
+        read_only = options.get("read_only", False)
+        shell_tools = options.get("tools", default_tools(read_only)) if chosen.tools is None else chosen.tools
+        for name in set(shell_tools) - SHELL_TOOLS.keys():
+            raise ValueError(f'there is no tool "{name}". {suggest(name, SHELL_TOOLS)}')
+        self._own_tools = {tool.name: tool for tool in options.get("extra_tools", ())}
+        # Servers refuse a request that names a tool twice.
+        shell_tools = [name for name in dict.fromkeys(shell_tools) if name not in self._own_tools]
+        specs = [describe(name, plan.prompt(f"agent.{name}"), SHELL_TOOLS[name]) for name in shell_tools]
+        specs += [describe(tool.name, tool.description, tool.arguments) for tool in self._own_tools.values()]
+        self._tool_names = [spec.name for spec in specs]
+
+        system = plan.prompt(
+            "agent.system",
+            role=role,
+            instructions=chosen.instructions or options.get("instructions", ""),
+            tools=bool(shell_tools),
+            read_only=read_only,
+            visible_test=plan.task.visible_test,
+        )
+        started = AgentStarted(
+            agent=id,
+            role=role,
+            parent=parent,
+            model=plan.model(role).name,
+            system=context.within_limit(system),
+            tools=self._tool_names,
+            workspace=self.workspace.name,
+            read_only=read_only,
+        )
+        self._world.record(started)
+        self._seat = self._world.seat(started, specs)
+
+    def spawn(self, role: str, **options: Unpack[AgentOptions]) -> "Agent":
+        """A sub-agent. It starts with none of this agent's history."""
+        self._context.had_workers = True
+        options.setdefault("workspace", self.workspace)
+        return Agent(self._context, self._context.name(role, self.id), role, self.id, options)
+
+    async def ask(self, text: str) -> Answer:
+        """Let the agent work until a reply has no tool call. Ask again to go on with the same history."""
+        if not isinstance(text, str):
+            raise TypeError(f"ask takes a string, not {type(text).__name__}")
+        async with self._busy:
+            self._world.record(Asked(agent=self.id, text=self._context.within_limit(text)))
+            self._seat.hear(text)
+            try:
+                while (turn := await self._query()).tool_calls:
+                    await self._execute(turn.tool_calls)
+                self._fail_if_injected()
+            except AgentStopped as stop:
+                self._world.record(AgentFailed(agent=self.id, outcome=stop.outcome, detail=stop.detail))
+                raise
+            return Answer(turn.text)
+
+    async def _query(self) -> Turn:
+        await self._world.brake.check()
+        if self._steps >= self._max_steps:
+            raise AgentStopped("step_limit", f"{self.id} used its {self._max_steps} steps")
+        self._steps += 1
+        turn = await self._seat.query()
+        await self._world.brake.check()  # an asyncio task of the arm's own can outlive its run
+        return turn
+
+    async def _execute(self, calls: list[ToolCall]) -> None:
+        """Give each call exactly one result, also if the agent is interrupted and asked again later."""
+        outputs: dict[str, str] = {}
+        try:
+            for call in calls:
+                if call.id in outputs:
+                    continue
+                await self._world.brake.check()
+                began = time.monotonic()
+                sandboxed = call.name in self._tool_names and call.name not in self._own_tools
+                results = (
+                    {call.id: await self._seat.use(call)} if sandboxed else await self._use_own(call, calls)
+                )
+                for id, result in results.items():
+                    outputs[id] = result.output
+                    self._record_use(id, call.name, result, time.monotonic() - began, sandboxed)
+        finally:
+            self._seat.hear_results([(call, outputs.get(call.id, "Interrupted.")) for call in calls])
+
+    async def _use_own(self, first: ToolCall, calls: list[ToolCall]) -> dict[str, ToolResult]:
+        """An arm's own tool gets all its calls in the reply at once, so that it can run them in parallel."""
+        if (tool := self._own_tools.get(first.name)) is None:
+            hint = suggest(first.name, self._tool_names)
+            return {first.id: ToolResult(f'Error: there is no tool "{first.name}". {hint}')}
+        outputs, valid = {}, {}
+        for call in [call for call in calls if call.name == first.name]:
+            try:
+                valid[call.id] = parse_arguments(tool.arguments, call)
+            except BadArguments as error:
+                outputs[call.id] = f"Error: {error}"
+        if valid:
+            given = await tool.use(list(valid.values()))
+            if isinstance(given, str) or len(given) != len(valid):
+                raise TypeError(f'the tool "{tool.name}" must return a list with one output for each call')
+            outputs |= dict(zip(valid, given, strict=True))
+        return {id: ToolResult(self._context.within_limit(str(output))) for id, output in outputs.items()}
+
+    def _record_use(
+        self, call_id: str, tool: str, result: ToolResult, seconds: float, sandboxed: bool
+    ) -> None:
+        self._world.record(
+            ToolUsed(
+                agent=self.id,
+                call_id=call_id,
+                tool=tool,
+                output=result.output,
+                seconds=round(seconds, 4),
+                exit_code=result.exit_code,
+                sandboxed=sandboxed,
+            )
+        )
+
+    def _fail_if_injected(self) -> None:
+        plan = self._context.plan
+        rate = plan.faults_of(self.role).failure_rate
+        if rate and plan.chance(f"{self.id}/failure").random() < rate:
+            raise AgentStopped("injected_failure", f"[faults.{self.role}] failure_rate = {rate}")

@@ -1,0 +1,52 @@
+"""Tools that an arm gives its agents, and the reading of a tool call's arguments."""
+
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from harness.endpoint.apis.base import Json, ToolSpec
+from harness.ledger.run_events import ToolCall
+
+Arguments = TypeVar("Arguments", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Tool(Generic[Arguments]):
+    """A tool that the arm's own code carries out."""
+
+    name: str
+    description: str
+    arguments: type[Arguments]
+    use: Callable[[list[Arguments]], Awaitable[Sequence[str]]]
+    """Gets all of this tool's calls in one reply, and returns an output for each."""
+
+
+class BadArguments(Exception):
+    """The model called a tool wrongly. The message is for the model."""
+
+
+def parse_arguments(kind: type[Arguments], call: ToolCall) -> Arguments:
+    try:
+        return kind.model_validate_json(call.arguments or "{}")
+    except ValidationError as error:
+        problems = "; ".join(
+            f"{'.'.join(map(str, p['loc'])) or 'arguments'}: {p['msg']}" for p in error.errors()
+        )
+        raise BadArguments(
+            f"{call.name} was not run: {problems}. Call it again with a JSON object."
+        ) from None
+
+
+def describe(name: str, description: str, arguments: type[BaseModel]) -> ToolSpec:
+    return ToolSpec(name, description, _schema_of(arguments))
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of(arguments: type[BaseModel]) -> Json:
+    schema = arguments.model_json_schema()
+    for titled in (schema, *schema["properties"].values()):
+        titled.pop("title", None)  # tokens that tell the model nothing
+    return schema

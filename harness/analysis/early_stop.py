@@ -1,0 +1,97 @@
+"""Early stopping: claims are watched over tasks in their frozen order, not the order in which they finish."""
+
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from harness.analysis.comparison import Evidence
+from harness.analysis.runs import RunSummary, attach_grades, summarise_attempt
+from harness.config.protocol import Protocol
+from harness.ledger.reader import Ledger
+from harness.ledger.tally import Tally
+from harness.ledger.trial_events import RunKey
+
+_LOOK_EVERY = 0.01
+"""Past a hundred tasks, look again once the prefix has grown by this share, so that watching stays cheap."""
+
+
+def runs_of(protocol: Protocol, task: str) -> Iterator[RunKey]:
+    return (RunKey(task, arm, repeat) for arm in protocol.arms for repeat in range(1, protocol.repeats + 1))
+
+
+def graded_prefix(protocol: Protocol, graded: Container[RunKey]) -> int:
+    """How many tasks, from the start of the frozen order, have a grade for every run."""
+    tasks = protocol.tasks_to_run
+    gaps = (n for n, task in enumerate(tasks) if any(key not in graded for key in runs_of(protocol, task.id)))
+    return next(gaps, len(tasks))
+
+
+class EarlyStop:
+    """Watches a ledger that is being written. It reads each run's file once."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._next_look = ledger, 1
+        self._runs: list[RunSummary] = []
+        self._tasks_read = 0
+
+    def settled_prefix(self) -> int | None:
+        """The first number of tasks that settles every claim and leaves some unrun, if there is one yet."""
+        ledger, protocol = self._ledger, self._ledger.protocol
+        if not protocol.claims or any(claim.stop != "early" for claim in protocol.claims):
+            return None
+        grades, finished, tasks = ledger.grades(), ledger.finished(), protocol.tasks_to_run
+        last = min(graded_prefix(protocol, grades), len(tasks) - 1)
+        while (look := self._next_look) <= last:
+            keys = [key for task in tasks[self._tasks_read : look] for key in runs_of(protocol, task.id)]
+            fresh = [summarise_attempt(ledger, finished[key]) for key in keys]
+            attach_grades(ledger, fresh, grades)
+            self._runs += fresh
+            self._tasks_read = look
+            evidence = Evidence(protocol, self._runs, interim=True, prefix=look)
+            if all(
+                evidence.verdict(evidence.pairs(claim.baseline, claim.candidate, claim), claim)
+                != "inconclusive"
+                for claim in protocol.claims
+            ):
+                return look
+            self._next_look += math.ceil(look * _LOOK_EVERY)
+        return None
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """Runs on tasks past the prefix. They were paid for, and decide nothing."""
+
+    runs: int
+    tokens: Tally
+    cost_usd: Tally
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    tasks: int
+    planned_tasks: int
+    runs_saved: int
+    tokens_saved: float | None
+    """An estimate: the runs never made, at the mean of those that were."""
+    cost_usd_saved: float | None
+    beyond: Beyond
+
+
+def early_stopping(protocol: Protocol, runs: list[RunSummary], prefix: int) -> EarlyStopping:
+    """`runs` are the finished ones."""
+    tasks = protocol.tasks_to_run
+    read = {task.id for task in tasks[:prefix]}
+    beyond = [run for run in runs if run.key.task not in read]
+    saved = len(tasks) * protocol.repeats * len(protocol.arms) - len(runs)
+    tokens, usd = Tally.sum(run.tokens for run in runs).total, Tally.sum(run.cost_usd for run in runs).total
+    return EarlyStopping(
+        tasks=prefix,
+        planned_tasks=len(tasks),
+        runs_saved=saved,
+        tokens_saved=None if tokens is None or not runs else round(tokens / len(runs) * saved),
+        cost_usd_saved=None if usd is None or not runs else usd / len(runs) * saved,
+        beyond=Beyond(
+            len(beyond), Tally.sum(run.tokens for run in beyond), Tally.sum(run.cost_usd for run in beyond)
+        ),
+    )

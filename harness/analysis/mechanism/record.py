@@ -1,0 +1,222 @@
+"""How one run went about its task: who was briefed, what failed, what was thrown away and what was claimed."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
+
+from harness.analysis.mechanism.heuristics import claims_success, identifiers_in, is_test, words_in
+from harness.analysis.spend import UNKNOWN, Call, Spend
+from harness.ledger.run_events import (
+    Acted,
+    AgentFailed,
+    AgentStarted,
+    Asked,
+    Decided,
+    Delegated,
+    RunEnded,
+    RunEvent,
+    ToolUsed,
+    WorkEnded,
+)
+from harness.ledger.tally import Tally
+
+APPROVALS = ("approve", "approved")
+Delivery = Literal["whole", "partial", "none"]
+
+_MAIN_WORKSPACE, _UNATTRIBUTED = "main", "unattributed"
+_KINDS_WITH_FEW_CHOICES = ("review", "conflict", "escalation")
+_MOST_NAMED = 10
+
+Kind = TypeVar("Kind")
+
+
+@dataclass(frozen=True, slots=True)
+class RoleUse:
+    tokens: Tally
+    wall_seconds: Tally
+    """The time in which one or more of its agents were in a model call or a command."""
+
+
+@dataclass(frozen=True, slots=True)
+class Identifiers:
+    """A heuristic: how many of the names in the task reached the agents that were briefed to edit."""
+
+    stated: int
+    reached: int
+    """Those in one brief or more. Parts of a divided task rightly hold only some each."""
+    share_by_brief: dict[str, float]
+    lost: list[str]
+    """The first ten that reached no brief."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunMechanism:
+    """None is unknown, or does not apply: an imported run has little of this, and a program only some."""
+
+    roles: dict[str, RoleUse]
+    review: str | None = None
+    """Its last review's verdict, in lower case."""
+    workers: int | None = None
+    """Agents that were briefed to edit. Each retry is a new one."""
+    briefs: int | None = None
+    """Those that were delegated, and so could be retried."""
+    retries: int | None = None
+    failed_briefs: int | None = None
+    timed_out_briefs: int | None = None
+    """Both go by a brief's last attempt."""
+    capped_agents: int | None = None
+    """Those that ran out of steps or of context."""
+    calls: int | None = None
+    call_retries: int | None = None
+    decisions: dict[str, int] | None = None
+    conflicts: int | None = None
+    discarded: int | None = None
+    """Forks whose work was dropped: it failed, came late, conflicted or was not picked."""
+    discarded_tokens: Tally = UNKNOWN
+    coordination_tokens: Tally = UNKNOWN
+    """Of the agents that briefed workers or could not edit."""
+    delivery: Delivery | None = None
+    """It is partial if there is a patch, but the run was stopped or a brief failed or conflicted."""
+    claimed_success: bool | None = None
+    tests_written: int | None = None
+    identifiers: Identifiers | None = None
+
+
+def mechanism_of(
+    calls: list[Call], rest: list[RunEvent], roles: dict[str, Spend], prompt: str | None
+) -> RunMechanism:
+    run = _Run(calls, rest)
+    ending, work, decided = next(iter(run.all(RunEnded)), None), run.all(WorkEnded), run.all(Decided)
+    reviews = [event.choice.lower() for event in decided if event.kind == "review"]
+    tries = [start.attempt for start, _ in calls if start.agent in run.agents]
+    dropped, workers = run.dropped_forks(), run.workers()
+    discarded = {name for name, agent in run.agents.items() if agent.workspace in dropped}
+    leaders = {agent.parent for agent in run.agents.values() if not agent.read_only}
+    leaders |= {name for name, agent in run.agents.items() if agent.read_only}
+    attributed = _UNATTRIBUTED not in roles
+    seen = RunMechanism(
+        roles={role: RoleUse(spend.tokens, run.busy(role)) for role, spend in sorted(roles.items())},
+        review=reviews[-1] if reviews else None,
+        workers=len(workers) if attributed else None,
+        calls=tries.count(1),
+        call_retries=len(tries) - tries.count(1),
+        coordination_tokens=run.tokens_of(leaders - discarded) if attributed else UNKNOWN,
+        claimed_success=run.claimed_success(discarded),
+        tests_written=sum(map(is_test, ending.changed)) if ending else None,
+        identifiers=run.identifiers(prompt or "", workers) if attributed else None,
+    )
+    last = list({(ended.delegation, ended.brief): ended.status for ended in work}.values())
+    conflicts = sum(act.action == "merge" and bool(act.paths) for act in run.all(Acted))
+    if ending:
+        mishap = conflicts or set(last) - {"returned"}
+        seen = replace(seen, delivery=_delivery(ending, bool(mishap)))
+    if any(act.action == "program" for act in run.all(Acted)):
+        return seen  # its delegations, merges and decisions do not show on the wire
+    return replace(
+        seen,
+        briefs=len(last),
+        retries=len(work) - len(last),
+        failed_briefs=last.count("failed"),
+        timed_out_briefs=last.count("timed_out"),
+        capped_agents=len(
+            {end.agent for end in run.all(AgentFailed) if end.outcome in ("step_limit", "context_overflow")}
+        ),
+        decisions=dict(Counter(sorted(map(_decision, decided)))),
+        conflicts=conflicts,
+        discarded=len(dropped),
+        discarded_tokens=run.tokens_of(discarded),
+    )
+
+
+def _decision(event: Decided) -> str:
+    return f"{event.kind}: {event.choice.lower()}" if event.kind in _KINDS_WITH_FEW_CHOICES else event.kind
+
+
+def _delivery(ending: RunEnded, mishap: bool) -> Delivery:
+    if ending.outcome == "delivered":
+        return "partial" if mishap else "whole"
+    return "partial" if ending.changed else "none"
+
+
+class _Run:
+    def __init__(self, calls: list[Call], rest: list[RunEvent]) -> None:
+        self._calls = calls
+        self._by_type: defaultdict[type, list[Any]] = defaultdict(list)
+        for event in rest:
+            self._by_type[type(event)].append(event)
+        self.agents = {event.agent: event for event in self.all(AgentStarted)}
+        self._delegated = {event.agent for event in self.all(Delegated) if event.agent}
+
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        return self._by_type[kind]
+
+    def tokens_of(self, agents: set[str] | set[str | None]) -> Tally:
+        calls = [call for call in self._calls if call[0].agent in agents]
+        return Spend.of(calls).tokens if calls else Tally()
+
+    def workers(self) -> list[str]:
+        """An arm may also hand over to a second main agent, so all but the first agent count."""
+        return [
+            name
+            for place, (name, agent) in enumerate(self.agents.items())
+            if not agent.read_only and (place or name in self._delegated)
+        ]
+
+    def dropped_forks(self) -> set[str]:
+        """A delegation says which it dropped. Of an arm's own forks, those that it never merged were."""
+        names = {name for event in self.all(Delegated) for name in event.discarded}
+        names |= {ended.agent for ended in self.all(WorkEnded) if ended.status in ("failed", "timed_out")}
+        kept = {_MAIN_WORKSPACE}
+        kept.update(*(act.arguments for act in self.all(Acted) if act.action == "merge" and not act.paths))
+        kept.update(self.agents[name].workspace for name in self.agents.keys() & (self._delegated - names))
+        return {agent.workspace for agent in self.agents.values() if not agent.read_only} - kept
+
+    def busy(self, role: str) -> Tally:
+        """An arm's own tools are left out: a supervisor spends those waiting for its workers."""
+        agents = {name for name, agent in self.agents.items() if agent.role == role}
+        ends = [end for start, end in self._calls if start.role == role]
+        spans = [(end.t - end.seconds, end.t) for end in ends if end]
+        unended = len(ends) - len(spans)
+        spans += [
+            (use.t - use.seconds, use.t)
+            for use in self.all(ToolUsed)
+            if use.sandboxed and use.agent in agents
+        ]
+        return Tally(round(_covered(spans), 4), unended, None if unended else 0)
+
+    def claimed_success(self, discarded: set[str]) -> bool | None:
+        editors = {name for name, agent in self.agents.items() if not agent.read_only} - discarded
+        replies = [
+            (end.t, start.call, end.reply)
+            for start, end in self._calls
+            if end and end.reply and not end.late and start.agent in editors
+        ]
+        if not replies:
+            return None
+        *_, last = max(replies, key=lambda reply: reply[:2])
+        return not last.tool_calls and claims_success(last.text)
+
+    def identifiers(self, prompt: str, workers: list[str]) -> Identifiers | None:
+        if not (workers and (stated := identifiers_in(prompt))):
+            return None
+        told: dict[str, set[str]] = {}
+        for asked in self.all(Asked):
+            if asked.agent in workers:
+                text = f"{self.agents[asked.agent].system or ''}\n{asked.text}"
+                told.setdefault(asked.agent, set()).update(stated & words_in(text))
+        if not told:
+            return None
+        lost = sorted(stated.difference(*told.values()))
+        shares = {agent: len(names) / len(stated) for agent, names in sorted(told.items())}
+        return Identifiers(len(stated), len(stated) - len(lost), shares, lost[:_MOST_NAMED])
+
+
+def _covered(spans: Iterable[tuple[float, float]]) -> float:
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        if end > reached:
+            total += end - (start if start > reached else reached)
+            reached = end
+    return total

@@ -1,0 +1,126 @@
+"""The mechanism records of an arm's runs, summed, and its claims set against its grades."""
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import fmean
+
+from harness.analysis.cost import quotient
+from harness.analysis.mechanism.record import APPROVALS, RoleUse
+from harness.analysis.runs import RunSummary
+from harness.ledger.tally import Tally
+
+
+@dataclass(frozen=True)
+class Assurances:
+    """Approvals or claims of success, against the real grade."""
+
+    runs: int
+    """Those that were reviewed, or that have a last answer."""
+    given: int
+    unresolved: int
+    ungraded: int
+    """Both are of those given."""
+
+
+@dataclass(frozen=True)
+class IdentifierTotals:
+    """Over the runs that briefed someone, on a task that states identifiers."""
+
+    runs: int
+    stated: int
+    reached: int
+    briefs: int
+    mean_share_per_brief: float
+
+
+@dataclass(frozen=True)
+class ArmMechanism:
+    runs: int
+    roles: dict[str, RoleUse]
+    workers: Tally
+    briefs: Tally
+    retries: Tally
+    amplification: float | None
+    """Attempts per brief."""
+    failed_briefs: Tally
+    timed_out_briefs: Tally
+    capped_agents: Tally
+    calls: Tally
+    call_retries: Tally
+    decisions: dict[str, int] | None
+    conflicts: Tally
+    discarded: Tally
+    discarded_tokens: Tally
+    coordination_tokens: Tally
+    delivery: dict[str, int]
+    approvals: Assurances
+    success_claims: Assurances
+    tests_written: Tally
+    runs_with_tests: Tally
+    identifiers: IdentifierTotals | None
+
+
+def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
+    records = [run.mechanism for run in runs]
+
+    def total(name: str) -> Tally:
+        return _counted([getattr(record, name) for record in records])
+
+    briefs, retries = total("briefs"), total("retries")
+    decisions = [record.decisions for record in records if record.decisions is not None]
+    verdicts = [None if record.review is None else record.review in APPROVALS for record in records]
+    return ArmMechanism(
+        runs=len(runs),
+        roles=_roles(runs),
+        workers=total("workers"),
+        briefs=briefs,
+        retries=retries,
+        amplification=quotient((briefs + retries).total, briefs.total),
+        failed_briefs=total("failed_briefs"),
+        timed_out_briefs=total("timed_out_briefs"),
+        capped_agents=total("capped_agents"),
+        calls=total("calls"),
+        call_retries=total("call_retries"),
+        decisions=dict(sorted(sum(map(Counter, decisions), Counter[str]()).items()))
+        if len(decisions) == len(records)
+        else None,
+        conflicts=total("conflicts"),
+        discarded=total("discarded"),
+        discarded_tokens=Tally.sum(record.discarded_tokens for record in records),
+        coordination_tokens=Tally.sum(record.coordination_tokens for record in records),
+        delivery=dict(Counter(sorted(record.delivery or "unknown" for record in records)).most_common()),
+        approvals=_assurances(runs, verdicts),
+        success_claims=_assurances(runs, [record.claimed_success for record in records]),
+        tests_written=total("tests_written"),
+        runs_with_tests=_counted([record.tests_written and 1 for record in records]),
+        identifiers=_identifiers(runs),
+    )
+
+
+def _counted(counts: list[int | None]) -> Tally:
+    missing = counts.count(None)
+    return Tally(sum(count for count in counts if count is not None), missing, None if missing else 0)
+
+
+def _roles(runs: list[RunSummary]) -> dict[str, RoleUse]:
+    uses: dict[str, list[RoleUse]] = {}
+    for run in runs:
+        for role, use in run.mechanism.roles.items():
+            uses.setdefault(role, []).append(use)
+    return {
+        role: RoleUse(Tally.sum(use.tokens for use in own), Tally.sum(use.wall_seconds for use in own))
+        for role, own in sorted(uses.items())
+    }
+
+
+def _assurances(runs: list[RunSummary], said: list[bool | None]) -> Assurances:
+    grades = [run.resolved for run, given in zip(runs, said, strict=True) if given]
+    return Assurances(len(said) - said.count(None), len(grades), grades.count(False), grades.count(None))
+
+
+def _identifiers(runs: list[RunSummary]) -> IdentifierTotals | None:
+    if not (found := [names for run in runs if (names := run.mechanism.identifiers)]):
+        return None
+    shares = [share for names in found for share in names.share_by_brief.values()]
+    stated, reached = sum(names.stated for names in found), sum(names.reached for names in found)
+    return IdentifierTotals(len(found), stated, reached, len(shares), fmean(shares))

@@ -1,0 +1,1 @@
+"""A task's files: starting files, forks, merges and patches."""

@@ -1,0 +1,83 @@
+"""Git on the host, deaf to every configuration but its own repository's."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from harness.host import SandboxFault, complaint, run_program
+
+_DEAF = {
+    "PATH": os.environ.get("PATH", os.defpath),
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_AUTHOR_DATE": "2000-01-01T00:00:00Z",
+    "GIT_COMMITTER_DATE": "2000-01-01T00:00:00Z",
+}
+_CONFIG = """\
+[user]
+name = Pairtrial
+email = pairtrial@localhost
+[core]
+repositoryformatversion = 0
+protectNTFS = false
+protectHFS = false
+"""
+BYTES_AS_THEY_ARE = "* -text -ident -filter !eol !working-tree-encoding !diff !merge\n"
+
+
+class GitFailed(SandboxFault):
+    """Git exited with a status that the caller did not expect."""
+
+
+def git(
+    *arguments: str | Path,
+    cwd: Path,
+    variables: dict[str, str] | None = None,
+    stdin: bytes = b"",
+    accept: tuple[int, ...] = (0,),
+) -> bytes:
+    done = run_program("git", *arguments, cwd=cwd, env=_DEAF | (variables or {}), stdin=stdin)
+    if done.returncode not in accept:
+        raise GitFailed(complaint(done))
+    return done.stdout
+
+
+def git_up_to(max_bytes: int, *arguments: str, store: Path) -> bytes | None:
+    """What git prints, or None as soon as that is too much."""
+    with subprocess.Popen(
+        ["git", f"--git-dir={store}", *arguments],
+        cwd=store,
+        env=_DEAF,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout
+        output = bytearray()
+        while chunk := process.stdout.read(2**16):
+            output += chunk
+            if len(output) > max_bytes:
+                process.kill()
+                return None
+    if process.returncode:
+        raise GitFailed(f"git {arguments[0]} exited with {process.returncode}")
+    return bytes(output)
+
+
+def make_repository(folder: Path, core_settings: str) -> None:
+    """What `git init` does, without a process."""
+    for inner in ("objects/pack", "refs/heads", "info"):
+        (folder / inner).mkdir(parents=True)
+    (folder / "HEAD").write_text("ref: refs/heads/main\n")
+    (folder / "config").write_text(_CONFIG + core_settings)
+
+
+def split_paths(output: bytes) -> list[str]:
+    return [os.fsdecode(path) for path in output.split(b"\0") if path]
+
+
+def join_paths(paths: list[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)

@@ -1,0 +1,143 @@
+"""Which files of a checkout count: all but `.git` and what the starting files' own ignore rules match."""
+
+import contextlib
+import errno
+import os
+import stat
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.checkout.git import git, join_paths, split_paths
+from harness.host import run_program
+from harness.sandbox.shell import read_plain_file
+
+MAX_NEW_FILES = 100_000
+MAX_PATH_BYTES = 2000
+
+
+class PatchTooLarge(Exception):
+    """The changes to a checkout are past a limit, which the message names."""
+
+
+class Stamp(NamedTuple):
+    """What a file's status says of it. No process can set `ctime`, so an edit cannot be hidden."""
+
+    mode: int
+    size: int
+    inode: int
+    mtime: int
+    ctime: int
+
+
+class Lister:
+    def __init__(self, files: Path, store: Path, tracked: Iterable[str]) -> None:
+        """The rules are those in the folder `files`. As in git, they do not touch what is `tracked`."""
+        self._files, self._store = files, store
+        self._ignored: dict[str, bool] = {}
+        """By path. A folder's ends in a slash."""
+        self._rules: dict[str, bytes | None] = {}
+        for path in tracked:
+            self._ignored[path] = False
+            self._ignored.update(dict.fromkeys(_folders_above(path), False))
+
+    def stamps(self, root: Path, most: float) -> dict[str, Stamp]:
+        """The files and links that count. Ignored folders are not entered."""
+        try:
+            return self._walk(root, most)
+        except PermissionError:
+            run_program("chmod", "-R", "u+rX", root)
+            return self._walk(root, most, strict=False)
+
+    def _walk(self, root: Path, most: float, strict: bool = True) -> dict[str, Stamp]:
+        files: dict[str, Stamp] = {}
+        folders, seen = [""], 0
+        while folders:
+            level: dict[str, Stamp | None] = {}
+            for folder in folders:
+                _scan(f"{root}/{folder}", folder, level, most + 10 * MAX_NEW_FILES - seen, strict)
+            seen += len(level)
+            self._ask([path for path in level if path not in self._ignored])
+            counted = {path: stamp for path, stamp in level.items() if not self._ignored[path]}
+            files |= {path: stamp for path, stamp in counted.items() if stamp}
+            folders = [path for path, stamp in counted.items() if not stamp]
+            if len(files) > most + MAX_NEW_FILES:
+                raise _too_many_files()
+        return files
+
+    def _ask(self, paths: list[str]) -> None:
+        """Ask git, in a mock-up of the tree that holds only the rules and the folders in question."""
+        above = {folder for path in paths for folder in ("", *_folders_above(path))}
+        matched = set()
+        if rules := {folder: text for folder in above if (text := self._rules_in(folder))}:
+            with tempfile.TemporaryDirectory(dir=self._store.parent) as mock:
+                for folder, text in rules.items():
+                    os.makedirs(f"{mock}/{folder}", exist_ok=True)
+                    Path(mock, folder, ".gitignore").write_bytes(text)
+                for folder in (path for path in paths if path.endswith("/")):
+                    with contextlib.suppress(FileExistsError, NotADirectoryError):
+                        os.makedirs(f"{mock}/{folder}")
+                answer = git(
+                    *(
+                        f"--git-dir={self._store}",
+                        "--work-tree=.",
+                        "check-ignore",
+                        "--no-index",
+                        "-z",
+                        "--stdin",
+                    ),
+                    cwd=Path(mock),
+                    stdin=join_paths([f"./{path.rstrip('/')}" for path in paths]),
+                    accept=(0, 1),
+                )
+            matched = {path.removeprefix("./") for path in split_paths(answer)}
+        self._ignored.update({path: path.rstrip("/") in matched for path in paths})
+
+    def _rules_in(self, folder: str) -> bytes | None:
+        if folder not in self._rules:
+            path = f"{self._files}/{folder}.gitignore"
+            present = os.path.lexists(path) and os.path.realpath(path) == path
+            self._rules[folder] = read_plain_file(path, 2**20) if present else None
+        return self._rules[folder]
+
+
+def _scan(place: str, prefix: str, found: dict[str, Stamp | None], most: float, strict: bool) -> None:
+    """Add a folder's entries to `found`. A process in the sandbox may be changing them meanwhile."""
+    if len(os.fsencode(prefix)) > MAX_PATH_BYTES:
+        raise PatchTooLarge(f"a path is longer than the limit of {MAX_PATH_BYTES:,} bytes")
+    try:
+        with os.scandir(place) as entries:
+            for entry in entries:
+                if entry.name.lower() == ".git":
+                    continue
+                if len(found) > most:
+                    raise _too_many_files()
+                try:
+                    status = entry.stat(follow_symlinks=False)
+                except FileNotFoundError:
+                    continue
+                if stat.S_ISDIR(mode := status.st_mode):
+                    found[f"{prefix}{entry.name}/"] = None
+                elif stat.S_ISREG(mode) or (stat.S_ISLNK(mode) and entry.name.lower() != ".gitmodules"):
+                    if strict and not mode & stat.S_IRUSR:
+                        raise PermissionError(errno.EACCES, entry.name)
+                    found[prefix + entry.name] = Stamp(
+                        mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+                    )
+                elif entry.name == ".gitattributes":  # git would wait on a pipe for ever
+                    os.unlink(entry)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except PermissionError:
+        if strict:
+            raise
+
+
+def _folders_above(path: str) -> list[str]:
+    parts = path.rstrip("/").split("/")
+    return ["/".join(parts[:depth]) + "/" for depth in range(1, len(parts))]
+
+
+def _too_many_files() -> PatchTooLarge:
+    return PatchTooLarge(f"the checkout has more new files than the limit of {MAX_NEW_FILES:,}")

@@ -1,0 +1,98 @@
+"""A task's starting files, from a folder or a commit, without any history. All of this blocks."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import filelock
+
+from harness.checkout.git import BYTES_AS_THEY_ARE, GitFailed, git, make_repository, split_paths
+from harness.config.task import BYTECODE_FOLDER, Task
+from harness.host import SandboxFault, complaint, remove_tree, require_room, run_program
+from harness.sandbox.environment import cached
+
+COMMIT_ID = re.compile("[0-9a-f]{7,40}")
+
+
+def copy_starting_files(task: Task, target: Path) -> None:
+    """Make the new folder `target` what the task's `files`, or `repo` and `commit`, say. Else it is empty."""
+    if task.files:
+        try:
+            left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER)
+            shutil.copytree(task.files, target, symlinks=True, ignore=left_out)
+        except shutil.Error as error:
+            require_room(target)
+            raise SandboxFault(f"its starting files cannot be copied: {error.args[0][0][2]}") from None
+        return
+    target.mkdir()
+    if task.repo and task.commit:
+        source, commit = _find_commit(task.repo, task.commit)
+        objects = _as_user("rev-parse", "--path-format=absolute", "--git-path", "objects", cwd=source).stdout
+        with tempfile.TemporaryDirectory(dir=target.parent) as store:
+            make_repository(Path(store), "")
+            Path(store, "info/attributes").write_text(BYTES_AS_THEY_ARE)
+            Path(store, "objects/info").mkdir()
+            Path(store, "objects/info/alternates").write_bytes(objects)
+            git(f"--git-dir={store}", "--work-tree=.", "read-tree", "--reset", "-u", commit, cwd=target)
+
+
+def all_paths(folder: Path) -> list[str]:
+    """The files and links under a folder."""
+    return [
+        f"{place}/{name}"[len(str(folder)) + 1 :]
+        for place, folders, files in os.walk(folder)
+        for name in (*files, *(name for name in folders if os.path.islink(f"{place}/{name}")))
+    ]
+
+
+def strip_history(folder: Path) -> list[str]:
+    """Remove every repository in files taken from an image. Returns what the outermost one tracked."""
+    tracked = []
+    if (index := folder / ".git/index").is_file():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as store:
+            make_repository(Path(store), "")  # ours: the image's own configuration could run programs
+            places = {"GIT_DIR": store, "GIT_INDEX_FILE": str(index)}
+            tracked = split_paths(git("ls-files", "-z", cwd=folder, variables=places, accept=(0, 128)))
+    for place, folders, files in os.walk(folder):
+        if ".git" in folders or ".git" in files:
+            remove_tree(Path(place, ".git"))
+    return tracked
+
+
+def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
+    """A repository on this machine that holds the commit, and the commit's ID. A remote one is mirrored."""
+
+    def clone(folder: Path) -> None:
+        if (done := _as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")).returncode:
+            raise GitFailed(f"its repository cannot be cloned: {complaint(done)}")
+
+    def resolve(name: str) -> str:
+        found = _as_user("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=source)
+        return found.stdout.decode().strip()
+
+    local = os.path.isdir(repo)
+    key = [repo, os.stat(repo).st_mtime_ns] if os.path.isfile(repo) else repo  # a bundle can be replaced
+    source = Path(repo) if local else cached("repositories", key, clone) / "git"
+    id = resolve(commit) if local or COMMIT_ID.fullmatch(commit) else ""  # a remote branch may have moved
+    if not (id or local):
+        with filelock.FileLock(f"{source}.lock"):
+            if _as_user("fetch", "--quiet", "--", repo, commit, cwd=source).returncode:
+                _as_user("fetch", "--quiet", "--", repo, "+refs/heads/*:refs/heads/*", cwd=source)
+                id = resolve(commit)
+            else:
+                id = resolve("FETCH_HEAD")
+    if not id:
+        raise GitFailed(f'its repository has no commit "{commit}"')
+    return source, id
+
+
+def _as_user(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+    """Git with the user's own configuration and credentials, for the user's own repository."""
+    redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+    variables = {name: value for name, value in os.environ.items() if name not in redirecting}
+    return run_program(
+        "git", *arguments, cwd=cwd, env=variables | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    )

@@ -1,0 +1,1 @@
+"""What people write and what is frozen: the trial file, tasks and the protocol."""

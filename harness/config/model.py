@@ -1,0 +1,139 @@
+"""A trial file's [model] table. Each attribute's docstring is its help in an editor."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from harness.config.providers import PROVIDERS, Quirks, provider_at
+from harness.config.reader import Count, NotNegative, Positive, Settings
+from harness.errors import suggest
+
+OUTPUT_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
+_NOT_FOR_THE_BODY = {
+    "model": "set [model] name instead",
+    "stream": "set [model] stream instead",
+    **dict.fromkeys(OUTPUT_CAP_FIELDS, "set [model] max_output_tokens instead"),
+    **dict.fromkeys(("messages", "input", "system", "instructions", "tools", "n"), "the harness fills it in"),
+}
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    # With a port left empty, as by an unset variable, the key would go to whatever listens on port 80.
+    plain = url.isprintable() and " " not in url and not parts.netloc.endswith(":")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not plain:
+        raise ValueError('it should be a URL such as "http://127.0.0.1:8080/v1"')
+    return url
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isidentifier() and name.isascii()):
+        raise ValueError('it should name an environment variable, such as "MY_KEY", and not hold the key')
+    return name
+
+
+Url = Annotated[str, AfterValidator(_http_url)]
+
+
+class Rates(Settings):
+    """US dollars per million tokens."""
+
+    input: NotNegative
+    output: NotNegative
+    cache_read: NotNegative | None = None
+    """Defaults to the input price."""
+    cache_write: NotNegative | None = None
+    """Defaults to the input price."""
+    cache_write_1h: NotNegative | None = None
+    """For Anthropic's one-hour cache. Defaults to `cache_write`."""
+
+
+class Tier(Rates):
+    """The rates for the whole of a call with a long input."""
+
+    above_input_tokens: Count
+
+
+class Price(Rates):
+    """US dollars per million tokens."""
+
+    tiers: list[Tier] = Field(default_factory=list)
+    source: str | None = None
+    """Where the price comes from. Freezing fills this in for a price that it looks up."""
+
+
+class Model(Settings):
+    """A model and how to reach it. Fields marked `exclude` say only how, and are not frozen."""
+
+    base_url: Url | None = Field(default=None, exclude=True)
+    """The endpoint, such as "http://127.0.0.1:8080/v1"."""
+    api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(default=None, exclude=True)
+    """The environment variable that holds the key. The key itself is never stored."""
+    headers: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
+    """Further headers for every request. "${NAME}" is read from the environment. None is stored."""
+    proxy: str | None = Field(default=None, exclude=True, repr=False)
+    """A proxy's URL, or "" for none. By default HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY decide."""
+    ca_file: str | None = Field(default=None, exclude=True)
+    """A PEM file of certificate authorities to trust besides the usual ones, relative to the trial file."""
+    timeout_seconds: Positive = Field(default=600.0, exclude=True)
+    """The longest that one call may take."""
+
+    name: Annotated[str, Field(min_length=1)]
+    """The model's name at the endpoint."""
+    api: str = "openai-chat"
+    """"openai-chat", "openai-responses", "anthropic", or your own as "file.py:Class"."""
+    provider: str = Field(default="", validate_default=True)
+    """Whose quirks and prices apply, such as "openai" or "vllm". By default `base_url` decides."""
+    quirks: Quirks = Field(default=Quirks(), validate_default=True)
+    tool_calling: Literal["native", "text"] = "native"
+    """"text" describes the tools in the prompt, for a model or server that has no tool calling."""
+    stream: bool = True
+    max_output_tokens: Count = 16_384
+    temperature: NotNegative | None = None
+    body: dict[str, Any] = Field(default_factory=dict)
+    """Further fields for every request's body."""
+    price: Price | None = None
+    """By default, what genai-prices lists when the trial is frozen."""
+
+    @property
+    def cache_apart(self) -> bool:
+        """Whether no run can read what another has left in the provider's prompt cache."""
+        field = self.quirks.cache_key_field
+        return self.quirks.cache_apart and self.api.startswith("openai-") and field not in ("", *self.body)
+
+    # The URL is not frozen, so all that follows from it and shapes a request is filled in here, and is.
+    @field_validator("provider")
+    @classmethod
+    def _known_provider(cls, name: str, info: ValidationInfo) -> str:
+        if name and name not in PROVIDERS:
+            raise ValueError(f"it is not a known provider. {suggest(name, PROVIDERS)}")
+        return name or provider_at(info.data.get("base_url"))
+
+    @field_validator("quirks")
+    @classmethod
+    def _over_the_providers(cls, own: Quirks, info: ValidationInfo) -> Quirks:
+        usual = PROVIDERS[info.data.get("provider", "generic")].quirks.model_dump()
+        if info.data.get("api") == "anthropic":  # Anthropic's SDK: on Azure too, `x-api-key` is what counts
+            del usual["key_header"]
+        return Quirks(**usual | own.model_dump(exclude_unset=True))
+
+    @field_validator("body")
+    @classmethod
+    def _leaves_the_meter_alone(cls, body: dict[str, Any]) -> dict[str, Any]:
+        for key in sorted(body.keys() & _NOT_FOR_THE_BODY):
+            raise ValueError(f'it cannot hold "{key}": {_NOT_FOR_THE_BODY[key]}')
+        try:
+            json.dumps(body, allow_nan=False)
+        except (TypeError, ValueError):
+            raise ValueError("it should hold only what JSON can: put a date in quotes") from None
+        return body
+
+    @field_validator("headers")
+    @classmethod
+    def _header_names(cls, headers: dict[str, str]) -> dict[str, str]:
+        if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in headers):
+            raise ValueError('a header is named with letters, digits and -, as in "X-Team"')
+        return headers

@@ -1,0 +1,149 @@
+"""A task as the harness knows it, hidden parts included. Arms never see this type."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from harness.config.reader import Positive, Settings, read_text, read_toml, validate
+from harness.errors import BadInput
+
+TEST_CONFIGURATION = [
+    "conftest.py",
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+    "tox.ini",
+    "setup.cfg",
+    "pyproject.toml",
+    "sitecustomize.py",
+    "usercustomize.py",
+    "package.json",
+    "jest.config.*",
+    "vitest.config.*",
+    ".mocharc.*",
+]
+
+# Python writes these beside a task's files unasked; they are neither digested nor copied.
+BYTECODE_FOLDER = "__pycache__"
+
+_TREES = ("files", "hidden", "solution", "judge_files", "image_context")
+
+
+class TaskFile(Settings):
+    """A task.toml."""
+
+    test: str = Field(min_length=1)
+    """The command that judges a patch. With {junit} it writes JUnit XML there; without, its exit code decides."""
+    timeout_seconds: Positive = 600.0
+    """The longest that the tests, or the set-up, may take."""
+    requirements: list[str] = Field(default_factory=list)
+    """Python packages, installed once into a cached environment."""
+    setup: str | None = None
+    """A command run once in the sandbox, on the starting files."""
+    image: str | None = None
+    """The container image to run in."""
+    variables: dict[str, str] = Field(default_factory=dict)
+    """Environment variables for every command, the agents' and the judge's."""
+    workdir: str = Field(default="/workspace", pattern="^/.")
+    """Where the checkout appears in the sandbox."""
+    repo: str | None = None
+    """A git repository, as a URL or a path relative to this file, instead of the repo/ folder."""
+    commit: str | None = None
+    """The commit of `repo` to start from."""
+    visible_test: str | None = None
+    """A check that agents may run."""
+    protected: list[str] = Field(default_factory=lambda: list(TEST_CONFIGURATION))
+    """Globs of paths that are restored before grading. One without a slash matches at any depth."""
+    judge: str | None = None
+    """An entry point or "file.py:Class", instead of the judge that `test` implies."""
+
+
+class Task(TaskFile):
+    """A task: what an agent is told, the files it starts from, and how its patch is judged."""
+
+    id: str = Field(min_length=1)
+    prompt: str = Field(min_length=1)
+    folder: Path | None = None
+    """Where the task is kept. No sandbox shows it, and `judge` files are relative to it."""
+    files: Path | None = None
+    """The starting files, unless `repo` and `commit` or the image give them."""
+    hidden: Path | None = None
+    """Laid over the checkout for judging only."""
+    gold_patch: bytes | None = None
+    solution: Path | None = None
+    """Stands in for a gold patch: a folder, shown at /solution, whose solve.sh makes the fix."""
+    judge_files: Path | None = None
+    """A folder that the judge alone sees, at /tests."""
+    image_context: Path | None = None
+    """A folder with a Dockerfile, from which `image` is built if it is not there yet."""
+    unsupported: str | None = None
+    """What the task needs that Pairtrial lacks. A trial that selects it is refused."""
+    details: dict[str, Any] = Field(default_factory=dict)
+    """JSON values that the task's source hands to its judge."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_image_by_its_content(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and (context := fields.get("image_context")) and not fields.get("image"):
+            return fields | {"image": f"localhost/pairtrial-task:{_digest_tree(Path(context)).hex()[:24]}"}
+        return fields
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> Self:
+        """Read a task folder: task.toml, prompt.md, repo/, hidden/ and gold.patch."""
+        file = folder / "task.toml"
+        table = validate(TaskFile, read_toml(file), file)
+        if bool(table.repo) != bool(table.commit):
+            raise BadInput(f'{file}: "repo" and "commit" go together. Add the missing one.')
+        if table.repo and (folder / "repo").is_dir():
+            raise BadInput(f'{folder}: has both repo/ and "repo" in task.toml. Remove one.')
+        if not (table.repo or table.image or (folder / "repo").is_dir()):
+            raise BadInput(
+                f"{folder}: has no starting files. Add repo/, or name repo and commit in task.toml."
+            )
+        if not (prompt := read_text(folder / "prompt.md").strip()):
+            raise BadInput(f"{folder / 'prompt.md'}: is empty. Write what the agent is to do.")
+        folder = folder.resolve()
+        fields = table.model_dump()
+        if table.repo and (local := folder / os.path.expanduser(table.repo)).exists():
+            fields["repo"] = str(local.resolve())
+        elif table.repo and ":" not in table.repo:  # every URL has one
+            raise BadInput(f'{file}: repo = "{table.repo}" is not there. A path is relative to this file.')
+        gold = folder / "gold.patch"
+        return cls(
+            **fields,
+            id=folder.name,
+            prompt=prompt,
+            folder=folder,
+            files=folder / "repo" if (folder / "repo").is_dir() else None,
+            hidden=folder / "hidden" if (folder / "hidden").is_dir() else None,
+            gold_patch=gold.read_bytes() if gold.is_file() else None,
+        )
+
+    def digest(self) -> str:
+        """A hash of all that the task is, wherever it is kept."""
+        elsewhere = {"folder", "gold_patch", "repo", *_TREES}
+        digest = hashlib.sha256(self.model_dump_json(exclude=elsewhere, exclude_defaults=True).encode())
+        digest.update(hashlib.sha256(self.gold_patch or b"").digest())
+        for tree in (getattr(self, name) for name in _TREES):
+            digest.update(_digest_tree(tree) if tree else b"-")
+        return digest.hexdigest()
+
+
+def _digest_tree(folder: Path) -> bytes:
+    digest = hashlib.sha256()
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name in (".git", BYTECODE_FOLDER):
+            continue
+        if entry.is_symlink():
+            content = b"link" + os.fsencode(os.readlink(entry))
+        elif entry.is_dir():
+            content = b"folder" + _digest_tree(Path(entry))
+        else:
+            content = (b"program" if entry.stat().st_mode & 0o100 else b"file") + Path(entry).read_bytes()
+        digest.update(os.fsencode(entry.name) + b"\0" + hashlib.sha256(content).digest())
+    return digest.digest()

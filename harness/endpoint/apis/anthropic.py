@@ -1,0 +1,151 @@
+"""Anthropic Messages."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from harness.endpoint.apis.base import (
+    Api,
+    Json,
+    Stream,
+    ToolSpec,
+    as_written,
+    count,
+    is_object,
+    opt_in,
+    overwritten,
+    table,
+)
+from harness.ledger.run_events import ToolCall, Turn, Usage
+
+LEAST_THINKING_BUDGET = 1024
+_DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
+
+
+class Anthropic(Api):
+    path = "/messages"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        # The later version of the API refuses `temperature`.
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+    def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
+        body: Json = {"system": system, "stream": self.model.stream}
+        if tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in tools
+            ]
+        self.constrain(body, cache_key)
+        return body
+
+    def constrain(self, body: Json, cache_key: str = "") -> int:
+        cap = super().constrain(body, cache_key)
+        budget = count(body, "thinking", "budget_tokens")
+        if budget and budget >= cap and "thinking" not in self.model.body:  # it must lie under the cap
+            fits = cap > LEAST_THINKING_BUDGET
+            body["thinking"] = body["thinking"] | {"budget_tokens": cap - 1} if fits else {"type": "disabled"}
+        return cap
+
+    def caching(self, body: Json, cache_key: str) -> Json:
+        return opt_in(body)
+
+    def user(self, text: str) -> list[Json]:
+        return [{"role": "user", "content": text if text.strip() else "(empty)"}]
+
+    def assistant(self, body: Json, turn: Turn) -> list[Json]:
+        blocks, calls = [], iter(turn.tool_calls)
+        for block in body["content"]:
+            if block["type"] == "tool_use":
+                call = next(calls)
+                block = block | {"id": call.id, "input": msgspec.json.decode(call.arguments)}
+            if block["type"] != "text" or block["text"].strip():  # blank text is refused on the way back
+                blocks.append(block)
+        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):  # refused as a turn's end
+            blocks.pop()
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
+        blocks = [{"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in results]
+        return [{"role": "user", "content": blocks}]
+
+    def stream(self) -> Stream:
+        return _MessagesStream()
+
+    def usage(self, raw: Json) -> Usage | None:
+        # The server's own compaction is billed, but is outside the top-level counts.
+        parts = [raw, *(part for part in raw.get("iterations") or () if part.get("type") == "compaction")]
+
+        def total(name: str) -> int | None:
+            counts = [tokens for part in parts if (tokens := count(part, name)) is not None]
+            return None if count(raw, name) is None else sum(counts)
+
+        fresh, output = total("input_tokens"), total("output_tokens")
+        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+        if fresh is None or output is None:
+            return None
+        return Usage(
+            input=sum(tokens for tokens in (fresh, read, written) if tokens is not None),
+            output=output,
+            cache_read=read,
+            cache_write=written,
+            reasoning=count(raw, "output_tokens_details", "thinking_tokens"),
+        )
+
+    def error(self, body: Json) -> object:
+        reason = body.get("stop_reason")
+        return body.get("error") or (reason == "model_context_window_exceeded" and reason)
+
+    def turn(self, body: Json) -> Turn:
+        blocks, reason = body["content"], body.get("stop_reason")
+        return Turn(
+            text="".join(block["text"] for block in blocks if block["type"] == "text"),
+            tool_calls=[
+                ToolCall(id=block.get("id") or "", name=block["name"], arguments=as_written(block["input"]))
+                for block in blocks
+                if block["type"] == "tool_use"
+            ],
+            reasoning="".join(block["thinking"] for block in blocks if block["type"] == "thinking") or None,
+            stop="refused" if reason == "refusal" else "length" if reason == "max_tokens" else "done",
+        )
+
+
+class _MessagesStream(Stream):
+    ends_with_done = False
+
+    def __init__(self) -> None:
+        self._body: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+        self._usage_is_final = False
+
+    def take(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                for field in event["delta"].keys() & _DELTA_FIELDS:
+                    self._pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+            case "message_start":
+                self._body |= event["message"]
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "message_delta":
+                usage = overwritten(self._body.get("usage"), table(event.get("usage")))
+                self._body |= table(event.get("delta")) | {"usage": usage}
+                self._usage_is_final |= count(event, "usage", "output_tokens") is not None
+            case "message_stop":
+                self.ended = True
+            case _ if event.get("error"):
+                self._body["error"] = event["error"]
+
+    def body(self) -> Json:
+        blocks = {index: dict(block) for index, block in self._blocks.items()}
+        for (index, field), pieces in self._pieces.items():
+            block, text = blocks[index], "".join(pieces)
+            if field != "partial_json":
+                block[field] = (block.get(field) or "") + text
+            elif text:
+                block["input"] = msgspec.json.decode(text) if is_object(text) else text
+        body = self._body | {"content": list(blocks.values())}
+        if not (self._usage_is_final and self.ended):
+            body.pop("usage", None)
+        return body

@@ -1,0 +1,198 @@
+"""OpenAI Chat Completions, as OpenAI and the many servers that follow it speak it."""
+
+from collections.abc import Sequence
+
+from harness.config.model import Model
+from harness.endpoint.apis.base import (
+    Api,
+    Json,
+    Stream,
+    ToolSpec,
+    as_written,
+    count,
+    is_object,
+    opt_in,
+    overwritten,
+    table,
+)
+from harness.ledger.run_events import ToolCall, Turn, Usage
+
+# How the finish reasons begin of a reply that is not whole: OpenRouter's, DeepSeek's, vLLM's and Gemini's.
+_BROKEN_OFF = ("error", "insufficient_system_resource", "abort", "function_call_filter")
+
+
+class OpenAIChat(Api):
+    path = "/chat/completions"
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.output_cap_field = model.quirks.output_cap
+
+    def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
+        body: Json = {"messages": [{"role": "system", "content": system}], "stream": self.model.stream}
+        if tools:
+            body["tools"] = [{"type": "function", "function": vars(tool)} for tool in tools]
+        self.constrain(body, cache_key)
+        return body
+
+    def constrain(self, body: Json, cache_key: str = "") -> int:
+        cap = super().constrain(body, cache_key)
+        if body.get("stream"):
+            body["stream_options"] = table(body.get("stream_options")) | {"include_usage": True}
+        return cap
+
+    def caching(self, body: Json, cache_key: str) -> Json:
+        return super().caching(body, cache_key) | (opt_in(body) if self.model.quirks.cache_control else {})
+
+    def user(self, text: str) -> list[Json]:
+        return [{"role": "user", "content": text}]
+
+    def assistant(self, body: Json, turn: Turn) -> list[Json]:
+        message = {key: value for key, value in _message(body).items() if value is not None}
+        message = {"content": ""} | message | {"role": "assistant"}
+        if received := message.pop("tool_calls", None):
+            message["tool_calls"] = [
+                raw
+                | {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for raw, call in zip(received, turn.tool_calls, strict=True)
+            ]
+        return [message]
+
+    def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": call.id, "content": output} for call, output in results]
+
+    def stream(self) -> Stream:
+        return _ChatStream()
+
+    def usage(self, raw: Json) -> Usage | None:
+        input, output = count(raw, "prompt_tokens"), count(raw, "completion_tokens")
+        if input is None or output is None:
+            return None
+        reasoning = count(raw, "completion_tokens_details", "reasoning_tokens")
+        if (total := count(raw, "total_tokens")) and total > input + output:
+            # Gemini and xAI leave reasoning out of the completion, and the total gives it away.
+            output, reasoning = total - input, total - input - output
+        cache_read = count(raw, "prompt_tokens_details", "cached_tokens")
+        cache_write = count(raw, "prompt_tokens_details", "cache_write_tokens")
+        if cache_read is None:  # DeepSeek's name
+            cache_read = count(raw, "prompt_cache_hit_tokens")
+        if cache_write is None:  # vLLM's
+            cache_write = count(raw, "prompt_tokens_details", "created_cache_tokens")
+        return Usage(
+            input=input,
+            output=output,
+            cache_read=cache_read,
+            cache_write=cache_write,
+            reasoning=reasoning,
+        )
+
+    def error(self, body: Json) -> object:
+        choice = (body.get("choices") or [{}])[0]
+        finish = choice.get("finish_reason") or ""
+        broken_off = finish.startswith(_BROKEN_OFF) and f"ended by {finish}"
+        return body.get("error") or choice.get("error") or broken_off
+
+    def turn(self, body: Json) -> Turn:
+        message, finish = _message(body), body["choices"][0].get("finish_reason") or ""
+        refused = finish.startswith("content_filter") or message.get("refusal")  # Gemini adds the cause
+        return Turn(
+            text=_text(message.get("content")) or message.get("refusal") or "",
+            tool_calls=[
+                ToolCall(
+                    id=raw.get("id") or "",
+                    name=raw["function"]["name"],
+                    arguments=as_written(raw["function"].get("arguments")),
+                )
+                for raw in message.get("tool_calls") or ()
+            ],
+            reasoning=message.get("reasoning_content") or message.get("reasoning"),
+            stop="refused" if refused else "length" if finish == "length" else "done",
+        )
+
+
+def _message(body: Json) -> Json:
+    """Gemini sends none if its filter or the output cap stopped the reply before the first word."""
+    choice = body["choices"][0]
+    message: Json = choice.get("message", {}) if choice.get("finish_reason") else choice["message"]
+    return message
+
+
+def _text(content: str | list[Json] | None) -> str | None:
+    return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content
+
+
+def _is_another(call: Json, id: str | None) -> bool:
+    """Gemini sends parallel calls whole, with no index or all with the same, and at times with no ID."""
+    if id:
+        return call.get("id") not in (None, id)
+    return "id" not in call and is_object("".join(call["function"]["arguments"]))
+
+
+class _ChatStream(Stream):
+    def __init__(self) -> None:
+        self._body: Json = {}
+        self._finish: str | None = None
+        self._texts: dict[str, list[str]] = {}
+        self._others: Json = {}
+        self._calls: list[Json] = []
+        self._call_at: dict[int | None, Json] = {}
+
+    def take(self, event: Json) -> None:
+        for key in ("model", "error"):
+            if event.get(key):
+                self._body[key] = event[key]
+        if usage := event.get("usage"):
+            self._body["usage"] = overwritten(self._body.get("usage"), usage)
+        for choice in event.get("choices") or ():
+            self._finish = choice.get("finish_reason") or self._finish
+            for key, value in (choice.get("delta") or {}).items():
+                if value is None or key == "role":
+                    continue
+                if key == "tool_calls":
+                    for part in value:
+                        self._take_call(part)
+                elif key == "reasoning_details":
+                    for part in value:
+                        self._take_reasoning(part)
+                elif key == "content" or isinstance(value, str):
+                    self._texts.setdefault(key, []).append(_text(value) or "")
+                else:
+                    self._others[key] = value
+
+    def _take_call(self, part: Json) -> None:
+        index, function = part.pop("index", None), part.pop("function", None) or {}
+        call = self._call_at.get(index)
+        if call is None or (function.get("name") and _is_another(call, part.get("id"))):
+            call = self._call_at[index] = {"function": {"name": "", "arguments": []}}
+            self._calls.append(call)
+        call |= {key: value for key, value in part.items() if value and not call.get(key)}
+        call["function"]["name"] = function.get("name") or call["function"]["name"]
+        if function.get("arguments"):
+            call["function"]["arguments"].append(as_written(function["arguments"]))
+
+    def _take_reasoning(self, part: Json) -> None:
+        """OpenRouter streams a block's text in pieces, and its signature last. It must go back in one."""
+        blocks = self._others.setdefault("reasoning_details", [])
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(part.get("type", ""))
+        if field and blocks and all(blocks[-1].get(key) == part.get(key) for key in ("type", "index")):
+            joined = (blocks[-1].get(field) or "") + (part.get(field) or "")
+            blocks[-1] |= {key: value for key, value in part.items() if value} | {field: joined}
+        else:
+            blocks.append(part)
+
+    def body(self) -> Json:
+        message: Json = self._others | {key: "".join(parts) for key, parts in self._texts.items()}
+        message["tool_calls"] = [
+            call | {"function": call["function"] | {"arguments": "".join(call["function"]["arguments"])}}
+            for call in self._calls
+        ]
+        body = self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
+        if "error" in body:
+            body.pop("usage", None)  # at best a running total
+        elif not (self._finish or self._texts or self._calls):
+            body["error"] = "the stream held no reply"
+        return body

@@ -1,0 +1,94 @@
+"""Tool calling in plain text, over any API, for models and servers that have none of their own."""
+
+import json
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, as_written
+from harness.endpoint.prompts import wording
+from harness.endpoint.sse import read_json
+from harness.ledger.run_events import ToolCall, Turn, Usage
+
+_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
+_UNTAGGED = re.compile(
+    r'\s*(?:```(?:json)?\s*)?(\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"arguments".*?)(?:```)?', re.DOTALL
+)
+_NAME = re.compile(r'"name"\s*:\s*"([\w.-]{1,64})"')
+_TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*+"|{_CLOSE}|{_OPEN}|"', re.DOTALL)
+
+
+class TextTools(Api):
+    def __init__(self, inner: Api) -> None:
+        super().__init__(inner.model)
+        self._inner, self.path, self.history_key = inner, inner.path, inner.history_key
+
+    def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
+        if tools:
+            listed = "\n".join(json.dumps(vars(tool)) for tool in tools)
+            system = wording("text_tools", system=system, tools=listed)
+        return self._inner.request(system, (), cache_key)
+
+    def turn(self, body: Json) -> Turn:
+        turn = self._inner.turn(body)
+        return msgspec.structs.replace(turn, tool_calls=turn.tool_calls or _calls_in(turn.text))
+
+    def assistant(self, body: Json, turn: Turn) -> list[Json]:
+        if self._inner.turn(body).tool_calls:  # the server took the calls out of the text: put them back
+            calls = [f'{{"name": {json.dumps(c.name)}, "arguments": {c.arguments}}}' for c in turn.tool_calls]
+            return [{"role": "assistant", "content": turn.text + "".join(_OPEN + c + _CLOSE for c in calls)}]
+        return self._inner.assistant(body, msgspec.structs.replace(turn, tool_calls=[]))
+
+    def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
+        return self.user("\n".join(wording("text_result", output=output) for _, output in results))
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return self._inner.headers(key)
+
+    def constrain(self, body: Json, cache_key: str = "") -> int:
+        return self._inner.constrain(body, cache_key)
+
+    def user(self, text: str) -> list[Json]:
+        return self._inner.user(text)
+
+    def stream(self) -> Stream:
+        return self._inner.stream()
+
+    def raw_usage(self, body: Json) -> object:
+        return self._inner.raw_usage(body)
+
+    def usage(self, raw: Json) -> Usage | None:
+        return self._inner.usage(raw)
+
+    def error(self, body: Json) -> object:
+        return self._inner.error(body)
+
+
+def _calls_in(text: str) -> list[ToolCall]:
+    if _OPEN not in text and (bare := _UNTAGGED.fullmatch(text.strip())):  # small models drop the tags
+        return [_call(bare[1].removesuffix(_CLOSE).strip())]
+    calls, start = [], text.find(_OPEN, text.find("</think>") + 1 if text.startswith("<think>") else 0)
+    while start >= 0:
+        end = _end_of_call(text, start := start + len(_OPEN))
+        calls.append(_call(text[start:end].strip()))
+        start = text.find(_OPEN, end)
+    return calls
+
+
+def _end_of_call(text: str, start: int) -> int:
+    """The next tag that is not inside a string, since a command may well mention one."""
+    tags = (token for token in _TOKEN.finditer(text, start) if token[0] in (_OPEN, _CLOSE, '"'))
+    tag = next(tags, None)
+    return tag.start() if tag and tag[0] != '"' else len(text)
+
+
+def _call(written: str) -> ToolCall:
+    """A call that cannot be read is still a call, so that the model is told what is wrong with it."""
+    try:
+        call = read_json(written.removeprefix("```json").strip("`").encode())
+        return ToolCall(id="", name=str(call["name"]), arguments=as_written(call.get("arguments")))
+    except (ValueError, KeyError, RecursionError):
+        return ToolCall(
+            id="", name=name[1] if (name := _NAME.search(written)) else "unnamed", arguments=written
+        )

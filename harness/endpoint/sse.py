@@ -1,0 +1,64 @@
+"""Reading JSON, and a stream of server-sent events, from servers that bend both."""
+
+import json
+
+import msgspec
+
+from harness.endpoint.apis.base import Json, Stream
+
+_decode = msgspec.json.Decoder(Json).decode
+
+
+def read_json(data: bytes) -> Json:
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        # A model can stop in the middle of a character, and the rest of its reply is still good.
+        loose = json.loads(data.decode("utf-8-sig", errors="replace"), strict=False)
+        return _decode(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
+
+
+class EventReader:
+    """Hands each event to `stream`, however the bytes are cut up."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._unfinished_line = bytearray()
+        self._unfinished_data = bytearray()
+
+    @property
+    def unfinished_bytes(self) -> int:
+        return len(self._unfinished_line) + len(self._unfinished_data)
+
+    def whole_lines(self, chunk: bytes) -> bytes:
+        """The lines that `chunk` completes. An empty chunk is the end of the stream."""
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+        if chunk and not end:
+            self._unfinished_line += chunk
+            return b""
+        lines = bytes(self._unfinished_line) + chunk[:end]
+        self._unfinished_line[:] = chunk[end:]
+        return lines
+
+    def read(self, lines: bytes) -> None:
+        for line in lines.removeprefix(b"\xef\xbb\xbf").splitlines():
+            if line.startswith(b"data:"):
+                self._take(line[5:].strip())
+            elif line.startswith(b"error:"):  # older llama.cpp servers
+                self._stream.take({"error": read_json(line[6:])})
+            elif not line and self._unfinished_data:
+                self._stream.take(read_json(bytes(self._unfinished_data)))
+                self._unfinished_data.clear()
+
+    def _take(self, data: bytes) -> None:
+        if self._unfinished_data:
+            self._unfinished_data += b"\n" + data
+        elif data == b"[DONE]":
+            self._stream.ended |= self._stream.ends_with_done
+        elif data:
+            try:
+                event = read_json(data)
+            except ValueError:  # an event may span several lines
+                self._unfinished_data += data
+            else:
+                self._stream.take(event)

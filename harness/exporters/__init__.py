@@ -1,0 +1,1 @@
+"""Writing a ledger in other tools' formats."""

@@ -1,0 +1,1 @@
+"""Making a ledger from other tools' results."""

@@ -1,0 +1,159 @@
+"""Rows become runs: tokens and cost add up over a run's roles, and all else about it must agree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.errors import BadInput, listed
+from harness.importers import cells
+from harness.importers.cells import BadCell, Numbers
+from harness.importers.tables import Row, Table
+from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
+
+MAX_PROBLEMS_SHOWN = 10
+WHOLE_RUN = "all"
+"""The role of a row that names none."""
+
+_NAMES = ("task", "arm", "role")
+_LABELS = ("outcome", "review_verdict")
+_FLAGS = ("resolved", "gradeable", "visible_passed", "simulated")
+_COUNTS = (
+    "repeat",
+    "tokens",
+    "reported_tokens",
+    "tests_passed",
+    "tests_total",
+    "known_tokens",
+    "unknown_calls",
+    "max_tokens",
+)
+_AMOUNTS = ("cost_usd", "wall_seconds")
+COLUMNS = (*_NAMES, *_LABELS, *_FLAGS, *_COUNTS, *_AMOUNTS, "score", "score_%")
+_OF_A_ROLE = set(ImportedRole.__struct_fields__) - {"role"}
+
+
+@dataclass
+class ImportedRun:
+    key: RunKey
+    facts: dict[str, Any] = field(default_factory=dict)
+    roles: dict[str, ImportedRole] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    """The row that first gave each fact or role."""
+    has_reported_tokens: bool = False
+
+    def take(self, place: str, values: dict[str, Any]) -> None:
+        role = values.get("role") or WHOLE_RUN
+        if role in self.roles or (self.roles and WHOLE_RUN in (role, *self.roles)):
+            earlier = self.places.get(f"role {role}") or next(iter(self.places.values()))
+            raise BadCell(
+                f'repeats the run {self.key} ({earlier}). Remove it, or tell them apart by "repeat" or "role"'
+            )
+        self.places[f"role {role}"] = place
+        self.roles[role] = ImportedRole(role=role, **{key: values[key] for key in values.keys() & _OF_A_ROLE})
+        known, most = values.get("known_tokens"), values.get("max_tokens")
+        if known is not None and most is not None and known > most:
+            raise BadCell(f"known_tokens is {known}, which is more than max_tokens")
+        for name, value in values.items():
+            if name != "role" and name not in _OF_A_ROLE and value is not None:
+                earlier = self.places.setdefault(name, place)
+                if self.facts.setdefault(name, value) != value:
+                    raise BadCell(f"{name} is {value}, but {self.facts[name]} for the same run ({earlier})")
+        self.grade()
+
+    def event(self) -> Imported:
+        facts = {
+            key: self.facts[key]
+            for key in self.facts.keys() & {"outcome", "wall_seconds", "review_verdict", "gradeable"}
+        }
+        roles = [self.roles[role] for role in sorted(self.roles)]
+        return Imported(
+            **self.key._asdict(), roles=roles, has_reported_tokens=self.has_reported_tokens, **facts
+        )
+
+    def grade(self) -> Graded:
+        resolved, score = self.facts.get("resolved"), self.facts.get("score")
+        passed, total = self.facts.get("tests_passed"), self.facts.get("tests_total")
+        if passed is not None and total is not None and passed > total:
+            raise BadCell(f"{passed} of {total} tests cannot have passed")
+        if total == 0 and score is None and resolved is None:
+            raise BadCell("has no tests, and so no score. Leave tests_total blank if it is unknown")
+        if passed is not None and total:
+            # A score of zero may stand beside passed tests: the patch broke others.
+            if score and abs(score - passed / total) > 0.0051:
+                raise BadCell(f"score is {score:g}, but {passed} of {total} tests passed")
+            score = passed / total if score != 0 else 0.0
+        if resolved and score is not None and score < 1:
+            raise BadCell(f"is resolved, but its score is only {score:g}")
+        return Graded(
+            **self.key._asdict(),
+            resolved=resolved,
+            score=score,
+            tests_passed=passed,
+            tests_total=total,
+            visible_passed=self.facts.get("visible_passed"),
+            reason="blank in the imported table" if resolved is None and score is None else None,
+        )
+
+
+def gather_runs(tables: Iterable[Table], decimal: str | None) -> list[ImportedRun]:
+    """All the tables' runs, in an order that does not depend on that of the rows."""
+    runs: dict[RunKey, ImportedRun] = {}
+    problems: list[str] = []
+    for table in tables:
+        _check_columns(table)
+        readers, has_reported_tokens = _readers(table, decimal), "reported_tokens" in table.columns
+        for row in table.rows:
+            try:
+                values = _values(row, readers)
+                key = RunKey(values["task"], values["arm"], values.get("repeat", 1))
+                run = runs.setdefault(key, ImportedRun(key))
+                run.has_reported_tokens |= has_reported_tokens
+                run.take(row.place, values)
+            except BadCell as problem:
+                problems.append(f"{row.place}: {problem}.")
+    if problems:
+        raise BadInput(listed(problems, MAX_PROBLEMS_SHOWN, "\n"))
+    return [runs[key] for key in sorted(runs)]
+
+
+def _check_columns(table: Table) -> None:
+    names = table.columns
+    if {"score", "score_%"} <= names:
+        raise BadInput(f"{table.rows[0].place}: has two columns of scores. Remove or rename one.")
+    if not (names & {"resolved", "score", "score_%"} or {"tests_passed", "tests_total"} <= names):
+        raise BadInput(
+            f'{table.rows[0].place}: has no grade. Add "resolved", "score", or "tests_passed" with "tests_total".'
+        )
+
+
+def _readers(table: Table, decimal: str | None) -> dict[str, Callable[[object], Any]]:
+    def cells_of(*names: str) -> list[object]:
+        return [row.cells.get(name) for row in table.rows for name in names]
+
+    numbers = Numbers(decimal, None)
+    if decimal is None:
+        numbers = Numbers.shown_by(
+            cells_of(*_AMOUNTS, "score", "score_%"), cells_of(*_COUNTS), table.usual_decimal
+        )
+    return {
+        **dict.fromkeys(_NAMES, cells.text),
+        **dict.fromkeys(_LABELS, cells.label),
+        **dict.fromkeys(_FLAGS, cells.yes_or_no),
+        **dict.fromkeys(_COUNTS, numbers.count),
+        **dict.fromkeys(_AMOUNTS, numbers.amount),
+        "score": numbers.share,
+        "score_%": lambda cell: numbers.share(cell, percent=True),
+    }
+
+
+def _values(row: Row, readers: dict[str, Callable[[object], Any]]) -> dict[str, Any]:
+    values = {}
+    for name in [name for name in row.cells if name in readers]:
+        try:
+            values[name.removesuffix("_%")] = readers[name](row.cells[name])
+        except BadCell as problem:
+            raise BadCell(f"{name} = {row.cells[name]!r:.60} {problem}") from None
+    for name in ("task", "arm", "repeat"):
+        if values.get(name, 1 if name == "repeat" else None) is None:
+            raise BadCell(f'has no "{name}". Fill it in, or remove the row if it is a note or a total')
+    return values

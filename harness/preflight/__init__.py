@@ -1,0 +1,1 @@
+"""The commands that come before any spend: init, doctor, dry run, plan and schema."""

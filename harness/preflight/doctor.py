@@ -1,0 +1,166 @@
+"""Checking, for next to nothing, that a trial file would run on this machine."""
+
+from collections.abc import Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from harness.config.model import Model
+from harness.endpoint.client import Endpoint, Exchange
+from harness.endpoint.conversation import probe
+from harness.endpoint.prices import cost_usd
+from harness.errors import BadInput, printable_lines
+from harness.ledger.tally import Tally
+from harness.sandbox.base import SandboxFault
+from harness.sandbox.select import choose_sandbox
+from harness.sandbox.work_area import open_workshop
+from harness.trial.blocking import block_on
+from harness.trial.endpoints import distinct_models, endpoint_for
+from harness.trial.load import Definition, load_definition
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "note", "failed"]
+    detail: str
+    cure: str = ""
+
+    def __str__(self) -> str:
+        mark = "FAILED" if self.status == "failed" else self.status
+        return f"{mark:<7}{self.name:<14}{printable_lines(self.detail)}" + (
+            self.cure and f"\n{'':<21}{self.cure}"
+        )
+
+
+@dataclass
+class Diagnosis:
+    """What was checked, and what the checking spent. Printing it gives the command's output."""
+
+    checks: list[Check] = field(default_factory=list)
+    calls: int = 0
+    tokens: Tally = field(default_factory=Tally)
+    cost_usd: Tally = field(default_factory=Tally)
+
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "failed" for check in self.checks)
+
+    def __str__(self) -> str:
+        tokens = f"{'at least ' * bool(self.tokens.missing)}{self.tokens.known:,} tokens"
+        dollars = "cost unknown" if self.cost_usd.total is None else f"${self.cost_usd.total:.6f}"
+        spent = f"{self.calls} call{'s' * (self.calls > 1)}, {tokens}, {dollars}" if self.calls else "nothing"
+        return "\n".join([*map(str, self.checks), f"spent: {spent}"])
+
+
+def diagnose_trial(trial_file: str | Path) -> Diagnosis:
+    """Check the sandbox, and each distinct model's key, endpoint, tool calling and usage with one tiny call."""
+    definition = load_definition(Path(trial_file))
+    return block_on(lambda _: _diagnose(definition))
+
+
+async def _diagnose(definition: Definition) -> Diagnosis:
+    diagnosis = Diagnosis([await _check_sandbox(definition)])
+    if definition.file.simulation:
+        diagnosis.checks.append(Check("model", "note", "simulated: there is no endpoint to check"))
+        return diagnosis
+    for model in distinct_models(definition):
+        try:
+            endpoint = endpoint_for(model, definition.path)
+        except BadInput as error:
+            diagnosis.checks.append(Check("key", "failed", f"{model.name}: {error}"))
+            continue
+        async with aclosing(endpoint):
+            exchange = await endpoint.send(probe(endpoint.api).request(), {})
+        diagnosis.checks += _check_exchange(endpoint, exchange)
+        diagnosis.calls += 1
+        diagnosis.tokens += Tally.of(exchange.usage.tokens if exchange.usage else None)
+        diagnosis.cost_usd += Tally.of(cost_usd(model, exchange.usage, exchange.raw_usage))
+    return diagnosis
+
+
+async def _check_sandbox(definition: Definition) -> Check:
+    task = next(iter(definition.tasks.values()))
+    try:
+        sandbox = choose_sandbox(definition.file.sandbox, list(definition.tasks.values()))
+        with open_workshop(sandbox) as workshop:
+            async with workshop.shell(task, definition.file.budget, workshop.new_folder()) as shell:
+                result = await shell.run("echo written > file && cat file", 60, max_bytes=600)
+    except (BadInput, SandboxFault, OSError) as error:
+        return Check("sandbox", "failed", str(error))
+    if not result.ok:
+        return Check("sandbox", "failed", f"a command failed in {sandbox.name}: {result.output}")
+    if sandbox.name == "none":
+        return Check("sandbox", "note", "none: agents and tests can read and change all that you can")
+    return Check("sandbox", "ok", f"{sandbox.name} ran a command in the environment of {task.id}")
+
+
+def _check_exchange(endpoint: Endpoint, exchange: Exchange) -> Iterator[Check]:
+    model, turn, usage = endpoint.model, exchange.turn, exchange.usage
+    place = f"{model.name} at {endpoint.public_url} ({model.api}, provider {model.provider})"
+    if failure := exchange.failure:
+        name, cure = _cure(model, exchange)
+        yield Check(name, "failed", f"{place}: {failure.message}", cure)
+        return
+    assert turn
+    yield Check("endpoint", "ok", place + " is simulated" * exchange.simulated)
+    yield Check(
+        "key", "ok", f"{model.api_key_env} is accepted" if model.api_key_env else "api_key_env is not needed"
+    )
+    if any(call.name == "ready" for call in turn.tool_calls):
+        yield Check("tool calling", "ok", model.tool_calling)
+    else:
+        cure = _TOOL_CURES[model.tool_calling]
+        if turn.stop == "length" or (usage and usage.output >= model.max_output_tokens):
+            cure = "It ran into max_output_tokens: raise that in [model], or choose a stronger model."
+        yield Check("tool calling", "failed", f"asked to call a tool, it said {turn.text[:200]!r}", cure)
+    if usage:
+        yield Check("usage", "ok", f"{usage.input:,} tokens in, {usage.output:,} out")
+    else:
+        cure = "Try stream = false in [model]." if model.stream else "Use a server that reports usage."
+        yield Check("usage", "failed", "the reply had none, so every total would be unknown", cure)
+    if price := model.price:
+        rates = f"${price.input:g} in, ${price.output:g} out per million tokens"
+        yield Check("price", "ok", f"{rates} ({price.source or 'from the trial file'})")
+    else:
+        cure = "To get dollars, add price = { input = …, output = … } to [model], per million tokens."
+        yield Check("price", "note", "none is known, so dollars will be unknown", cure)
+    if not model.cache_apart:
+        yield Check(
+            "prompt cache", "note", "not known to be kept apart, so one arm may warm it for the other"
+        )
+
+
+_TOOL_CURES = {
+    "native": "Switch tool calling on at the server (vLLM: --enable-auto-tool-choice; llama.cpp: --jinja), "
+    'or set tool_calling = "text" in [model].',
+    "text": "The model does not follow the text format for tools. Choose a stronger one.",
+}
+
+
+def _cure(model: Model, exchange: Exchange) -> tuple[str, str]:
+    """Which check a failed call fails, and how to mend it."""
+    failure = exchange.failure
+    assert failure
+    match exchange.status:
+        case None:
+            return "endpoint", "Check that the server is up, and [model] base_url, proxy and ca_file."
+        case 401 | 403 if model.api_key_env:
+            return "key", f"Set {model.api_key_env} to a key that may use this model."
+        case 401 | 403:
+            return "key", 'Name the variable that holds your key: api_key_env = "MY_KEY" in [model].'
+        case 301 | 302 | 307 | 308 | 404 | 405:
+            return "endpoint", "Check [model] name, api and base_url, which usually ends in /v1."
+        case _ if failure.remedy == "halt":
+            return "key", "Check the key, and the account's credit and spending limits."
+        case _ if failure.outcome == "context_overflow":
+            return "endpoint", "Lower [model] max_output_tokens, or give the server a longer context."
+        case _ if "tool" in failure.message.lower() and model.tool_calling == "native":
+            return "tool calling", _TOOL_CURES["native"]
+        case _ if failure.rejected:
+            return "endpoint", "Check [model] provider, max_output_tokens, temperature and body."
+        case 200:
+            return "endpoint", "Check that base_url is the API's, and that it speaks [model] api."
+        case _:
+            return "endpoint", "The endpoint is busy or down. Try again later."

@@ -1,0 +1,161 @@
+"""The verbs that come before any spend: writing a trial file, and seeing the most that it can cost."""
+
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from harness.config.model import Model
+from harness.config.protocol import FrozenArm, Protocol
+from harness.config.reader import validate
+from harness.endpoint.client import api_for
+from harness.endpoint.prices import max_cost_usd
+from harness.errors import BadInput
+from harness.ledger.reader import read_ledger
+from harness.ledger.writer import holds_trial
+from harness.preflight.schemas import json_schema
+from harness.trial.freeze import refuse_changes
+from harness.trial.load import load_definition
+from harness.trial.scheduler import pending_pairs
+
+SCHEMA_FILE = "trial.schema.json"
+LOCAL_URL = "http://127.0.0.1:8080/v1"
+# No call reads more than its model's context window. This is taken as the widest.
+WIDEST_CONTEXT_TOKENS = 2**20
+
+
+def init_trial(
+    file: str | Path = "trial.toml",
+    *,
+    base_url: str | None = None,
+    model: str | None = None,
+    api: str | None = None,
+    api_key_env: str | None = None,
+    tasks: str | Path | None = None,
+) -> Path:
+    """Write a commented trial file, and beside it a schema for editors. Nothing is ever overwritten.
+
+    By default it runs the starter suite against a model server at llama.cpp's usual address.
+    """
+    path = Path(file)
+    table = {"base_url": base_url or LOCAL_URL, "name": model or "my-model", "api_key_env": api_key_env}
+    hosted_by = validate(Model, table, path, ("model",)).provider
+    table["api"] = api or ("anthropic" if hosted_by == "anthropic" else "openai-chat")
+    api_for(Model.model_validate(table), path)
+    if tasks is not None and not Path(tasks).is_dir():
+        raise BadInput(f"{tasks}: there is no such folder of tasks. Check the path.")
+    tasks_path = None if tasks is None else os.path.relpath(Path(tasks).resolve(), path.parent.resolve())
+
+    templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
+    templates.filters["toml"] = lambda text: json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    template = (Path(__file__).parent / "templates/trial.toml.jinja").read_text(encoding="utf-8")
+    text = templates.from_string(template).render(table, tasks=tasks_path, schema_file=SCHEMA_FILE)
+    if not _create(path, text):
+        raise BadInput(f"{path}: exists already, and was left as it is. Name another file.")
+    _create(path.with_name(SCHEMA_FILE), json.dumps(json_schema("trial"), indent=1))
+    return path
+
+
+def _create(path: Path, text: str) -> bool:
+    """Whether the file was written. One that is there stays as it is."""
+    if os.path.lexists(path):
+        return False
+    try:
+        content = f"{text}\n".encode()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+    except (OSError, UnicodeEncodeError) as error:
+        raise BadInput(f"{path}: cannot be written: {error}. Check the path and the options.") from None
+    return True
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The most that some runs can cost."""
+
+    runs: int
+    max_tokens: int
+    max_cost_usd: float | None
+    """None if a model has no price."""
+
+    def __str__(self) -> str:
+        dollars = "dollars unknown" if self.max_cost_usd is None else f"${self.max_cost_usd:,.2f}"
+        return f"{self.runs:,} run{'s' * (self.runs != 1)}, at most {self.max_tokens:,} tokens, {dollars}"
+
+
+@dataclass(frozen=True)
+class DryRun(Ceiling):
+    """The runs that `run_trial` would start, and the most that they can cost, in all and by arm."""
+
+    arms: dict[str, Ceiling]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        width = max(map(len, self.arms))
+        by_arm = [f"  {name:{width}}  {ceiling}" for name, ceiling in self.arms.items()]
+        return "\n".join([super().__str__(), *by_arm, "", *self.notes])
+
+
+def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
+    """Check a trial file and count its runs: those still pending, if `out` holds the trial.
+
+    No model is called, no test is run and nothing is written.
+    """
+    folder = None if out is None else Path(out)
+    definition = load_definition(Path(trial_file), folder)
+    if folder and holds_trial(folder):
+        ledger = read_ledger(folder)
+        protocol = ledger.protocol
+        refuse_changes(protocol.changes_to(definition.protocol), definition.path, folder)
+        runs = Counter(plan.key.arm for pair in pending_pairs(ledger) for plan in pair)
+        notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
+    else:
+        protocol = definition.protocol
+        runs = Counter(dict.fromkeys(protocol.arms, len(protocol.tasks) * protocol.repeats))
+        notes = ["The tasks are not calibrated yet, so any that prove ungradeable are counted too."]
+    arms = {name: _ceiling(protocol, arm, runs[name]) for name, arm in protocol.arms.items()}
+    dollars = [arm.max_cost_usd for arm in arms.values() if arm.max_cost_usd is not None]
+    priced = len(dollars) == len(arms)
+
+    budgets = sum(runs[name] * arm.budget.tokens for name, arm in protocol.arms.items() if arm.budget)
+    notes.append(
+        f"The budgets come to {budgets:,} tokens. The rest is the one call by which each run may overrun."
+    )
+    if not priced:
+        notes.append("For dollars, add price = { input = …, output = … } to [model], per million tokens.")
+    elif runs:
+        notes.append(
+            "Dollars take the budget's tokens at the dearest rate. [budget] cost_usd caps them lower."
+        )
+    if cap := definition.file.limits.total_cost_usd:
+        notes.append(f"The trial halts once it has spent [limits] total_cost_usd = {cap:g}.")
+    if protocol.simulation:
+        notes.append("This trial is simulated: it calls no real model.")
+    tokens = sum(arm.max_tokens for arm in arms.values())
+    return DryRun(runs.total(), tokens, sum(dollars) if priced else None, arms, notes)
+
+
+def _ceiling(protocol: Protocol, arm: FrozenArm, runs: int) -> Ceiling:
+    assert arm.model and arm.budget, "only imported arms have none, and no trial file makes one"
+    budget, models = arm.budget, [arm.model, *(role.model for role in arm.roles.values() if role.model)]
+    # The last call reads what was paid for already, and what is new: the prompts, or a command's output.
+    prompts = [max((task.prompt or "" for task in protocol.tasks), key=len), *arm.prompts.values()]
+    new_bytes = len("".join(prompts).encode()) + budget.output_bytes
+    last_input = min(budget.tokens + new_bytes, WIDEST_CONTEXT_TOKENS)
+    tokens = budget.tokens + last_input + max(model.max_output_tokens for model in models)
+
+    within, beyond = [], []
+    for model in models:
+        all_input = max_cost_usd(model, budget.tokens, 0)
+        both = max_cost_usd(model, budget.tokens, budget.tokens)
+        last_call = max_cost_usd(model, last_input, model.max_output_tokens)
+        if all_input is None or both is None or last_call is None:
+            return Ceiling(runs, runs * tokens, None)
+        within.append(max(all_input, both - all_input))
+        beyond.append(last_call)
+    dollars = min(max(within), budget.cost_usd or float("inf")) + max(beyond)
+    return Ceiling(runs, runs * tokens, runs * dollars)

@@ -1,0 +1,116 @@
+"""JSON Schemas of the files that people type and that a trial writes, made from the types that read them."""
+
+from collections.abc import Callable
+from importlib.metadata import distribution
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from harness.config.protocol import Protocol
+from harness.config.task import TaskFile
+from harness.config.trial_file import TrialFile
+from harness.errors import BadInput, suggest
+from harness.ledger.run_events import RunEvent
+from harness.ledger.trial_events import TrialEvent
+
+Schema = dict[str, Any]
+
+
+def json_schema(kind: str) -> Schema:
+    """The schema of a "trial" file, a "task" file, a "ledger" line or a frozen "protocol"."""
+    if kind not in _KINDS:
+        raise BadInput(f'There is no schema "{kind}". {suggest(kind, _KINDS)}')
+    return {"$schema": GenerateJsonSchema.schema_dialect, **_KINDS[kind](), "title": f"Pairtrial {kind}"}
+
+
+class _Untitled(GenerateJsonSchema):
+    """A field's title would only repeat its name."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+class _ForToml(_Untitled):
+    """TOML has no null: a setting is given or left out."""
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        found = super().default_schema(schema)
+        return {key: value for key, value in found.items() if key != "default" or _is_plain(value)}
+
+
+def _is_plain(default: object) -> bool:
+    return default is not None and not isinstance(default, dict)  # a table's defaults stand at its keys
+
+
+def _trial() -> Schema:
+    """The file as it is typed. `TrialFile` is what it becomes once each arm has inherited its tables."""
+    policies, sources = _built_in("pairtrial.arms"), _built_in("pairtrial.tasks")
+    models: list[type[BaseModel]] = [TrialFile, *policies.values(), *sources.values()]
+    _, whole = models_json_schema([(model, "validation") for model in models], schema_generator=_ForToml)
+    tables = whole["$defs"]
+    trial = tables.pop("TrialFile")
+
+    # Under an arm or a role, `model` and `budget` hold only what differs. A simulation needs no model.
+    needed = tables["Model"].pop("required")
+    tables["ArmTable"]["required"] = ["policy"]
+    trial["required"].remove("model")
+    trial["if"] = {"not": {"required": ["simulation"]}}
+    trial["then"] = {"required": ["model"], "properties": {"model": {"required": needed}}}
+
+    claims = trial["properties"]["claim"]
+    trial["properties"]["claim"] = {"anyOf": [claims["items"], claims]}
+    tables["Claim"]["properties"]["scope"]["enum"] += ["across", "within"]
+    trial["properties"]["arms"] |= {"minProperties": 2, "additionalProperties": False}
+
+    _add_plugin_settings(tables, "ArmTable", "policy", policies)
+    _add_plugin_settings(tables, "TaskSelection", "source", sources)
+    # With no source named, the tasks are folders, which have no settings of their own.
+    selection = tables["TaskSelection"]
+    selection["if"] = {"required": ["source"]}
+    selection["else"] = {"propertyNames": {"enum": list(selection["properties"])}}
+    return {**trial, "$defs": tables}
+
+
+def _built_in(group: str) -> dict[str, type[BaseModel]]:
+    points = distribution("pairtrial").entry_points.select(group=group)
+    return {point.name: point.load() for point in sorted(points, key=lambda point: point.name)}
+
+
+def _add_plugin_settings(tables: Schema, name: str, key: str, plugins: dict[str, type[BaseModel]]) -> None:
+    """Where `key` names a built-in, the table takes its settings and no others. Any other is left open."""
+    table = tables[name]
+    table["properties"][key]["examples"] = list(plugins)
+    table["allOf"] = []
+    for plugin, model in plugins.items():
+        settings = tables.pop(model.__name__)
+        settings["properties"] |= {shared: {} for shared in table["properties"]}
+        chosen = {"properties": {key: {"const": plugin}}, "required": [key]}
+        table["allOf"].append({"if": chosen, "then": settings})
+
+
+def _ledger() -> Schema:
+    schema = msgspec.json.schema(RunEvent | TrialEvent)
+    for record in schema["$defs"].values():
+        if "event" in record["properties"]:
+            record["properties"] = {"hash": {"$ref": "#/$defs/Hash"}, **record["properties"]}
+            record["required"] = ["hash", *record["required"]]
+    schema["$defs"]["Hash"] = {
+        "description": 'SHA-256 of the hash of the line before, followed by this line after `{"hash":"…",`.',
+        "type": "string",
+        "pattern": "^[0-9a-f]{64}$",
+    }
+    return {"description": "One line of trial.jsonl, or of a file under runs/.", **schema}
+
+
+_KINDS: dict[str, Callable[[], Schema]] = {
+    "trial": _trial,
+    "task": lambda: TaskFile.model_json_schema(schema_generator=_ForToml),
+    "ledger": _ledger,
+    "protocol": lambda: Protocol.model_json_schema(mode="serialization", schema_generator=_Untitled),
+}

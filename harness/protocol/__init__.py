@@ -1,1 +1,0 @@
-"""Trial files, tasks and the frozen protocol: data and digests."""

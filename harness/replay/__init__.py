@@ -1,0 +1,1 @@
+"""Driving a run again from its record."""

@@ -1,0 +1,179 @@
+"""The report as one HTML page, which loads nothing. It words and counts as the other renderings do."""
+
+import os
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from hashlib import sha256
+from importlib.resources import files
+from itertools import groupby
+from pathlib import Path
+from typing import TypeVar
+
+import jinja2
+from markupsafe import Markup
+
+from harness.analysis.report import Report
+from harness.errors import BadInput, printable_lines
+from harness.ledger.reader import Ledger
+from harness.report import document, numbers, sentences
+from harness.report.comparison import facts_of
+from harness.report.html import charts
+from harness.report.html.axis import Axis
+from harness.report.html.gauges import gauges_of
+from harness.report.html.grid import Row, in_turn, rows_of
+from harness.report.html.transcript import Span, Transcript
+from harness.report.mechanism import run_facts
+from harness.report.outline import outline
+
+Item = TypeVar("Item")
+
+_NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'"
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much of a trial a page holds. Whatever is cut, the page says so where it happens."""
+
+    rows: int
+    transcript_bytes: int
+    """Pairs get their transcripts, those where the arms differ first, until these are used."""
+    steps: int
+    """Of one attempt, shared among its agents."""
+    characters: int
+    """Of one message or output."""
+    patch_lines: int
+
+
+IN_A_FILE = Room(rows=2_000, transcript_bytes=3_000_000, steps=160, characters=2_000, patch_lines=400)
+SERVED = Room(rows=20_000, transcript_bytes=0, steps=20_000, characters=200_000, patch_lines=20_000)
+
+
+@dataclass(frozen=True)
+class Page:
+    report: Report
+    ledger: Ledger
+    served: bool = False
+    """A served page has a script, which follows the trial and fetches a pair as it is opened."""
+
+    @property
+    def room(self) -> Room:
+        return SERVED if self.served else IN_A_FILE
+
+    @cached_property
+    def rows(self) -> dict[str, Row]:
+        return {row.id: row for row in rows_of(self.report, self.ledger, charts.metric_of(self.report))}
+
+    @cached_property
+    def scored(self) -> bool:
+        """Whether a score says more than "resolved" does."""
+        return any(run.score not in (None, 0, 1) for run in self.report.runs)
+
+    @property
+    def states(self) -> list[str]:
+        return sorted({cell.state for row in self.rows.values() for cell in row.cells})
+
+    def html(self) -> str:
+        report, laid_out, rows = self.report, outline(self.report), list(self.rows.values())[: self.room.rows]
+        contrasts = {f"{one.candidate} against {one.baseline}": one for one in report.comparisons}
+        pairs, left = {}, self.room.transcript_bytes
+        for row in in_turn(rows):
+            if left > 0 and any(cell.attempts for cell in row.cells):
+                pairs[row.id] = self.pair(row)
+                left -= len(pairs[row.id].encode())
+        return self._render(
+            "page.html",
+            document=laid_out,
+            contrasts=[
+                (title, list(facts_of(one)), gauges_of(report, one)) for title, one in contrasts.items()
+            ],
+            sections=[section for section in laid_out.sections if section.title not in contrasts],
+            plot=charts.quality_against_cost(report),
+            spend=charts.spend_by_role(report),
+            groups=[(group, list(members)) for group, members in groupby(rows, lambda row: row.group)],
+            sizes=Counter(row.group for row in self.rows.values()),
+            pairs=pairs,
+            style=Markup(_asset("page.css")),
+            script=Markup(_asset("follow.js")),
+            policy=content_policy(self.served),
+        )
+
+    def pair(self, row: Row) -> Markup:
+        """A row's runs side by side, read from their files."""
+        attempts = [attempt for cell in row.cells for attempt in cell.attempts]
+        refuse_links(self.ledger.folder, [attempt.file for attempt in attempts])
+        transcripts = {one.file: Transcript(list(self.ledger.events_of(one))) for one in attempts}
+        longest = max((transcript.seconds for transcript in transcripts.values()), default=0) or 1
+        axis = replace(Axis.over(0, longest), high=longest)
+        return Markup(self._render("pair.html", row=row, transcripts=transcripts, axis=axis))
+
+    def _render(self, template: str, **values: object) -> str:
+        return _templates().get_template(template).render(page=self, report=self.report, **values)
+
+
+def refuse_links(folder: Path, names: list[str]) -> None:
+    """A page shows nothing from outside the trial, whoever made its folder."""
+    inside = folder.resolve()
+    for name in names:
+        if not Path(os.path.realpath(folder / name)).is_relative_to(inside):  # `resolve` raises on a loop
+            raise BadInput(f"{folder / name}: is a link out of the trial. Put a copy in its place.")
+
+
+def content_policy(served: bool) -> str:
+    """Only the page's own style and script may run, so even text that escaped could load nothing."""
+
+    def pinned(name: str) -> str:
+        return f"'sha256-{b64encode(sha256(_asset(name).encode()).digest()).decode()}'"
+
+    policy = f"{_NOTHING}; img-src data:; style-src {pinned('page.css')}"
+    return f"{policy}; script-src {pinned('follow.js')}; connect-src 'self'" if served else policy
+
+
+@cache
+def _asset(name: str) -> str:
+    return (files("harness.report.html") / "templates" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        finalize=_spelt_out,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(numbers=numbers, sentences=sentences, PART=document.PART, run_facts=run_facts)
+    environment.filters.update(ends=_ends, shortened=_shortened, path=_path)
+    return environment
+
+
+def _spelt_out(value: object) -> object:
+    """Escaping leaves control characters, such as those that reverse the text after them."""
+    if isinstance(value, float):
+        return round(value, 2)
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    return printable_lines(value.expandtabs(4))
+
+
+def _ends(items: Sequence[Item], most: int) -> list[Item | int]:
+    """The first and the last of too many items, and between them the number left out."""
+    if len(items) <= most:
+        return list(items)
+    return [*items[: most // 2], len(items) - most // 2 * 2, *items[len(items) - most // 2 :]]
+
+
+def _shortened(text: str, most: int) -> str:
+    if len(text := text.rstrip()) <= most:
+        return text
+    return f"{text[: most // 2]}\n[… {len(text) - most:,} characters left out …]\n{text[-most // 2 :]}"
+
+
+def _path(spans: list[Span], axis: Axis) -> str:
+    """One SVG path for all the spans, in a box 100 wide and 1 high. Those too short to see are dropped."""
+    extents = (axis.extent(span.start, span.end) for span in spans)
+    return "".join(f"M{low:g} 0H{high:g}V1H{low:g}z" for low, high in extents if high - low >= 0.02)

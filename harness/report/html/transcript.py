@@ -1,0 +1,199 @@
+"""One attempt at a run, agent by agent: what each was told, said and did, and where its time went."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from harness.analysis.spend import Call, Spend
+from harness.ledger import run_events as events
+from harness.ledger.tally import Tally
+from harness.report.numbers import UNKNOWN, count, seconds
+
+Activity = Literal["queued", "model", "failed", "tools", "waiting"]
+Kind = Literal["folded", "asked", "reply", "tool", "note", "fault"]
+
+_REPLY_TITLES = {"done": "model", "length": "model, cut at the output cap"}
+
+
+class Span(NamedTuple):
+    activity: Activity
+    start: float
+    end: float
+
+
+@dataclass
+class Step:
+    number: int
+    at: float
+    kind: Kind
+    title: str
+    text: str = ""
+    aside: str = ""
+    output: str | None = None
+
+
+@dataclass
+class Voice:
+    """An agent, or with no `id`, the arm's own code."""
+
+    id: str
+    depth: int = 0
+    model: str | None = None
+    brief: str | None = None
+    status: str | None = None
+    steps: list[Step] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    children: list["Voice"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.id.rsplit("/", 1)[-1] or "arm's actions"
+
+    @property
+    def tokens(self) -> Tally:
+        return Spend.of(self.calls).tokens
+
+
+class Transcript:
+    """It takes whatever a file holds: an attempt may be cut off anywhere, or still be going."""
+
+    def __init__(self, lines: list[events.RunEvent]) -> None:
+        self.seconds = max((line.t for line in lines), default=0.0)
+        self.ending = next((line for line in lines if isinstance(line, events.RunEnded)), None)
+        self._ends = {line.call: line for line in lines if isinstance(line, events.CallEnded)}
+        self._roots: list[Voice] = []
+        self._voices: dict[str, Voice] = {}
+        self._callers: dict[int, Voice] = {}
+        self._awaited: dict[tuple[str, str], Step] = {}
+        self._now = 0.0
+        for line in lines:
+            self._now = line.t
+            self._take(line)
+
+    @property
+    def voices(self) -> list[Voice]:
+        """Children follow their parents, and the arm's own code comes last."""
+        ordered, stack = [], sorted(self._roots, key=lambda voice: not voice.id)[::-1]
+        while stack:
+            ordered.append(stack.pop())
+            stack += reversed(ordered[-1].children)
+        return ordered
+
+    @property
+    def patch(self) -> str:
+        return self.ending.patch.decode(errors="backslashreplace").replace("\r", "␍") if self.ending else ""
+
+    def _voice(self, id: str | None, parent: str | None = None) -> Voice:
+        if (id := id or "") not in self._voices:
+            above = self._voices.get(parent) if parent else None
+            self._voices[id] = Voice(id, above.depth + 1 if above else 0)
+            (above.children if above else self._roots).append(self._voices[id])
+        return self._voices[id]
+
+    def _add(self, voice: Voice, kind: Kind, title: str, text: str = "", aside: str = "") -> Step:
+        voice.steps.append(Step(len(voice.steps), self._now, kind, title, text, aside))
+        return voice.steps[-1]
+
+    def _spent(self, voice: Voice, activity: Activity, lasted: float) -> None:
+        voice.spans.append(Span(activity, max(0.0, self._now - lasted), self._now))
+
+    def _take(self, line: events.RunEvent) -> None:
+        match line:
+            case events.AgentStarted():
+                voice = self._voice(line.agent, line.parent)
+                voice.model = line.model
+                if line.system:
+                    self._add(voice, "folded", "system prompt", line.system, ", ".join(line.tools))
+            case events.Asked():
+                voice = self._voice(line.agent)
+                if briefed := bool(voice.depth and voice.brief is None):
+                    voice.brief = line.text
+                self._add(voice, "asked", "brief" if briefed else "asked", line.text)
+            case events.CallStarted():
+                self._call_started(line)
+            case events.CallEnded() if line.call in self._callers:
+                self._call_ended(self._callers[line.call], line)
+            case events.ToolUsed():
+                self._tool_used(self._voice(line.agent), line)
+            case events.AgentFailed():
+                self._voice(line.agent).status = line.outcome
+                self._add(self._voice(line.agent), "fault", line.outcome, line.detail)
+            case events.WorkEnded() if line.status != "returned":
+                self._voice(line.agent).status = self._voice(line.agent).status or line.status
+            case events.Delegated():
+                self._delegated(line)
+            case events.Decided():
+                self._add(self._voice(line.agent), "note", f"decided {line.kind}: {line.choice}", line.reason)
+            case events.Acted():
+                self._acted(self._voice(None), line)
+            case events.Stopped():
+                self._add(self._voice(None), "fault", f"stopped: {line.outcome}", line.detail)
+
+    def _call_started(self, start: events.CallStarted) -> None:
+        voice = self._callers[start.call] = self._voice(start.agent, start.parent)
+        voice.calls.append((start, self._ends.get(start.call)))
+        self._spent(voice, "queued", start.queue_seconds)
+        if start.call not in self._ends:
+            voice.spans.append(Span("failed", start.t, self.seconds))
+            self._add(voice, "fault", "no reply is recorded", aside=f"{UNKNOWN} tokens")
+
+    def _call_ended(self, voice: Voice, end: events.CallEnded) -> None:
+        self._spent(voice, "failed" if end.error else "model", end.seconds)
+        used = (
+            f"{count(end.usage.input)} in, {count(end.usage.output)} out"
+            if end.usage
+            else f"{UNKNOWN} tokens"
+        )
+        aside = f"{used} · {seconds(end.seconds)}" + " · late: charged, not applied" * end.late
+        if (reply := end.reply) is None:
+            self._add(voice, "fault" if end.error else "note", "call without a reply", end.error or "", aside)
+            return
+        if reply.reasoning:
+            self._add(voice, "folded", "reasoning", reply.reasoning)
+        title = _REPLY_TITLES.get(reply.stop, f"model: {reply.stop}")
+        self._add(voice, "reply", title, reply.text, aside)
+        for call in reply.tool_calls:
+            step = self._add(voice, "tool", call.name, _readable(call.arguments), "no result")
+            self._awaited[voice.id, call.id] = step
+
+    def _tool_used(self, voice: Voice, used: events.ToolUsed) -> None:
+        step = self._awaited.pop((voice.id, used.call_id), None) or self._add(voice, "tool", used.tool)
+        step.output, step.aside = used.output, _ended(used.seconds, used.exit_code)
+        began = used.t - used.seconds
+        waited = any(span.start >= began for child in voice.children for span in child.spans[-1:])
+        self._spent(voice, "waiting" if waited else "tools", used.seconds)
+
+    def _delegated(self, entered: events.Delegated) -> None:
+        if entered.agent and entered.queue_seconds:
+            self._spent(self._voice(entered.agent, entered.parent), "queued", entered.queue_seconds)
+        for status in ("discarded", "conflicted", "delivered"):
+            for agent in getattr(entered, status):
+                voice = self._voice(agent, entered.parent)
+                voice.status = voice.status if voice.status not in (None, "discarded") else status
+
+    def _acted(self, voice: Voice, act: events.Acted) -> None:
+        if act.action != "program":  # which lasts the whole run
+            self._spent(voice, "tools", act.seconds)
+        subject = "\n".join(act.arguments) or act.workspace
+        step = self._add(voice, "tool", act.action, subject, _ended(act.seconds, act.exit_code))
+        paths = "conflicts: " * (act.action == "merge") + ", ".join(act.paths) if act.paths else ""
+        step.output = "\n".join(filter(None, (act.text, paths))) or None
+
+
+def _ended(lasted: float, exit_code: int | None) -> str:
+    return f"exit {exit_code} · {seconds(lasted)}" if exit_code else seconds(lasted)
+
+
+def _readable(arguments: str) -> str:
+    """A tool's arguments without JSON's escapes, or as they were written if they are no JSON object."""
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return arguments
+    if not isinstance(parsed, dict):
+        return arguments
+    texts = {
+        name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in parsed.items()
+    }
+    return "\n".join(text if len(texts) == 1 else f"{name}: {text}" for name, text in texts.items())

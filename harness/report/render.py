@@ -1,0 +1,23 @@
+"""One report, in the form that is asked for."""
+
+import json
+from typing import Literal
+
+from harness.analysis.report import Report
+from harness.errors import BadInput, suggest
+from harness.report.markdown import to_markdown
+from harness.report.outline import outline
+from harness.report.terminal import to_text
+
+
+def render_report(
+    report: Report, format: Literal["text", "markdown", "json"] = "text", *, colour: bool = False
+) -> str:
+    """The report as the commands print it. `colour` adds terminal colours to "text"."""
+    if format == "json":
+        return json.dumps(report.to_dict(), indent=2, allow_nan=False)
+    if format == "markdown":
+        return to_markdown(outline(report))
+    if format == "text":
+        return to_text(outline(report), colour)
+    raise BadInput(f'There is no report format "{format}". {suggest(format, ["text", "markdown", "json"])}')

@@ -1,0 +1,1 @@
+"""Running an outside agent program, and metering its model calls."""

@@ -1,0 +1,111 @@
+"""An agent program's life: a gateway, a sandbox that shows it, a relay inside, and the command."""
+
+import math
+import shlex
+import shutil
+from contextlib import aclosing
+from pathlib import Path
+
+import anyio
+
+from harness.agents.backend import Program
+from harness.agents.stop import AgentStopped, Brake
+from harness.checkout.checkout import remove_tree
+from harness.errors import Halted
+from harness.ledger.run_events import Acted
+from harness.runtime.checkouts import Checkouts
+from harness.runtime.gateway.server import Gateway
+from harness.sandbox.base import View
+from harness.sandbox.shell import CommandResult, Shell
+
+LAST_TOOLS_SECONDS = 5.0
+DETAIL_CHARACTERS = 2000
+
+# -I and -S keep the checkout, which leads PYTHONPATH, and the task's packages out of the relay.
+_START_RELAY = "python3 -IS relay.py || python -IS relay.py || perl relay.pl"
+
+
+async def run_program(
+    program: Program, act: Acted, gateway: Gateway, checkouts: Checkouts, brake: Brake, max_bytes: int
+) -> None:
+    """Fill in `act` with what the program did, however it ends. Raises AgentStopped if it fails."""
+    door, scratch = checkouts.new_folder(), checkouts.new_folder()
+    _furnish(door, program.prompt)
+    variables = {
+        **program.env,
+        **{name: str(folder) for name, folder in program.folders.items()},
+        "PAIRTRIAL_PROMPT_FILE": str(door / "prompt.md"),
+        "PAIRTRIAL_MODEL": program.model,
+        "OPENAI_API_KEY": gateway.key,
+        "ANTHROPIC_API_KEY": gateway.key,
+    }
+    # Each folder keeps its own path, since installed programs often name it in their scripts.
+    shown = {str(folder): folder for folder in (door, *program.folders.values())}
+    view = View(checkouts[act.workspace].path, scratch, shown=shown, variables=variables)
+    try:
+        async with gateway.serving(door / "gateway.sock"), aclosing(checkouts.cell.shell(view)) as shell:
+            with gateway.clock.waiting():
+                url = await _start_relay(shell, door, brake)
+            command = f"export OPENAI_BASE_URL={url}/v1 ANTHROPIC_BASE_URL={url}\n{program.command}"
+            try:
+                with gateway.program_running():
+                    result = await _run_to_its_end(shell, command, max_bytes, gateway, brake)
+            except BaseException:
+                act.text = shell.cut_output
+                raise
+            act.text, act.exit_code = result.output, result.exit_code
+    finally:
+        with anyio.CancelScope(shield=True):
+            for folder in (door, scratch):
+                await anyio.to_thread.run_sync(remove_tree, folder)
+    if not result.ok:
+        outcome, cause = gateway.last_failure or ("crashed", "")
+        ending = "was ended" if result.exit_code is None else f"exited with {result.exit_code}"
+        after = f" after this: {cause}" if cause else ""
+        raise AgentStopped(outcome, f"the program {ending}{after}\n{act.text[-DETAIL_CHARACTERS:]}".strip())
+
+
+def _furnish(door: Path, prompt: str) -> None:
+    """A container's user may be anyone. On the host, the folder above keeps others out."""
+    for relay in Path(__file__).with_name("templates").glob("relay.*"):
+        shutil.copyfile(relay, door / relay.name)
+    (door / "prompt.md").write_text(prompt, encoding="utf-8")
+    for path in (door, *door.iterdir()):
+        path.chmod(0o755)
+
+
+async def _start_relay(shell: Shell, door: Path, brake: Brake) -> str:
+    """The gateway's URL inside the sandbox, on a port that the system picks, as runs may share loopback."""
+    started = await shell.run(f"cd {shlex.quote(str(door))} && {{ {_START_RELAY}; }}", 120)
+    port = started.output.strip().rpartition("\n")[2]
+    if not (started.ok and port.isdecimal()):
+        cure = "An agent program needs python3 or perl in the task's image, for the relay to its gateway."
+        brake.abort(Halted(f"{cure} It could not start: {started.output.strip()[-500:]}"))
+        await brake.check()
+    return f"http://127.0.0.1:{port}"
+
+
+async def _run_to_its_end(
+    shell: Shell, command: str, max_bytes: int, gateway: Gateway, brake: Brake
+) -> CommandResult:
+    """At the budget, replies that were paid for get a moment to run their tools, as a solo agent's do."""
+
+    async def end_when_stopped() -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            if brake.cause and brake.cause.outcome == "budget_exhausted":
+                with anyio.move_on_after(LAST_TOOLS_SECONDS, shield=True):
+                    while gateway.transcript.awaited and result is None:
+                        await anyio.sleep(0.02)
+            running.cancel()
+
+    result, running = None, anyio.CancelScope(shield=True)
+    async with anyio.create_task_group() as group:
+        group.start_soon(end_when_stopped)
+        with running:
+            result = await shell.run(command, math.inf, max_bytes)
+        group.cancel_scope.cancel()
+    await brake.check()
+    assert result
+    return result

@@ -1,0 +1,109 @@
+"""Where a launch keeps its baselines and checkouts."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from harness.checkout.checkout import Baseline
+from harness.checkout.source import all_paths, strip_history
+from harness.checkout.source import copy_starting_files as copy_starting_files
+from harness.config.tables import Budget
+from harness.config.task import Task
+from harness.host import SandboxFault, remove_tree, require_room
+from harness.sandbox.base import Sandbox, View
+from harness.sandbox.cgroups import remove_orphan_groups
+from harness.sandbox.shell import Shell
+
+_PREFIX = "pairtrial-work-"
+
+
+class Workshop:
+    """A sandbox and a temporary folder. Each task's baseline is built once, at first use."""
+
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+        self.sandbox, self.folder = sandbox, folder
+        self._baselines: dict[str, Baseline] = {}
+        self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    async def baseline(self, task: Task) -> Baseline:
+        async with self._building[task.id]:
+            if task.id not in self._baselines:
+                home = self.new_folder()
+                try:
+                    self._baselines[task.id] = await self._build(task, home)
+                except BaseException:
+                    remove_tree(home)
+                    raise
+            return self._baselines[task.id]
+
+    async def release(self, task: Task) -> None:
+        """Free the disk that a task's baseline and checkouts take. None of them may be in use."""
+        if baseline := self._baselines.pop(task.id, None):
+            await run_sync(remove_tree, baseline.home)
+
+    @asynccontextmanager
+    async def shell(
+        self,
+        task: Task,
+        budget: Budget,
+        checkout: Path,
+        shown: Mapping[str, Path] | None = None,
+        blank: tuple[str, ...] = (),
+    ) -> AsyncIterator[Shell]:
+        """One shell in a cell of its own, as set-up and judging need. Raises OSError if the disk filled."""
+        view = View(checkout, self.new_folder(), shown=shown or {}, blank=blank)
+        try:
+            async with self.sandbox.cell(task, budget) as cell, aclosing(cell.shell(view)) as shell:
+                yield shell
+                require_room(self.folder)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await run_sync(remove_tree, view.scratch)
+
+    async def _build(self, task: Task, home: Path) -> Baseline:
+        files = home / "files"
+        tracked = await run_sync(self._fill, task, files)
+        if task.setup:
+            async with self.shell(task, Budget(), files) as shell:
+                result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
+            if not result.ok:
+                raise SandboxFault(f"its setup command failed: {result.output.strip()}")
+        return await run_sync(Baseline, files, home, tracked)
+
+    def _fill(self, task: Task, files: Path) -> list[str]:
+        """Put the starting files in place, and return those that count whatever the ignore rules say."""
+        copy_starting_files(task, files)
+        if task.files or task.repo or not task.image:
+            return all_paths(files)
+        self.sandbox.copy_from_image(task, files)
+        return strip_history(files)
+
+
+@contextmanager
+def open_workshop(sandbox: Sandbox) -> Iterator[Workshop]:
+    """Also removes the folders and cgroups that a killed harness left."""
+    remove_orphan_groups()
+    for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
+        with contextlib.suppress(OSError), mark.open() as held:
+            if mark.parent.lstat().st_uid == os.getuid():
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                remove_tree(mark.parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    with (folder / "new").open("w") as held:
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            (folder / "new").rename(folder / "in-use")  # only now may another launch try the lock
+            yield Workshop(sandbox, folder)
+        finally:
+            remove_tree(folder)

@@ -1,0 +1,177 @@
+"""The agents behind [simulation]. They know the gold patch, and get each file of it right by seeded chance.
+
+The chance belongs to the task and the file, not to the role, so no arm is favoured: a team differs from one
+agent only by what its mechanics add (second tries, reviews) or lose (requirements, failed workers).
+"""
+
+import random
+import re
+import shlex
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+from harness.config.tables import Simulation
+from harness.simulator.gold_patch import Change, SimulatedTask
+from harness.simulator.script import Reply, Request, bash
+from harness.trial.load import Definition
+
+DIFFICULTY_SPREAD = 1.0
+"""The standard deviation of tasks' log-odds of being solved."""
+VISIBLE_TEST_RATE = 0.25
+"""Running it is most of a simulated run's cost in CPU."""
+
+Steps = Generator[Reply, list[str], str]
+"""Yields tool calls, is sent their results, and returns its answer."""
+
+
+@dataclass
+class _Progress:
+    steps: Steps
+    step: int
+    reply: Reply
+
+
+class SimulatedAgents:
+    """A script for the simulated endpoint."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._tasks = {id: SimulatedTask(task) for id, task in definition.tasks.items()}
+        self._progress: dict[tuple[str, str], _Progress] = {}
+
+    def __call__(self, request: Request) -> Reply:
+        agent = _Agent(self._definition, self._tasks[request.run.rsplit("/", 2)[0]], request)
+        last = self._progress.get((request.run, request.agent))
+        if last and last.step == request.step:  # the call is being retried
+            return last.reply
+        going_on = last and last.reply.calls and request.step == last.step + 1
+        steps = last.steps if last and going_on else agent.act()
+        try:
+            reply = steps.send(request.results) if going_on else next(steps)
+        except StopIteration as end:
+            reply = Reply(end.value)
+        pace = agent.luck(f"pace/{request.agent}/{request.step}").uniform(0.5, 1.5)
+        reply = replace(reply, seconds=agent.settings.latency_seconds * pace)
+        self._progress[request.run, request.agent] = _Progress(steps, request.step, reply)
+        return reply
+
+
+class _Agent:
+    """One agent, answering the last thing that it was asked. Its tools and its role's name say how."""
+
+    def __init__(self, definition: Definition, task: SimulatedTask, request: Request) -> None:
+        self.settings = definition.file.simulation or Simulation()
+        task_id, arm, repeat = request.run.rsplit("/", 2)
+        self._task, self._request, self._arm = task, request, definition.protocol.arms[arm].settings
+        self._told = "\n".join(request.asked)
+        self._task_seed = f"{definition.file.seed}/{task_id}"
+        shared = random.Random(f"{self._task_seed}/{repeat}/shared").random() < self.settings.shared_luck
+        self._seed = f"{self._task_seed}/{repeat}/{'' if shared else arm}"
+
+    def luck(self, purpose: str) -> random.Random:
+        return random.Random(f"{self._seed}/{purpose}")
+
+    def act(self) -> Steps:
+        role = self._request.role.lower()
+        if "spawn_worker" in self._request.tools:
+            return self._supervise()
+        for pattern, behaviour in (
+            ("plan|architect", self._plan),
+            ("review|critic|verif", self._review),
+            ("judge|select", self._choose),
+            ("test", self._write_test),
+        ):
+            if re.search(pattern, role):
+                return behaviour()
+        return self._code()
+
+    def _supervise(self) -> Steps:
+        yield from self._look(self._task.changes)
+        briefs = [f"{self._retold()}\n\nFile: {change.path}" for change in self._task.changes]
+        if self._arm.get("delivery") == "pick_one" or not briefs:
+            briefs = [self._retold()] * self._arm.get("max_workers", 1)
+        yield Reply(calls=[("spawn_worker", {"brief": brief}) for brief in briefs])
+        yield from self._run("git status --short")
+        return "The workers have finished."
+
+    def _plan(self) -> Steps:
+        yield from self._look(self._task.changes)
+        parts = [f"implementer\nFile: {change.path}" for change in self._task.changes]
+        parts += ["tester\nAdd tests."] if ": tester" in self._told else []
+        return "\n\n".join([self._retold(), *(f"## Part {n}: {part}" for n, part in enumerate(parts, 1))])
+
+    def _code(self) -> Steps:
+        changes, draw = self._assignment()
+        yield from self._look(changes)
+        for change in changes:
+            hunks, luck = self._task.known_hunks(change, self._told), self.luck(f"{change.path}/{draw}")
+            if luck.random() >= self._chance_per_file() and hunks:
+                hunks.remove(luck.choice(hunks))
+            yield from self._run(change.make(hunks))
+        if self._arm.get("write_tests"):
+            yield from self._write_test()
+        finishing = self._task.changes[-1:] == changes[-1:]
+        if self._task.visible_test and finishing and self.luck("test").random() < VISIBLE_TEST_RATE:
+            [output] = yield from self._run(self._task.visible_test)
+            return "I made the change, but tests fail." if "[exit code" in output else "Done. The tests pass."
+        return "Done. The change is complete."
+
+    def _assignment(self) -> tuple[list[Change], str]:
+        """Its files, and which draw of luck it gets: "1" for the first try at a file, in any arm."""
+        request, changes = self._request, self._task.changes
+        number, retry = re.findall(r"\.(\d+)((?:\.try\d+)?)$", request.agent)[0]
+        fresh = f"{request.agent}/{len(request.asked)}"
+        for label, draw in (("Mend", fresh), ("File", f"1{retry}")):
+            if paths := re.findall(rf"^{label}: (.+)$", request.asked[-1], re.M):
+                return [change for change in changes if change.path in paths], draw
+        if peers := self._arm.get("peers"):  # a race for the same file could not be repeated
+            return changes[int(number) - 1 :: peers], "1"
+        return changes, fresh if len(request.asked) > 1 else number + retry
+
+    def _chance_per_file(self) -> float:
+        ease = random.Random(f"{self._task_seed}/ease").lognormvariate(0, DIFFICULTY_SPREAD)
+        skill = self.settings.skill
+        return float((skill * ease / (skill * ease + 1 - skill)) ** (1 / len(self._task.changes)))
+
+    def _review(self) -> Steps:
+        if self._arm.get("write_tests") and len(self._request.asked) == 1:
+            yield from self._write_test("$TMPDIR/acceptance")
+            return "The acceptance tests are written."
+        wrong = []
+        for change in self._task.changes:
+            if (yield from self._run(change.check(self._task.known_hunks(change, self._told)))) == [
+                "wrong\n"
+            ]:
+                wrong.append(f"Mend: {change.path}\n")
+        if wrong and self._is_alert():
+            return f"This does not do all that was asked.\n{''.join(wrong)}VERDICT: CHANGES"
+        return "The change does what was asked.\nVERDICT: APPROVE"
+
+    def _choose(self) -> Steps:
+        yield from self._look(self._task.changes)
+        diffs = re.split(r"(?m)^\W*Candidate \d+\W*$", self._told)[1:]
+        merits = [self._task.gold_lines_in(diff) for diff in diffs]
+        return f"CHOICE: {merits.index(max(merits)) + 1 if merits and self._is_alert() else 1}"
+
+    def _is_alert(self) -> bool:
+        return self.luck(f"alert/{len(self._request.asked)}").random() < self.settings.review_skill
+
+    def _write_test(self, folder: str = "tests") -> Steps:
+        name = re.sub(r"\W", "_", self._request.agent.rpartition("/")[2])
+        test = shlex.quote("import os\n\n\ndef test_the_checkout_has_files():\n    assert os.listdir()\n")
+        yield from self._run(f"mkdir -p {folder} && printf %s {test} >{folder}/test_{name}.py")
+        return "I added a test."
+
+    def _retold(self) -> str:
+        text = self._task.prompt
+        for index, requirement in enumerate(self._task.requirements):
+            if self.luck(f"loss/{index}").random() < self.settings.brief_loss:
+                text = text.replace(requirement, "")
+        return text
+
+    def _look(self, changes: list[Change]) -> Generator[Reply, list[str], None]:
+        paths = shlex.join(change.path for change in changes)
+        yield from self._run(f"ls; cat -- {paths} 2>/dev/null; true")
+
+    def _run(self, command: str) -> Generator[Reply, list[str], list[str]]:
+        return (yield bash(command)) if "bash" in self._request.tools else [""]

@@ -1,0 +1,1 @@
+"""The server's side of each model API. It shares no code with the client that it tests."""

@@ -1,0 +1,1 @@
+"""Intervals, tests and power, as pure functions of arrays."""

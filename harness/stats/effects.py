@@ -1,0 +1,147 @@
+"""Intervals for the effect: the mean over tasks of candidate minus baseline, each between -1 and 1.
+
+Only one end of each is ever computed. The other is the same computation with the arms swapped, so
+swapping them mirrors the interval exactly.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.stats.interval import Interval
+
+Floats = NDArray[np.float64]
+
+FEWEST_REPEATS = 3
+
+# The shares of their wealth that the sequence's gamblers stake on each task. Bold ones settle a large
+# gap in a few tasks; timid ones survive to settle a small gap.
+_STAKES = np.array([0.03, 0.08, 0.16, 0.27, 0.4, 0.55, 0.68, 0.8, 0.9])[:, None]
+
+
+def binary_interval(baseline_only: int, candidate_only: int, pairs: int, alpha: float) -> Interval:
+    """`bounded_mean_interval` for yes/no grades. It excludes zero when the sign test rejects."""
+    ties = pairs - baseline_only - candidate_only
+    return bounded_mean_interval([-1.0] * baseline_only + [0.0] * ties + [1.0] * candidate_only, alpha)
+
+
+def bounded_mean_interval(differences: Sequence[float], alpha: float) -> Interval:
+    """Gaffke's interval, which assumes no shape. For values of two kinds it is Clopper and Pearson's."""
+    values = np.asarray(differences, dtype=float)
+    return Interval(0.0 - highest_mean(-values, alpha), highest_mean(values, alpha))
+
+
+def highest_mean(differences: Floats, alpha: float, copies: float = 1.0) -> float:
+    """The upper end of `bounded_mean_interval`, had each task been seen `copies` times.
+
+    Add one task with the best possible difference, weight all tasks at random (uniformly over the
+    simplex), and take the 1 - alpha/2 quantile of the weighted mean.
+    """
+    seen, times = np.unique(differences, return_counts=True)
+    if not len(seen) or seen[0] >= 1 - 1e-6:
+        return 1.0
+    values, counts = np.append(seen, 1.0), np.append(times * copies, 1.0)
+    z = _z(alpha)
+    tilt = _least(lambda tilt: bool(_saddlepoint(values, counts, tilt)[1] >= z), steps=36)
+    return 1.0 if tilt == 1 else round(float(_saddlepoint(values, counts, tilt)[0]), 9)
+
+
+def binary_interval_is_below(
+    baseline_only: Floats, candidate_only: Floats, pairs: int, effect: float, alpha: float
+) -> NDArray[np.bool_]:
+    """Whether `binary_interval` lies below `effect`, for many outcomes at once, as planning needs."""
+    losses, ties, gains = baseline_only, pairs - baseline_only - candidate_only, candidate_only + 1
+    # With three values, the tilt that moves the mean to `effect` solves a quadratic.
+    gap = effect * (pairs + 1) - (gains - losses)
+    spread = losses * (1 + effect) + gains * (1 - effect)
+    with np.errstate(all="ignore"):  # where the gap is not positive, the answer is no
+        tilt = 2 * gap / (spread + np.sqrt(spread**2 + 4 * gap * effect * ties))
+        values, counts = np.array([-1.0, 0.0, 1.0]), np.stack([losses, ties, gains], axis=-1)
+        return (gap > 1e-3) & (_saddlepoint(values, counts, tilt[..., None])[1] > _z(alpha))
+
+
+def within_tasks_interval(
+    baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]], alpha: float
+) -> Interval | None:
+    """Welch's interval from the spread of each task's repeats; None under three repeats.
+
+    It allows for one more run that goes wholly the other way, since repeats that all agree would
+    otherwise give it no width.
+    """
+    from scipy.special import stdtrit
+
+    cells = [*baseline, *candidate]
+    if not cells or (repeats := min(map(len, cells))) < FEWEST_REPEATS:
+        return None
+    tasks = len(baseline)
+    effect = math.fsum(_mean(c) - _mean(b) for b, c in zip(baseline, candidate, strict=True)) / tasks
+    variances = [_variance_of_mean(cell) / tasks**2 for cell in cells]
+    one_run = 1 / (tasks * repeats)
+    variance = math.fsum(variances) + one_run**2
+    doubt = math.fsum(part**2 / (len(cell) - 1) for part, cell in zip(variances, cells, strict=True))
+    freedom = variance**2 / doubt if doubt else math.inf
+    reach = one_run + float(stdtrit(min(freedom, 1e9), 1 - alpha / 2)) * math.sqrt(variance)
+    return Interval(max(-1.0, effect - reach), min(1.0, effect + reach))
+
+
+def effect_sequence(differences_in_frozen_order: Sequence[float], alpha: float) -> Interval:
+    """A betting confidence sequence: the chance that it ever misses, at any length, is at most alpha.
+
+    An effect ruled out after some task stays ruled out, unless the estimate itself comes back to it.
+    """
+    values = np.asarray(differences_in_frozen_order, dtype=float)
+    if not len(values):
+        return Interval(-1.0, 1.0)
+    return Interval(0.0 - _highest_unbeaten(-values, alpha), _highest_unbeaten(values, alpha))
+
+
+def _highest_unbeaten(differences: Floats, alpha: float) -> float:
+    """The highest effect against which bets on a lower one never multiplied their money by 2/alpha."""
+    shortfalls, order = np.unique(1 - differences, return_inverse=True)
+    goal = len(_STAKES) * 2 / alpha
+
+    def is_beaten(place: float) -> bool:
+        fair_shortfall = 2 * (1 - place)
+        returns = np.log1p(_STAKES * (shortfalls / fair_shortfall - 1))
+        wealth = returns.take(order, axis=1).cumsum(axis=1)
+        return bool(wealth.max() >= math.log(goal) or np.exp(wealth).sum(axis=0).max() >= goal)
+
+    return max(2 * _least(is_beaten, steps=20) - 1, _mean(differences.tolist()))
+
+
+def _saddlepoint(values: Floats, counts: Floats, tilt: float | Floats) -> tuple[Floats, Floats]:
+    """A quantile of the randomly weighted mean, and its level as a z-score. Both rise with `tilt` in (0, 1).
+
+    This is Barndorff-Nielsen's r*, which needs no seed and is far closer than sampling would be.
+    """
+    room = 1 - tilt * values
+    mean = (counts * values / room).sum(-1, keepdims=True) / (counts / room).sum(-1, keepdims=True)
+    pull = tilt * (values - mean) / room
+    r = np.sqrt(-2 * (counts * np.log1p(pull)).sum(-1))
+    u = np.sqrt((counts * pull**2).sum(-1))
+    return mean[..., 0], r + np.log(u / r) / r
+
+
+def _least(holds: Callable[[float], bool], steps: int) -> float:
+    """The point in (0, 1] from which `holds` is true. Importing scipy's solvers would take far longer."""
+    low, high = 0.0, 1.0
+    for _ in range(steps):
+        middle = (low + high) / 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def _z(alpha: float) -> float:
+    return -NormalDist().inv_cdf(alpha / 2)
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def _variance_of_mean(values: Sequence[float]) -> float:
+    mean = _mean(values)
+    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values)

@@ -1,0 +1,97 @@
+"""How many pairs a question needs, with one run per task and a yes/no grade.
+
+Discordance is the share of tasks that exactly one arm solves. It is never less than the effect's size.
+"""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.stats.effects import Floats, binary_interval_is_below, highest_mean
+
+MOST_PAIRS = 1_000_000
+"""No search goes further."""
+
+_Outcome = Callable[[Floats, Floats], NDArray[np.bool_]]
+
+
+def pairs_to_detect(discordance: float, effect: float, power: float = 0.8, alpha: float = 0.05) -> int | None:
+    """The pairs with which the sign test tells `effect` from zero, by exact power; None if none do."""
+    from scipy.special import betainc
+
+    def rejects(losses: Floats, gains: Floats) -> NDArray[np.bool_]:
+        return (losses > gains) & (2 * betainc(losses, gains + 1, 0.5) <= alpha)
+
+    return _fewest(lambda pairs: _chance(rejects, pairs, discordance, -abs(effect)) >= power)
+
+
+def pairs_to_decide(
+    discordance: float, min_effect: float, expected_effect: float, power: float = 0.8, alpha: float = 0.05
+) -> int | None:
+    """The pairs with which the claim gets its right verdict as often as `power`; None if none do."""
+    if math.isclose(expected_effect, min_effect, abs_tol=1e-9):
+        return None
+    return _fewest(
+        lambda pairs: chance_to_decide(pairs, discordance, min_effect, expected_effect, alpha) >= power
+    )
+
+
+def chance_to_decide(
+    pairs: int, discordance: float, min_effect: float, expected_effect: float, alpha: float = 0.05
+) -> float:
+    """The exact chance that the effect's interval ends wholly on the true side of `min_effect`."""
+    if expected_effect > min_effect:  # to support a claim is to refute its mirror image
+        min_effect, expected_effect = -min_effect, -expected_effect
+
+    def refutes(losses: Floats, gains: Floats) -> NDArray[np.bool_]:
+        return binary_interval_is_below(losses, gains, pairs, min_effect, alpha)
+
+    return _chance(refutes, pairs, discordance, expected_effect)
+
+
+def more_tasks_to_settle(differences: Sequence[float], min_effect: float, alpha: float) -> int | None:
+    """How many more tasks like these give a verdict four times in five; None if no number would."""
+    if not len(differences):
+        return None
+    values = np.sort(np.asarray(differences, dtype=float))
+    if values.mean() > min_effect:
+        values, min_effect = -values[::-1], -min_effect
+    luck = NormalDist().inv_cdf(0.8) * float(values.std())
+
+    def settles(more: int) -> bool:
+        tasks = len(values) + more
+        return highest_mean(values, alpha, copies=tasks / len(values)) + luck / math.sqrt(tasks) < min_effect
+
+    return _fewest(settles)
+
+
+def _chance(happens: _Outcome, pairs: int, discordance: float, effect: float) -> float:
+    """The chance of an outcome of (losses, gains) that only gets less likely as losses turn into gains."""
+    from scipy.special import bdtr
+
+    reach = 7 * math.sqrt(pairs * discordance * (1 - discordance)) + 7
+    middle = pairs * discordance
+    discordant = np.arange(max(0, int(middle - reach)), min(pairs, int(middle + reach)) + 1)
+    chances = np.diff(bdtr(discordant, pairs, discordance), prepend=0.0)
+    # For each number of discordant pairs, bisect for the most gains with which it still happens.
+    most, too_many = np.full_like(discordant, -1), discordant + 1
+    while (open_ := too_many - most > 1).any():
+        gains = np.maximum((most + too_many) // 2, 0)
+        holds = happens((discordant - gains).astype(float), gains.astype(float))
+        most, too_many = np.where(open_ & holds, gains, most), np.where(open_ & ~holds, gains, too_many)
+    gain_share = min(1.0, max(0.0, (1 + effect / discordance) / 2)) if discordance else 0.5
+    return float(chances @ np.where(most < 0, 0.0, bdtr(np.maximum(most, 0), discordant, gain_share)))
+
+
+def _fewest(suffices: Callable[[int], bool]) -> int | None:
+    """A number that suffices where one fewer does not; None if `MOST_PAIRS` do not."""
+    too_few, enough = 0, 1
+    while not suffices(enough):
+        if enough == MOST_PAIRS:
+            return None
+        too_few, enough = enough, min(4 * enough, MOST_PAIRS)
+    return bisect.bisect_left(range(enough), True, lo=too_few + 1, key=suffices)

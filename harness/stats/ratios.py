@@ -1,0 +1,66 @@
+"""Intervals for a cost ratio: the candidate's total over the baseline's, from paired costs per task.
+
+Costs have no useful ceiling: a budget is often fifty times the usual spend, and an interval that allowed
+for every run to reach it would need hundreds of tasks. So these are approximate, and assume that the
+tasks seen give a fair idea of the dear ones. docs/statistics.md has their measured coverage.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.stats.interval import Interval
+
+FEWEST_TASKS = 5
+FEWEST_TASKS_TO_STOP = 10
+
+_RUNAWAY = 10  # the sequence allows for one unseen task that costs an arm this many times its mean
+_MIXTURE_PRECISION = 4.0  # makes the sequence tightest at some tens of tasks
+
+
+def ratio_interval(
+    baseline_costs: Sequence[float], candidate_costs: Sequence[float], alpha: float
+) -> Interval | None:
+    """A jackknife t interval for the log of the ratio; None for too few tasks, or too few that cost."""
+    from scipy.special import stdtrit
+
+    tasks = len(baseline_costs)
+    if tasks < FEWEST_TASKS:
+        return None
+    return _around_ratio(baseline_costs, candidate_costs, float(stdtrit(tasks - 1, 1 - alpha / 2)))
+
+
+def ratio_sequence(
+    baseline_costs: Sequence[float], candidate_costs: Sequence[float], alpha: float
+) -> Interval | None:
+    """`ratio_interval` for reading after every task: t gives way to the sequential t-test's boundary."""
+    tasks = len(baseline_costs)
+    if tasks < FEWEST_TASKS_TO_STOP:
+        return None
+    # Where the t likelihood ratio, mixed over normal effect sizes, reaches 1/alpha.
+    prior_share = _MIXTURE_PRECISION / (tasks + _MIXTURE_PRECISION)
+    level = (alpha**2 * prior_share) ** (1 / tasks)
+    if level <= prior_share:
+        return None
+    t = math.sqrt((tasks - 1) * (1 - level) / (level - prior_share))
+    # A trial that may stop would otherwise tend to stop just before its first runaway.
+    return _around_ratio(baseline_costs, candidate_costs, t, margin=math.log1p((_RUNAWAY - 1) / tasks))
+
+
+def _around_ratio(
+    baseline_costs: Sequence[float], candidate_costs: Sequence[float], t: float, margin: float = 0.0
+) -> Interval | None:
+    """The ratios within `t` standard errors and a margin, on the log scale."""
+    baseline, candidate = math.fsum(baseline_costs), math.fsum(candidate_costs)
+    if baseline <= max(baseline_costs) or candidate <= max(candidate_costs):
+        return None
+    # How the log of the ratio moves when each task is left out.
+    moves = np.log1p(-np.divide(candidate_costs, candidate)) - np.log1p(-np.divide(baseline_costs, baseline))
+    spread = moves - math.fsum(moves.tolist()) / len(moves)
+    variance = math.fsum((spread**2).tolist()) * (len(moves) - 1) / len(moves)
+    # Costs are skewed, so a sample tends to lack its dearest tasks. Allow for one more like the most
+    # lopsided, pulling either way.
+    one_task = float(np.abs(moves).max())
+    factor = math.exp(min(margin + one_task + t * math.sqrt(variance + one_task**2), 100.0))
+    return Interval(candidate / baseline / factor, candidate / baseline * factor)

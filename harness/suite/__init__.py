@@ -1,0 +1,1 @@
+"""Listing, checking and mining tasks."""

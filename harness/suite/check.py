@@ -1,0 +1,128 @@
+"""Looking at a suite of tasks, and calibrating it, outside any trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel, StrictInt
+
+from harness.concurrency import together
+from harness.config.protocol import Calibration
+from harness.config.reader import read_toml, validate
+from harness.config.task import Task
+from harness.config.task_source import matching, read_selection, refuse_unsupported
+from harness.config.trial_file import SandboxName, TaskSelection
+from harness.errors import BadInput, suggest
+from harness.grading.calibration import calibrate
+from harness.grading.judge import judge_for
+from harness.grading.run_tests import JudgeFault, run_tests
+from harness.progress import show_progress
+from harness.sandbox.base import Sandbox
+from harness.sandbox.select import choose_sandbox
+from harness.sandbox.work_area import Workshop, open_workshop
+from harness.suite.prompt_lint import prompt_flags
+from harness.trial.blocking import block_on
+from harness.trial.freeze import testing_slots
+
+_NO_TEST_LIST = Calibration(status="uncalibrated")
+
+
+@dataclass(frozen=True)
+class TaskSummary:
+    id: str
+    title: str
+    """The first line of the prompt."""
+    has_gold: bool
+    flags: list[str]
+    """Doubts about the prompt or the tests, and what is not supported."""
+    calibration: Calibration | None = None
+    """None unless the task was checked."""
+
+
+class _Suite(BaseModel):
+    """The part of a trial file that decides its tasks. The rest may be unfinished."""
+
+    tasks: TaskSelection
+    seed: StrictInt = 1
+    sandbox: SandboxName = "auto"
+
+
+def list_tasks(suite: str | Path, *, source: str | None = None, ids: Sequence[str] = ()) -> list[TaskSummary]:
+    """The tasks of a trial file, a folder, a file of SWE-bench rows, or "starter", by ID."""
+    return [_summary(task) for task in _load(Path(suite), source, ids)[0]]
+
+
+def check_tasks(
+    suite: str | Path, *, source: str | None = None, ids: Sequence[str] = (), sandbox: str | None = None
+) -> list[TaskSummary]:
+    """As `list_tasks`, with each task calibrated as freezing a trial would."""
+    tasks, usual_sandbox = _load(Path(suite), source, ids)
+    refuse_unsupported(tasks, str(suite))
+    for task in tasks:
+        judge_for(task)
+    with open_workshop(sandbox_for(sandbox or usual_sandbox, tasks)) as workshop, show_progress() as progress:
+        slots = testing_slots()
+
+        async def check(task: Task) -> TaskSummary:
+            async with slots:
+                calibration = await calibrate(workshop, task)
+                doubts = await _doubts(workshop, task) if calibration == _NO_TEST_LIST else []
+                await workshop.release(task)
+            progress.advance()
+            return _summary(task, calibration, doubts)
+
+        progress.begin("calibrating", len(tasks), "tasks")
+        return block_on(lambda _: together(map(check, tasks)))
+
+
+async def _doubts(workshop: Workshop, task: Task) -> list[str]:
+    """Without gold all tests must pass, and the start shows if that asks too little or too much."""
+    try:
+        passed = (await run_tests(workshop, task, b"")).findings.passed
+    except JudgeFault as fault:
+        return [str(fault)]
+    if skipped := [test for test, outcome in passed.items() if outcome is None]:
+        return [f"{len(skipped)} skipped, such as {skipped[0]}: no fix is resolved while any is"]
+    return ["an empty patch resolves it"] if passed and all(passed.values()) else []
+
+
+def sandbox_for(name: str, tasks: Sequence[Task]) -> Sandbox:
+    if name not in get_args(SandboxName):
+        raise BadInput(f'There is no sandbox "{name}". {suggest(name, get_args(SandboxName))}')
+    return choose_sandbox(name, tasks)
+
+
+def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task], str]:
+    if path.name == "task.toml":
+        path = path.parent
+    if path.suffix == ".toml":
+        if source:
+            raise BadInput(f"{path}: a trial file names its own source, in [tasks]. Leave out --source.")
+        suite = validate(_Suite, read_toml(path), path)
+        tasks = read_selection(suite.tasks, suite.seed, path)
+    else:
+        suite = _Suite(tasks=_selection_for(path, source))
+        tasks = read_selection(suite.tasks, suite.seed, None)
+    tasks = matching(ids, tasks, str(path)) if ids else tasks
+    return sorted(tasks, key=lambda task: task.id), suite.sandbox
+
+
+def _selection_for(path: Path, source: str | None) -> TaskSelection:
+    if str(path) == "starter" and not path.exists():
+        return TaskSelection(suite="starter")
+    if not source and not path.exists():
+        raise BadInput(f'{path}: is not there. Name a trial file, a folder or file of tasks, or "starter".')
+    if not source and path.is_file():
+        source = "swebench"
+    if not source and any([*path.glob("instruction.md"), *path.glob("*/instruction.md")]):
+        source = "harbor"
+    return TaskSelection(path=str(path), source=source)
+
+
+def _summary(task: Task, calibration: Calibration | None = None, doubts: Sequence[str] = ()) -> TaskSummary:
+    flags = [*prompt_flags(task), *doubts] + (
+        [f"not supported: {task.unsupported}"] if task.unsupported else []
+    )
+    title = task.prompt.strip().partition("\n")[0].strip("# \r")
+    return TaskSummary(task.id, title, task.gold_patch is not None or bool(task.solution), flags, calibration)

@@ -1,0 +1,124 @@
+"""A repository's history, read through a scratch clone. The repository itself is never written to."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.checkout.git import GitFailed, git
+from harness.errors import BadInput
+
+_ABSENT, _PROGRAM, _LINK, _SUBMODULE = "000000", "100755", "120000", "160000"
+_VARIABLES = {
+    "GIT_LITERAL_PATHSPECS": "1",
+    **{f"GIT_{role}_NAME": "Pairtrial" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "pairtrial@localhost" for role in ("AUTHOR", "COMMITTER")},
+}
+_STARTS = "refs/heads/start/"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One path that a commit changed, as the commit left it."""
+
+    path: str
+    mode: str
+    blob: str
+
+    @property
+    def deleted(self) -> bool:
+        return self.mode == _ABSENT
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parent: str
+    message: str
+    changes: list[Change]
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+
+class History:
+    def __init__(self, repo: str, folder: Path) -> None:
+        """Clone `repo`, a path or a URL, into `folder`, which the caller removes."""
+        self.repo, self.folder = repo, folder
+        local = Path(repo).expanduser()
+        how = ["--mirror", "--shared", "--", str(local)] if local.exists() else ["--bare", "--", repo]
+        # With the user's own configuration, which holds their credentials and proxies.
+        done = subprocess.run(
+            ["git", "clone", "--quiet", *how, folder], capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode:
+            raise BadInput(
+                f"{repo}: cannot be cloned: {done.stderr.strip()[-300:]}\n"
+                "Name the top folder of a git repository, or its URL."
+            )
+
+    def commits(self, revisions: str) -> list[Commit]:
+        """The commits with exactly one parent, newest first."""
+        options = ["--no-merges", "--min-parents=1", "--raw", "--no-abbrev", "--no-renames", "-z"]
+        try:
+            log = self._git("log", *options, "--format=%H %P%n%B", "--end-of-options", revisions, "--")
+        except GitFailed as error:
+            raise BadInput(
+                f'{self.repo}: "{revisions}" names no commits: {error}\n'
+                'Give --revisions a branch or a range, such as "v1.0..main".'
+            ) from None
+        commits: list[Commit] = []
+        fields = (field for field in log.split(b"\0") if field)
+        for field in fields:
+            if field.lstrip(b"\n").startswith(b":"):
+                _, mode, _, blob, _ = field.decode().split()
+                if mode != _SUBMODULE:
+                    commits[-1].changes.append(Change(os.fsdecode(next(fields)), mode, blob))
+                else:
+                    next(fields)
+            else:
+                ids, _, message = field.decode(errors="replace").partition("\n")
+                id, parent = ids.split()
+                commits.append(Commit(id, parent, message.replace("\r\n", "\n").strip(), []))
+        return commits
+
+    def patch(self, commit: Commit, changes: Sequence[Change]) -> bytes:
+        options = ["-r", "-p", "--binary", "--full-index", "--no-renames"]
+        paths = [change.path for change in changes]
+        return self._git("diff-tree", *options, commit.parent, commit.id, "--", *paths)
+
+    def write(self, change: Change, folder: Path) -> None:
+        content, path = self._git("cat-file", "blob", change.blob), folder / change.path
+        if {"..", ".git"} & {*change.path.lower().split("/")} or path.resolve() != path:
+            raise GitFailed(f"{change.path} is no path that a checkout can hold")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if change.mode == _LINK:
+            path.symlink_to(os.fsdecode(content))
+        else:
+            path.write_bytes(content)
+            path.chmod(0o755 if change.mode == _PROGRAM else 0o644)
+
+    def mentions(self, commit: str, text: str) -> bool:
+        """Whether any text file holds `text`, as whole words."""
+        return bool(self._git("grep", "-I", "-l", "-w", "-F", "-e", text, commit, accept=(0, 1)))
+
+    def start_of(self, commit: Commit) -> str:
+        """A commit of the parent's files alone: it brings no history along, and is the same on every machine."""
+        start = self._git("commit-tree", "-m", "Starting files", f"{commit.parent}^{{tree}}").decode().strip()
+        self._git("update-ref", _STARTS + start, start)
+        return start
+
+    def add_to_bundle(self, start: str, bundle: Path) -> None:
+        """Rewrite `bundle` with one more start. Git stores each as its difference from another."""
+        starts = {_STARTS + start}
+        if bundle.exists():
+            heads = [line.split() for line in self._git("bundle", "unbundle", bundle).decode().splitlines()]
+            updates = "".join(f"update {name} {id}\n" for id, name in heads)
+            self._git("update-ref", "--stdin", stdin=updates.encode())
+            starts |= {name for _, name in heads}
+        self._git("bundle", "create", "--quiet", bundle, *sorted(starts))  # git replaces it atomically
+
+    def _git(self, *arguments: str | Path, stdin: bytes = b"", accept: tuple[int, ...] = (0,)) -> bytes:
+        return git(*arguments, cwd=self.folder, variables=_VARIABLES, stdin=stdin, accept=accept)

@@ -1,0 +1,225 @@
+"""Mining a git history for tasks: each commit that changes both source and tests is tried in the sandbox."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+import filelock
+import msgspec
+from anyio.to_thread import run_sync
+
+from harness.checkout.checkout import remove_tree
+from harness.checkout.git import GitFailed
+from harness.concurrency import together
+from harness.config.reader import read_text, validate
+from harness.config.tables import Budget
+from harness.config.task import Task, TaskFile
+from harness.errors import BadInput
+from harness.grading.calibration import calibrate
+from harness.progress import Progress, show_progress
+from harness.sandbox.base import SandboxFault
+from harness.sandbox.work_area import Workshop, open_workshop
+from harness.suite.check import sandbox_for
+from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
+from harness.suite.mine.history import History
+from harness.suite.prompt_lint import changed_lines
+from harness.trial.blocking import block_on
+
+RECORD = "mined.jsonl"
+MAX_FILES = 1000
+
+
+class MinedCommit(msgspec.Struct, frozen=True):
+    """What became of one candidate: a line of mined.jsonl."""
+
+    commit: str
+    subject: str
+    task: str | None
+    """The task's ID, or None if the commit was dropped."""
+    reason: str | None
+    """Why it was dropped."""
+    settings: str
+    """A digest of how it was tried. Under other settings, a dropped commit is tried again."""
+
+
+def mine_tasks(
+    repo: str | Path,
+    out: str | Path,
+    *,
+    test: str,
+    requirements: Sequence[str] = (),
+    setup: str | None = None,
+    image: str | None = None,
+    timeout_seconds: float = 600.0,
+    test_files: Sequence[str] = (),
+    revisions: str = "HEAD",
+    limit: int | None = None,
+    max_lines: int = 500,
+    sandbox: str = "auto",
+) -> list[MinedCommit]:
+    """Write a task folder in `out` for each commit whose tests fail before it and pass after it.
+
+    Newest commits come first, until `out` has `limit` tasks. Called again, it resumes.
+    """
+    test_globs = list(test_files) or usual_test_globs()
+    shared = {"test": test, "requirements": list(requirements), "setup": setup, "image": image}
+    table = validate(TaskFile, shared | {"timeout_seconds": timeout_seconds}, "tasks mine")
+    empty_task = Task(**table.model_dump(), id="mining", prompt="-")
+    out = Path(out).resolve()
+    with open_workshop(sandbox_for(sandbox, [empty_task])) as workshop:
+        history = History(str(repo), workshop.new_folder())
+        commits = history.commits(revisions)
+        candidates = [c for commit in commits if (c := Candidate.of(commit, test_globs)).tests and c.source]
+        if not candidates:
+            raise BadInput(
+                f"{repo}: none of its {len(commits)} commits after the first changes both source and tests. "
+                "If its tests have unusual names, give --test-files; if it is a shallow clone, deepen it."
+            )
+        # An agent must not pass the tests that its commit left alone by editing them.
+        protected = dict.fromkeys([*table.protected, *globs_in_use(test_globs, candidates)])
+        table = table.model_copy(update={"protected": list(protected)})
+        with _staging_in(out) as staging, show_progress() as progress:
+            progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
+            mine = _Mine(history, table, max_lines, staging, workshop, progress)
+            block_on(lambda _: mine.work_through(candidates, limit, empty_task))
+    return [mine.outcomes[c.commit.id] for c in candidates if c.commit.id in mine.outcomes]
+
+
+class _Mine:
+    def __init__(
+        self,
+        history: History,
+        table: TaskFile,
+        max_lines: int,
+        staging: Path,
+        workshop: Workshop,
+        progress: Progress,
+    ) -> None:
+        self._history, self._table, self._max_lines = history, table, max_lines
+        self._staging, self._out, self._workshop, self._progress = staging, staging.parent, workshop, progress
+        how = f"{table.model_dump_json(exclude={'protected'})} {max_lines} {workshop.sandbox.name}"
+        (staging / BUNDLE).symlink_to(history.folder)  # a task in the making is in no bundle yet
+        self._settings = sha256(how.encode()).hexdigest()[:12]
+        self.outcomes = {
+            line.commit: line
+            for line in _read_record(self._out / RECORD)
+            if line.task or line.settings == self._settings
+        }
+
+    async def work_through(self, candidates: list[Candidate], limit: int | None, empty_task: Task) -> None:
+        waiting = [candidate for candidate in candidates if candidate.commit.id not in self.outcomes]
+        kept = sum((self._out / line.task).is_dir() for line in self.outcomes.values() if line.task)
+        wanted = len(waiting) if limit is None else limit - kept
+        if not waiting or wanted <= 0:
+            return
+        await self._check_environment(empty_task)
+        if limit is None:
+            self._progress.begin("mining", len(candidates), "commits", len(candidates) - len(waiting))
+        else:
+            self._progress.begin("mining", limit, "tasks", kept)
+        queue = iter(waiting)
+
+        async def work() -> None:
+            # A place under the limit is held until a commit fills it, so the same ones are kept at any speed.
+            nonlocal wanted
+            while wanted > 0 and (candidate := next(queue, None)):
+                wanted -= 1
+                reason = await self._try(candidate)
+                wanted += bool(reason)
+                self._record(candidate, reason)
+                if limit is None or not reason:
+                    self._progress.advance()
+
+        await together(work() for _ in range(os.cpu_count() or 1))
+
+    async def _check_environment(self, empty_task: Task) -> None:
+        """A missing package or image would drop every commit, one by one."""
+        try:
+            async with self._workshop.shell(empty_task, Budget(), self._workshop.new_folder()) as shell:
+                await shell.run("true", 60)
+        except SandboxFault as error:
+            raise BadInput(
+                f"The tests have nowhere to run: {error}\nCheck --requirement and --image."
+            ) from None
+
+    async def _try(self, candidate: Candidate) -> str | None:
+        """Make the candidate a task of the suite, or say why not."""
+        folder, home = self._staging / candidate.id, self._out / candidate.id
+        if home.exists():
+            return None  # an earlier launch ended between keeping it and recording that
+        if (count := len(candidate.commit.changes)) > MAX_FILES:
+            return f"it changes {count} files, which is an import rather than a task"
+        try:
+            fix = await run_sync(self._history.patch, candidate.commit, candidate.source)
+            if (size := len(_changes_in(fix))) > self._max_lines:
+                return f"it changes {size} lines of source, over --max-lines {self._max_lines}"
+            await run_sync(candidate.write, self._history, self._table, folder)
+        except (GitFailed, UnicodeEncodeError) as error:
+            return f"it cannot be written as a task: {error}"
+        task = Task.from_folder(folder)
+        calibration = await calibrate(self._workshop, task)
+        await self._workshop.release(task)
+        if calibration.status != "calibrated":
+            return calibration.reason
+        if twin := self._task_with(task.gold_patch or b""):
+            return f"it makes the same change as {twin}"
+        assert task.commit
+        self._history.add_to_bundle(task.commit, self._out / BUNDLE)
+        folder.rename(home)
+        return None
+
+    def _task_with(self, gold: bytes) -> str | None:
+        """A cherry-pick would count one task twice."""
+        own, others = _changes_in(gold), self._out.glob("*/gold.patch")
+        return next(
+            (path.parent.name for path in others if own and _changes_in(path.read_bytes()) == own), None
+        )
+
+    def _record(self, candidate: Candidate, reason: str | None) -> None:
+        commit = candidate.commit
+        line = MinedCommit(
+            commit.id, commit.subject, None if reason else candidate.id, reason, self._settings
+        )
+        with (self._out / RECORD).open("ab") as record:
+            record.write(msgspec.json.encode(line) + b"\n")
+        self.outcomes[commit.id] = line
+        self._progress.msg(
+            f"dropped {candidate.id}: {' '.join(reason.split())}" if reason else f"kept {line.task}"
+        )
+
+
+def _changes_in(patch: bytes) -> list[str]:
+    return [sign + line for sign in "-+" for line in changed_lines(patch, sign)]
+
+
+def _read_record(path: Path) -> Iterator[MinedCommit]:
+    for number, line in enumerate(read_text(path).split("\n") if path.exists() else [], 1):
+        try:
+            if line.strip():
+                yield msgspec.json.decode(line, type=MinedCommit)
+        except msgspec.DecodeError:
+            raise BadInput(
+                f"{path}: line {number} is damaged. Delete it, and its commit is tried again."
+            ) from None
+
+
+@contextmanager
+def _staging_in(out: Path) -> Iterator[Path]:
+    """A folder for tasks in the making, which one miner holds at a time."""
+    staging = out / ".mining"
+    try:
+        staging.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(staging / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise BadInput(f"{out}: is being mined by another process. Wait for it to end.") from None
+    except OSError as error:
+        raise BadInput(f"{out}: cannot be written: {error.strerror}. Choose another --out.") from None
+    with lock:
+        for leftover in staging.glob("[!.]*"):
+            remove_tree(leftover)
+        try:
+            yield staging
+        finally:
+            remove_tree(staging)

@@ -1,0 +1,87 @@
+"""Joining a Ray cluster that is already running. No other file uses Ray itself."""
+
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from anyio.to_thread import run_sync
+
+from harness.errors import BadInput
+from harness.trial.cluster.channel import NodeLost
+from harness.trial.cluster.driver import Actor
+from harness.trial.cluster.node import Node
+
+CONNECT_SECONDS = 10.0
+
+
+def checked_address(given: str) -> str:
+    """Only an address at which Ray would join a cluster: given "local" or none, it starts one."""
+    address = os.environ.get("RAY_ADDRESS") or given if given == "auto" else given
+    host, _, port = address.rpartition(":")
+    if address != "auto" and not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16):
+        origin = "--ray" if address == given else "RAY_ADDRESS"
+        raise BadInput(
+            f'{origin} is "{address}", but should be the HOST:PORT of a running cluster\'s head, or "auto". '
+            "Start one with `ray start`, and run Pairtrial on one of its machines."
+        )
+    if not find_spec("ray"):
+        raise BadInput("--ray needs Ray, which is not installed. In Pairtrial's clone: pip install '.[ray]'")
+    if address != "auto":  # now, and not after calibrating. Ray itself would keep trying for many minutes
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            raise _cannot_join(address, error) from None
+    return address
+
+
+@asynccontextmanager
+async def open_actors(address: str) -> AsyncIterator[list[Actor]]:
+    """A `Node` on each live machine that has CPUs. Ray ends them if this process dies."""
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # it takes SIGTERM for a crash
+    ray = import_module("ray")
+    pinned_to = import_module("ray.util.scheduling_strategies").NodeAffinitySchedulingStrategy
+
+    async def call(handle: Any, method: str, *arguments: object) -> Any:
+        try:
+            return await getattr(handle, method).remote(*arguments)
+        except ray.exceptions.RayError as error:
+            raise NodeLost(_last_line(error)) from None
+
+    with ExitStack() as stack:
+        if not ray.is_initialized():  # else the calling program's own connection serves
+            stack.callback(ray.shutdown)
+            await run_sync(_connect, ray, address, abandon_on_cancel=True)
+        actors = []
+        for node in sorted(ray.nodes(), key=lambda node: node["NodeName"]):
+            if node["Alive"] and (cpus := node["Resources"].get("CPU")):
+                place = pinned_to(node["NodeID"], soft=False)
+                handle = ray.remote(Node).options(num_cpus=0, scheduling_strategy=place).remote()
+                stack.callback(ray.kill, handle)
+                actors.append(Actor(node["NodeName"], cpus, partial(call, handle)))
+        if not actors:
+            raise BadInput(f"--ray {address}: the cluster has no live node with a CPU. Add one: `ray start`.")
+        yield actors
+
+
+def _connect(ray: Any, address: str) -> None:
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise _cannot_join(address, error) from None
+
+
+def _cannot_join(address: str, error: Exception) -> BadInput:
+    return BadInput(
+        f"--ray {address}: cannot join the cluster: {_last_line(error)}\n"
+        "Check that `ray status` works on this machine, and that this machine is one of the nodes."
+    )
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2]

@@ -1,0 +1,249 @@
+"""The driver's side of a cluster: it hands out pairs, and writes the one ledger for all the nodes."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+from anyio.to_thread import run_sync
+
+from harness.agents.stop import HaltSwitch
+from harness.concurrency import together
+from harness.config.task import Task
+from harness.errors import BadInput, Halted
+from harness.host import SandboxFault
+from harness.ledger.run_events import RunEvent, RunStarted
+from harness.ledger.trial_events import RunKey
+from harness.progress import Progress
+from harness.sandbox.work_area import Workshop
+from harness.simulator.agents import SimulatedAgents
+from harness.simulator.script import Reply, Request
+from harness.trial.cluster.channel import Channel, NodeLost
+from harness.trial.cluster.payload import TaskCargo, TrialCargo
+from harness.trial.endpoints import Endpoints
+from harness.trial.executor import OpenJournal, Pair
+from harness.trial.load import Definition
+
+logger = structlog.get_logger()
+
+TIDY_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A `Node` on another machine."""
+
+    name: str
+    cpus: float
+    call: Callable[..., Awaitable[Any]]
+    """Calls one of its methods by name, or raises NodeLost."""
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What the nodes share, and so what stays on this machine."""
+
+    definition: Definition
+    out: Path
+    workshop: Workshop
+    endpoints: Endpoints
+    progress: Progress
+    halt: HaltSwitch
+
+
+@dataclass(frozen=True)
+class Cluster:
+    links: list["_Link"]
+    halt: HaltSwitch
+
+    async def run_pair(self, pair: Pair, open_journal: OpenJournal) -> None:
+        if live := [link for link in self.links if not link.channel.closed]:
+            least_busy = min(live, key=lambda link: (link.pairs + 1) / link.actor.cpus)
+            await least_busy.run_pair(pair, open_journal)
+        else:
+            self.halt.throw("no node of the Ray cluster is left")
+
+    async def release(self, task: str) -> None:
+        await together(link.release(task) for link in self.links)
+
+
+@asynccontextmanager
+async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator[Cluster]:
+    """Refuses, by name, a node that could not run the trial as the driver would."""
+    await together(map(_check_version, actors))
+    cargo = TrialCargo.pack(driver.definition, driver.workshop.sandbox.name, driver.out)
+    error = None
+    async with anyio.create_task_group() as group:
+        links = [_Link(actor, driver, group) for actor in actors]
+        try:
+            await together(link.prepare(cargo) for link in links)
+            yield Cluster(links, driver.halt)
+        except Exception as failure:  # a task group would wrap it
+            error = failure
+        finally:
+            with anyio.move_on_after(TIDY_SECONDS, shield=True):
+                await together(link.stop() for link in links)
+            group.cancel_scope.cancel()
+    if error:
+        raise error
+
+
+async def _check_version(actor: Actor) -> None:
+    cure = f"Install Pairtrial {(ours := version('pairtrial'))} in the Python that runs Ray there."
+    try:
+        theirs = await actor.call("version")
+    except NodeLost as error:
+        raise BadInput(f"Ray node {actor.name}: cannot start Pairtrial: {error}\n{cure}") from None
+    if theirs != ours:
+        raise BadInput(f"Ray node {actor.name}: has Pairtrial {theirs}. {cure}")
+
+
+class _Link:
+    """One node, as the driver sees it."""
+
+    def __init__(self, actor: Actor, driver: Driver, group: TaskGroup) -> None:
+        self.actor, self.pairs, self._driver = actor, 0, driver
+        self._attempts: dict[RunKey, _Attempt] = {}
+        self._shipped: set[str] = set()
+        self._shipping: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._agents = SimulatedAgents(driver.definition) if driver.definition.file.simulation else None
+        self.channel = Channel(
+            group,
+            {
+                "open": lambda key: self._attempts[key].open(),
+                "append": self._append,
+                "durable": lambda key: self._attempts[key].durable(),
+                "seal": lambda key: self._attempts[key].seal(),
+                "traffic": self._traffic,
+                "simulate": self._simulate,
+                "ask_user": driver.progress.ask,
+                "log": lambda level, fields: getattr(logger, level)(**fields, node=actor.name),
+                "halt": self._halt,
+            },
+        )
+        for job in (self._serve, self._send, self._receive, self._pass_on_a_halt):
+            group.start_soon(self._until_lost, job)
+
+    async def prepare(self, cargo: TrialCargo) -> None:
+        try:
+            with suppress(NodeLost):
+                await self.channel.ask("prepare", cargo)
+        except (BadInput, OSError, SandboxFault) as error:
+            raise BadInput(f"Ray node {self.actor.name}: {error}") from None
+
+    async def run_pair(self, pair: Pair, open_journal: OpenJournal) -> None:
+        self.pairs += 1
+        self._attempts |= {plan.key: _Attempt(plan.key, open_journal) for plan in pair}
+        try:
+            await self._ship(self._driver.definition.tasks[pair[0].key.task])
+            await self.channel.ask("run_pair", pair)
+        except NodeLost as error:
+            self._lose(error)
+        except Halted as halt:
+            self._halt(str(halt))
+        except (OSError, SandboxFault) as error:
+            self._halt(f"task {pair[0].key.task}: {error}")
+        finally:
+            self.pairs -= 1
+            with anyio.CancelScope(shield=True):
+                await together([self._attempts.pop(plan.key).seal() for plan in pair])
+
+    async def release(self, task: str) -> None:
+        if task in self._shipped:
+            with suppress(NodeLost):
+                await self.channel.ask("release", task)
+
+    async def stop(self) -> None:
+        """Let the node end its sandboxes and remove its files."""
+        self.channel.close()
+        with suppress(NodeLost):
+            await self.actor.call("stop")
+
+    async def _ship(self, task: Task) -> None:
+        async with self._shipping[task.id]:
+            if task.id not in self._shipped:
+                cargo = await run_sync(TaskCargo.pack, task, self._driver.workshop.folder)
+                if problem := await self.actor.call("take_task", cargo):
+                    raise SandboxFault(problem)
+                self._shipped.add(task.id)
+
+    async def _until_lost(self, job: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await job()
+        except NodeLost as error:
+            self._lose(error)
+
+    def _lose(self, error: NodeLost) -> None:
+        if not self.channel.closed:
+            self._driver.progress.warn(
+                f"Ray node {self.actor.name} was lost, with its running pairs: {error}"
+            )
+        self.channel.close()
+
+    async def _serve(self) -> None:
+        await self.actor.call("serve")
+
+    async def _send(self) -> None:
+        while True:
+            await self.actor.call("incoming", await self.channel.outgoing())
+
+    async def _receive(self) -> None:
+        while True:
+            self.channel.incoming(await self.actor.call("outgoing"))
+
+    async def _pass_on_a_halt(self) -> None:
+        await self._driver.halt.wait()
+        self.channel.tell("halt", self._driver.halt.reason)
+
+    def _halt(self, reason: str) -> None:
+        self._driver.halt.throw(f"on Ray node {self.actor.name}: {reason}")
+
+    def _append(self, key: RunKey, event: RunEvent) -> None:
+        if isinstance(event, RunStarted):
+            event.node = self.actor.name
+        if (attempt := self._attempts.get(key)) and (failure := attempt.append(event)):
+            self._driver.halt.throw(f"the ledger cannot be written: {failure.strerror}")
+
+    async def _traffic(self, arm_and_role: tuple[str, str | None], method: str, *arguments: float) -> object:
+        return await getattr(self._driver.endpoints.by_role[arm_and_role].traffic, method)(*arguments)
+
+    async def _simulate(self, request: Request) -> Reply:
+        assert self._agents, "only a simulated trial's nodes ask"
+        return self._agents(request)
+
+
+class _Attempt:
+    """The journal of a run on a node. It is opened and sealed whole, whenever the node is lost."""
+
+    def __init__(self, key: RunKey, open_journal: OpenJournal) -> None:
+        self._key, self._open_journal = key, open_journal
+        self._stack, self._lock = AsyncExitStack(), anyio.Lock()
+        self._failure: OSError | None = None
+
+    async def open(self) -> None:
+        async with self._lock:
+            with anyio.CancelScope(shield=True):
+                self._journal = await self._stack.enter_async_context(self._open_journal(self._key))
+
+    def append(self, event: RunEvent) -> OSError | None:
+        try:
+            if not self._failure:
+                self._journal.append(event)
+        except OSError as error:
+            self._failure = error
+        return self._failure
+
+    async def durable(self) -> None:
+        if self._failure:  # the call's start may be among the lost lines, so it must not leave
+            raise self._failure
+        await self._journal.durable()
+
+    async def seal(self) -> None:
+        async with self._lock:
+            await self._stack.aclose()

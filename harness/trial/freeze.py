@@ -1,0 +1,63 @@
+"""Freezing a trial, or checking that the one in a folder is still the same."""
+
+import os
+from pathlib import Path
+
+import anyio
+
+from harness.concurrency import together
+from harness.config.protocol import FrozenTask, Protocol
+from harness.errors import BadInput, listed
+from harness.grading.calibration import calibrate
+from harness.ledger.reader import read_ledger
+from harness.ledger.writer import create_ledger, holds_trial
+from harness.progress import Progress
+from harness.sandbox.work_area import Workshop
+from harness.trial.load import Definition
+
+MAX_LINES_SHOWN = 20
+
+
+def testing_slots() -> anyio.Semaphore:
+    """One test run per core: more would slow them, and a slow test can time out."""
+    return anyio.Semaphore(os.cpu_count() or 1)
+
+
+async def freeze(definition: Definition, out: Path, workshop: Workshop, progress: Progress) -> Protocol:
+    """The protocol of the locked folder `out`, which is calibrated and written if there is none yet."""
+    if holds_trial(out):
+        frozen = read_ledger(out).protocol
+        refuse_changes(frozen.changes_to(definition.protocol), definition.path, out)
+        return frozen
+    slots = testing_slots()
+
+    async def calibrated(frozen: FrozenTask) -> FrozenTask:
+        task = definition.tasks[frozen.id]
+        async with slots:
+            calibration = await calibrate(workshop, task)
+            await workshop.release(task)
+        progress.advance()
+        return frozen.model_copy(update={"calibration": calibration})
+
+    progress.begin("calibrating", len(definition.tasks), "tasks")
+    tasks = await together(map(calibrated, definition.protocol.tasks))
+    protocol = definition.protocol.model_copy(update={"tasks": tasks})
+    ungradeable = [
+        f"{task.id} is ungradeable: {task.calibration.reason}" for task in tasks if not task.gradeable
+    ]
+    if not protocol.tasks_to_run:
+        reasons = listed(ungradeable, MAX_LINES_SHOWN, "\n  ")
+        raise BadInput(f"{definition.path}: no task can be graded, so nothing was frozen.\n  {reasons}")
+    for line in ungradeable:
+        progress.warn(line)
+    create_ledger(out, protocol, definition.plugins)
+    return protocol
+
+
+def refuse_changes(changes: list[str], trial_file: Path, out: Path) -> None:
+    if changes:
+        lines = listed(changes, MAX_LINES_SHOWN, "\n  ")
+        raise BadInput(
+            f"{trial_file}: is no longer the trial that is frozen in {out}:\n  {lines}\n"
+            "A changed protocol is a new trial: undo the change, or choose a new --out."
+        )

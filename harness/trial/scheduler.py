@@ -1,0 +1,143 @@
+"""Running a trial's pending pairs, a few at a time, in the frozen order."""
+
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from harness.agents.plan import RunPlan
+from harness.agents.stop import HaltSwitch
+from harness.concurrency import together
+from harness.config.tables import Limits
+from harness.ledger.reader import Ledger
+from harness.ledger.run_events import CallEnded, RunEvent, RunStarted
+from harness.ledger.trial_events import RunKey, StoppedEarly
+from harness.ledger.writer import LedgerWriter, RunLog
+from harness.progress import Progress
+from harness.runtime.meter import Journal
+from harness.trial.executor import Pair, Place
+from harness.trial.grader import Judging
+from harness.trial.spend_cap import SpendingCap
+
+MAX_STARTS = 4
+"""Of one run in one launch. A run that brings its node down must not spend without end."""
+
+
+def pending_pairs(ledger: Ledger) -> list[Pair]:
+    protocol, finished, pairs = ledger.protocol, ledger.finished(), []
+    for task in [] if ledger.all(StoppedEarly) or protocol.imported else protocol.tasks_to_run:
+        for repeat in range(1, protocol.repeats + 1):
+            arms = sorted(protocol.arms)
+            random.Random(f"{protocol.seed}/{task.id}/{repeat}/order").shuffle(arms)
+            todo = [arm for arm in arms if RunKey(task.id, arm, repeat) not in finished]
+            pairs.append([RunPlan.of(protocol, task, arm, repeat) for arm in todo])
+    return [pair for pair in pairs if pair]
+
+
+class Scheduler:
+    def __init__(self, writer: LedgerWriter, judging: Judging, limits: Limits, progress: Progress) -> None:
+        self.halt = HaltSwitch()
+        self._writer, self._judging, self._limits, self._progress = writer, judging, limits, progress
+        self._accepting, self._finished = True, writer.ledger.finished()
+        self._told_of_waiting = False
+        most_usd = limits.total_cost_usd
+        self._cap = SpendingCap(most_usd, writer.ledger, self.halt) if most_usd else None
+        self._early_stop = None
+        if any(claim.stop == "early" for claim in writer.ledger.protocol.claims):
+            from harness.analysis.early_stop import (
+                EarlyStop,  # numpy is slow to load, and else not needed yet
+            )
+
+            self._early_stop = EarlyStop(writer.ledger)
+
+    def wind_down(self) -> None:
+        self._accepting = False
+        self._progress.warn("letting the running pairs finish. Press Ctrl-C again to stop at once")
+
+    async def run(self, place: Place) -> None:
+        protocol, pairs = self._writer.ledger.protocol, pending_pairs(self._writer.ledger)
+        total, left = len(protocol.tasks_to_run) * protocol.repeats, Counter(p[0].key.task for p in pairs)
+        for task in protocol.tasks_to_run:
+            if not left[task.id]:  # finished in an earlier launch
+                await self._stop_if_settled(task.id)
+        self._progress.begin("running", total, "pairs", done=total - len(pairs))
+        queue = iter(pairs)
+
+        async def lane() -> None:
+            while self._accepting and not self.halt.reason and (pair := next(queue, None)):
+                if await self._see_through(place, pair):
+                    self._progress.advance()
+                    left[task := pair[0].key.task] -= 1
+                    if not left[task]:
+                        await place.release(task)
+                        await self._stop_if_settled(task)
+
+        await together(lane() for _ in range(min(self._limits.concurrency, len(pairs))))
+
+    async def _see_through(self, place: Place, pair: Pair) -> bool:
+        """Whether the pair finished. Runs that were lost with their node start again."""
+        for _ in range(MAX_STARTS):
+            await place.run_pair(pair, self._journal)
+            pair = [plan for plan in pair if plan.key not in self._finished]
+            if not pair or self.halt.reason:
+                return not pair
+        self.halt.throw(f"run {pair[0].key} was cut off {MAX_STARTS} times in a row")
+        return False
+
+    @asynccontextmanager
+    async def _journal(self, key: RunKey) -> AsyncIterator[Journal]:
+        log = await self._writer.start_attempt(key)
+        try:
+            yield _Watched(log, self._call_ended, self._cap)
+        finally:
+            if self._cap:
+                self._cap.close(log.attempt.file)
+            with anyio.CancelScope(shield=True):
+                await self._writer.seal(log)
+            if log.attempt.finished:
+                self._finished[key] = log.attempt
+
+    def _call_ended(self, call: CallEnded) -> None:
+        self._progress.spend(call)
+        unserved = call.error and not call.late and (call.status is None or call.status >= 500)
+        if unserved and not self._told_of_waiting:
+            self._told_of_waiting = True
+            self._progress.warn(
+                "the endpoint failed a call. If it is down, runs wait for up to [limits] outage_seconds = "
+                f"{self._limits.outage_seconds:g}, and then the trial halts"
+            )
+
+    async def _stop_if_settled(self, task: str) -> None:
+        """Only a trial that may stop early grades as it goes: tests would slow the runs beside them."""
+        ledger = self._writer.ledger
+        if self._early_stop is None or ledger.all(StoppedEarly):
+            return
+        await self._judging.grade_task([run for key, run in self._finished.items() if key.task == task])
+        settled = self._early_stop.settled_prefix()
+        if settled and settled < len(ledger.protocol.tasks_to_run) and not ledger.all(StoppedEarly):
+            self._writer.append(StoppedEarly(tasks=settled))
+            self._accepting = False
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """A run's log that also shows and caps its spend as it happens."""
+
+    log: RunLog
+    call_ended: Callable[[CallEnded], None]
+    cap: SpendingCap | None
+
+    def append(self, event: RunEvent) -> None:
+        if isinstance(event, RunStarted):
+            event.attempt = self.log.attempt.number
+        self.log.append(event)
+        if isinstance(event, CallEnded):
+            self.call_ended(event)
+        if self.cap:
+            self.cap.watch(self.log.attempt.file, event)
+
+    async def durable(self) -> None:
+        await self.log.durable()

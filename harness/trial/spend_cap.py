@@ -1,0 +1,40 @@
+"""The whole trial's spending cap, over all its launches."""
+
+from collections import defaultdict
+
+from harness.agents.stop import HaltSwitch
+from harness.ledger.reader import Ledger
+from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
+
+
+class SpendingCap:
+    """Halts the trial once its calls have cost `most_usd`. A call of unknown cost counts at its bound."""
+
+    def __init__(self, most_usd: float, ledger: Ledger, halt: HaltSwitch) -> None:
+        self._most_usd, self._halt = most_usd, halt
+        self._spent_usd = 0.0
+        self._bounds: defaultdict[str, dict[int, float | None]] = defaultdict(dict)
+        for attempt in ledger.attempts.values():
+            for event in ledger.events_of(attempt):
+                self.watch(attempt.file, event)
+            self.close(attempt.file)
+
+    def watch(self, file: str, event: RunEvent) -> None:
+        if isinstance(event, CallStarted):
+            self._bounds[file][event.call] = event.max_cost_usd
+        elif isinstance(event, CallEnded):
+            bound = self._bounds[file].pop(event.call)
+            self._add(bound if event.cost_usd is None else event.cost_usd)
+
+    def close(self, file: str) -> None:
+        """Charge an attempt's calls that will never end, as after a crash or the loss of a node."""
+        for bound in self._bounds.pop(file, {}).values():
+            self._add(bound)
+
+    def _add(self, usd: float | None) -> None:
+        assert usd is not None, "a cap is refused for a model without a price"
+        self._spent_usd += usd
+        if self._spent_usd >= self._most_usd:
+            self._halt.throw(
+                f"the trial has spent [limits] total_cost_usd = {self._most_usd:g}. Raise it to go on"
+            )

@@ -1,0 +1,82 @@
+import pytest
+
+from harness.analysis.early_stop import EarlyStop
+from harness.ledger.trial_events import StoppedEarly
+from support.ledgers_by_hand import as_json, printed, trial
+
+EARLY = {"stop": "early"}
+LOSS, WIN = (True, False), (False, True)
+
+
+def settled_prefix(ledger):
+    return EarlyStop(ledger).settled_prefix()
+
+
+def test_tasks_count_in_their_frozen_order_and_not_as_they_finish(tmp_path):
+    with trial(tmp_path, 60, [EARLY]) as ledger:
+        ledger.pairs([LOSS] * 40, start=1)
+        assert settled_prefix(ledger.ledger) is None
+        assert as_json(tmp_path)["comparisons"][0]["verdict"] == "inconclusive"
+
+        ledger.pairs([LOSS])
+        assert 1 < settled_prefix(ledger.ledger) < 15
+
+
+def test_where_a_trial_stops_does_not_depend_on_how_often_it_is_asked(tmp_path):
+    with trial(tmp_path, 60, [EARLY]) as ledger:
+        watch, answers = EarlyStop(ledger.ledger), []
+        for task in range(40):
+            ledger.pairs([LOSS if task % 2 else (True, True)], start=task)
+            answers.append(watch.settled_prefix())
+        stop = settled_prefix(ledger.ledger)
+
+    assert answers == [None] * (stop - 1) + [stop] * (41 - stop)
+
+
+def test_a_run_is_read_only_once(tmp_path):
+    with trial(tmp_path, 60, [EARLY]) as ledger:
+        watch = EarlyStop(ledger.ledger)
+        ledger.pairs([LOSS] * 2)
+        assert watch.settled_prefix() is None
+        for file in tmp_path.glob("runs/*"):
+            file.unlink()
+        ledger.pairs([LOSS] * 20, start=2)
+        assert watch.settled_prefix()
+
+
+@pytest.mark.parametrize(
+    "claims", [[{}], [EARLY, {"min_effect": 0.2}], [EARLY, EARLY | {"min_effect": -0.99}], []]
+)
+def test_a_trial_goes_on_unless_every_claim_may_stop_and_is_settled(tmp_path, claims):
+    with trial(tmp_path, 60, claims) as ledger:
+        ledger.pairs([LOSS] * 30)
+        assert settled_prefix(ledger.ledger) is None
+
+
+def test_cost_ends_a_trial_only_through_its_own_sequence(tmp_path):
+    for name, claim in (("early", EARLY), ("fixed", {})):
+        with trial(tmp_path / name, 60 if claim else 6, [claim]) as ledger:
+            ledger.pairs([WIN, LOSS] * 3, tokens=(100, 400))
+            assert settled_prefix(ledger.ledger) is None
+            if claim:
+                ledger.pairs([WIN, LOSS] * 10, tokens=(100, 400), start=6)
+                assert settled_prefix(ledger.ledger) > 6
+
+    assert as_json(tmp_path / "fixed")["comparisons"][0]["findings"] == {"effect": "open", "cost": "fails"}
+
+
+def test_the_report_reads_the_prefix_and_says_what_was_saved_and_what_was_spent_beyond_it(tmp_path):
+    with trial(tmp_path, 100, [EARLY]) as ledger:
+        ledger.pairs([LOSS] * 12, tokens=(99, 99))
+        stop = settled_prefix(ledger.ledger)
+        ledger.append(StoppedEarly(tasks=stop))
+        ledger.pairs([WIN] * 18, tokens=(99, 99), start=12)
+
+    report, text = as_json(tmp_path), printed(tmp_path)
+    found, beyond = report["comparisons"][0], report["stopped_early"]["beyond"]
+    assert (report["interim"], found["verdict"], found["effect"]["estimate"]) == (False, "refuted", -1)
+    assert found["pairs"]["attempted"] == found["ratios"]["tokens"]["pairs"] == stop
+    assert beyond["tokens"]["total"] + 2 * found["ratios"]["tokens"]["baseline"]["total"] == 6000
+    assert f"Stopped early, after {stop} of 100 tasks. That saved 140 runs, about 14,000 tokens." in text
+    assert f"{60 - 2 * stop} runs on later tasks" in text
+    assert "95% confidence sequence" in text and "p =" not in text

@@ -1,0 +1,326 @@
+import os
+import random
+import shutil
+import subprocess
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.checkout import checkout as checkout_module
+from harness.checkout import scan
+from harness.checkout.checkout import PatchTooLarge
+from harness.config.task import Task
+from harness.grading.restore import restore
+from support.trials import write
+from support.workbench import as_plain_user, baseline_of, contents, sh
+
+ODD = [" ", "a b ", "-rf", 'q"\\', "new\nline", "tab\t", "é", "\udce9", "*", ":(top)x", "git~1", ".git.", "A"]
+NAMES = st.sampled_from(["a", "b", "c", "x.log", "conftest.py", ".gitignore", ".gitattributes", *ODD])
+PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
+TEXTS = [
+    b"",
+    b"a\r\nb\r\n",
+    b"a\nb\r\nc",
+    b"caf\xe9\n",
+    b"\0\1\xff",
+    b"*\n",
+    b"* text eol=crlf ident\n",
+    b"$Id$ \n",
+]
+CONTENT = st.sampled_from(TEXTS) | st.binary(max_size=40)
+START = {
+    ".gitignore": "*.log\n",
+    ".gitattributes": "* text=auto\n",
+    "a/b": "one\r\ntwo\r\n",
+    "a/c/a": b"\0binary",
+    "b": "no last newline",
+    "conftest.py": "original",
+}
+GIT = ["git add -A", "git add -A; git commit -qm work", "rm -rf .git", "git config core.autocrlf true"]
+STEPS = st.one_of(
+    st.tuples(st.just("write"), PATHS, CONTENT),
+    st.tuples(st.just("link"), PATHS, st.sampled_from(["a", "../b", "/nowhere", "\udce9 x"])),
+    st.tuples(st.sampled_from(["remove", "chmod", "rename"]), st.integers(0, 30), PATHS),
+    st.tuples(st.just("nest"), PATHS, st.none()),
+    st.tuples(st.just("git"), st.sampled_from(GIT), st.none()),
+)
+
+
+def cleared(root, path):
+    """Make way for a path, whatever is there."""
+    for place in [*reversed(Path(path).parents[:-1]), Path(path)]:
+        if (root / place).is_symlink() or (root / place).is_file():
+            (root / place).unlink()
+    shutil.rmtree(root / path, ignore_errors=True)
+    (root / path).parent.mkdir(parents=True, exist_ok=True)
+    return root / path
+
+
+def take(root, kind, what, how):
+    if kind == "write":
+        cleared(root, what).write_bytes(how)
+    elif kind == "link":
+        cleared(root, what).symlink_to(how)
+    elif kind == "nest":
+        sh(write(cleared(root, what), {"inner": "x"}), "git init -q; git add .; git commit -qm nested")
+    elif kind == "git":
+        sh(root, f"export GIT_DIR=.git; ({what}) || true")
+    elif present := sorted(path for path in root.rglob("*") if ".git" not in path.relative_to(root).parts):
+        chosen = present[what % len(present)]
+        if kind == "chmod" and not chosen.is_symlink() and chosen.is_file():
+            chosen.chmod(chosen.stat().st_mode ^ 0o111)
+        elif kind == "remove":
+            cleared(root, chosen.relative_to(root))
+        elif kind == "rename":
+            chosen.rename(root.parent / "moving")
+            (root.parent / "moving").rename(cleared(root, how))
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    return baseline_of(tmp_path_factory.mktemp("start"), START)
+
+
+@settings(
+    max_examples=int(os.environ.get("PAIRTRIAL_EXAMPLES", 80)), derandomize=True, deadline=None, database=None
+)
+@given(steps=st.lists(STEPS, min_size=1, max_size=8), in_fork=st.booleans())
+def test_the_graded_tree_is_the_agents_but_for_git_ignored_and_restored_paths(start, steps, in_fork):
+    main, graded = start.checkout(), start.checkout()
+    agents = main.fork() if in_fork else main
+    for step in steps:
+        take(agents.path, *step)
+    assert not in_fork or main.merge([agents]) == []
+
+    graded.apply(main.patch().content)
+    task = Task(id="t", prompt="p", test="true", protected=["conftest.py"])
+    restore(task, graded, graded.changed())
+
+    left_out = {"x.log", "conftest.py"}
+    expected = {
+        path: what for path, what in contents(agents.path).items() if left_out.isdisjoint(path.split("/"))
+    }
+    assert contents(graded.path) == expected | {"conftest.py": ("file", b"original")}
+
+
+RULES = [
+    "*",
+    "!*/",
+    "a",
+    "!a",
+    "a/",
+    "/b",
+    "a/*",
+    "a/**",
+    "!a/b",
+    "**/c",
+    "*.o",
+    "!x.o",
+    "b/c/",
+    "!.gitignore",
+]
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(
+    st.dictionaries(
+        st.sampled_from(["", "a/", "a/b/"]), st.lists(st.sampled_from(RULES), min_size=1, max_size=4)
+    )
+)
+def test_new_files_are_ignored_exactly_as_git_itself_would(rules):
+    new = {
+        f"{folder}{name}": "x"
+        for folder in ("", "a/", "a/b/", "b/c/", "d/a/")
+        for name in ("x.o", "y.o", "c")
+    }
+    with tempfile.TemporaryDirectory() as home:
+        files = {f"{folder}.gitignore": "\n".join(lines) for folder, lines in rules.items()}
+        checkout = baseline_of(Path(home), files, tracked=files).checkout()
+        write(checkout.path, new)
+        assert checkout.changed() == sorted(sh(checkout.path, "git ls-files -o --exclude-standard").split())
+
+
+def test_ignore_rules_hold_beyond_what_was_a_link_at_the_start(tmp_path):
+    write(tmp_path / "files", {".gitignore": "*.o\n", "real/x": ""}).joinpath("link").symlink_to("real")
+    checkout = checkout_module.Baseline(tmp_path / "files", tmp_path).checkout()
+    sh(checkout.path, "rm link; mkdir link; touch link/a.o link/b real/z.o")
+    assert checkout.changed() == ["link", "link/b"]
+
+
+def test_a_tracked_file_counts_even_where_an_ignore_rule_matches_it(tmp_path):
+    files = {".gitignore": "vendor/\n", "vendor/kept": "1", "vendor/built": "1"}
+    checkout = baseline_of(tmp_path, files, tracked=["vendor/kept"]).checkout()
+    sh(checkout.path, "echo 2 | tee vendor/kept vendor/built vendor/new")
+    assert checkout.patch().paths == ["vendor/kept"]
+
+
+def test_an_ignored_folder_is_never_entered(tmp_path, monkeypatch):
+    checkout = baseline_of(tmp_path, {".gitignore": "node_modules/\n"}).checkout()
+    write(checkout.path, {"node_modules/deep/x": "", "src/y": ""})
+    entered, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda place: entered.append(str(place)) or scandir(place))
+    assert checkout.changed() == ["src/y"]
+    assert not [place for place in entered if "node_modules" in place]
+
+
+def test_no_process_is_started_for_a_checkout_that_has_not_changed(tmp_path, monkeypatch):
+    checkout = baseline_of(tmp_path, START).checkout()
+    sh(checkout.path, "touch b; git commit -q --allow-empty -m nothing")
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert checkout.patch() == checkout_module.Patch(b"", [])
+
+
+def test_an_edit_that_keeps_the_size_and_puts_the_time_back_is_seen(tmp_path):
+    checkout = baseline_of(tmp_path, {"f": "aaa"}).checkout()
+    for text in ("bbb", "ccc"):
+        sh(checkout.path, f"touch -r f ../time; sleep 0.02; printf {text} >f; touch -r ../time f")
+        assert f"+{text}".encode() in checkout.patch().content
+
+
+def test_nothing_that_an_agent_puts_in_its_repository_runs_on_the_host(tmp_path):
+    main, ran = baseline_of(tmp_path, {"f": "1\n"}).checkout(), tmp_path / "ran"
+    keys = (
+        "core.fsmonitor",
+        "filter.x.clean",
+        "filter.x.smudge",
+        "diff.external",
+        "diff.x.textconv",
+        "merge.x.driver",
+    )
+    sh(main.path, "".join(f"git config {key} 'touch {ran}'; " for key in keys) + "echo 2 >f")
+    write(main.path, {".gitattributes": "* filter=x diff=x merge=x\n"})
+    fork = main.fork()
+    sh(fork.path, "echo 3 >f")
+    assert main.merge([fork]) == [] and b"+3" in main.patch().content
+    assert not ran.exists()
+    sh(main.path, "git status")
+    assert ran.exists(), "git in that checkout does obey it"
+
+
+def test_a_link_that_an_agent_left_does_not_redirect_a_merge(tmp_path):
+    outside = write(tmp_path / "outside", {"f": "1\n"})
+    main = baseline_of(tmp_path / "home", {"d/f": "1\n"}).checkout()
+    fork = main.fork()
+    sh(fork.path, "echo 2 >d/f; echo new >d/g")
+    sh(main.path, f"rm -r d; ln -s {outside} d")
+    assert main.merge([fork])
+    assert contents(outside) == {"f": ("file", b"1\n")}
+
+
+def test_a_fork_cannot_change_its_parent_or_the_baseline(tmp_path):
+    baseline = baseline_of(tmp_path, START)
+    main = baseline.checkout()
+    sh(main.path, "echo parent >new")
+    before = contents(main.path), contents(baseline.files)
+    fork = main.fork()
+    sh(
+        fork.path,
+        "echo x >>b; echo x >>new; chmod +x a/b; rm -r a/c; git add -A; git commit -qm x; git gc -q",
+    )
+    assert (contents(main.path), contents(baseline.files)) == before
+    assert sh(main.path, "git rev-list --count HEAD") == "1\n"
+    assert fork.patch().paths == ["a/b", "a/c/a", "b", "new"] and main.patch().paths == ["new"]
+
+
+@pytest.mark.parametrize("files", [0, 1000], ids=["at once", "in parallel"])
+def test_a_copy_is_whole_however_it_is_split(tmp_path, files):
+    source = write(tmp_path / "source", {f"{name}/{name}": name.encode(errors="replace") for name in ODD})
+    sh(source, "ln -s A link; touch .hidden; chmod +x .hidden; mkdir ../target")
+    assert checkout_module._copy(source, tmp_path / "target", files) == ""
+    assert contents(tmp_path / "target") == contents(source)
+
+
+def test_edits_to_different_lines_of_one_file_merge(tmp_path):
+    main = baseline_of(tmp_path, {"f": "1\r\n2\r\n3\r\n4\r\n5\r\n"}).checkout()
+    one, other = main.fork(), main.fork()
+    sh(one.path, "sed -i s/1/one/ f; echo same >g")
+    sh(other.path, "sed -i s/5/five/ f; echo same >g")
+    assert main.merge([one, other]) == []
+    assert contents(main.path) == {"f": ("file", b"one\r\n2\r\n3\r\n4\r\nfive\r\n"), "g": ("file", b"same\n")}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("echo a >f", "echo b >f"),
+        ("echo a >config", "echo b >config"),
+        ("rm f", "echo b >f"),
+        ("echo a >new", "mkdir new; echo b >new/x"),
+        ("mkdir new; echo b >new/x", "echo a >new"),
+        ("printf '\\0a' >f", "printf '\\0b' >f"),
+        ("ln -s a new", "ln -s b new"),
+    ],
+)
+def test_a_conflict_of_any_kind_changes_nothing(tmp_path, first, second):
+    main = baseline_of(tmp_path, {"f": "1\n"}).checkout()
+    one, other = main.fork(), main.fork()
+    sh(one.path, f"{first}; echo fine >also")
+    sh(other.path, second)
+    assert main.merge([one, other])
+    assert contents(main.path) == {"f": ("file", b"1\n")}
+    assert main.merge([one]) == [] and contents(main.path) == contents(one.path)
+
+
+def test_what_git_cannot_hold_is_left_out_and_the_rest_is_kept(tmp_path):
+    main = baseline_of(tmp_path, {"f": "1\n"}).checkout()
+    sh(main.path, "mkfifo pipe .gitattributes; mkdir .GIT; touch .GIT/x; ln -s f .gitmodules; echo 2 >f")
+    fork = main.fork()
+    sh(fork.path, "echo 3 >f")
+    assert main.merge([fork]) == [] and main.patch().paths == ["f"]
+
+
+def test_files_that_an_agent_made_unreadable_are_still_in_its_patch_and_are_removed(tmp_path):
+    program = f"""
+        checkout = baseline_of(Path({str(tmp_path)!r}), {{"f": "1"}}).checkout()
+        sh(checkout.path, "mkdir d; echo 2 | tee f d/g; chmod 0 f d/g d")
+        print(checkout.fork().changed(), checkout.patch().paths)
+        sh(checkout.path, "chmod 0 d")
+        checkout.remove()
+        print(checkout.path.exists())
+    """
+    assert as_plain_user(program) == "[] ['d/g', 'f']\nFalse"
+
+
+def test_a_file_of_any_size_is_refused_by_name_without_being_read(tmp_path):
+    checkout = baseline_of(tmp_path, {"f": ""}).checkout()
+    sh(checkout.path, "truncate -s 1T core.dump")
+    with pytest.raises(PatchTooLarge, match=r"limit of 67,108,864 bytes at core\.dump"):
+        checkout.patch()
+
+
+def test_a_swollen_patch_is_refused_in_bounded_memory(tmp_path, monkeypatch):
+    checkout = baseline_of(tmp_path, {"data": random.Random(1).randbytes(2**22).hex()}).checkout()
+    (checkout.path / "data").unlink()
+    monkeypatch.setattr(checkout_module, "MAX_PATCH_BYTES", 2**18)
+    tracemalloc.start()
+    try:
+        with pytest.raises(PatchTooLarge, match="limit of 262,144 bytes"):
+            checkout.patch()
+        assert tracemalloc.get_traced_memory()[1] < 2**21
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_file_that_was_only_touched_is_no_change(tmp_path, monkeypatch):
+    checkout = baseline_of(tmp_path, {"large": "x" * 2000}).checkout()
+    monkeypatch.setattr(checkout_module, "MAX_CHANGED_BYTES", 1000)
+    sh(checkout.path, "touch large")
+    assert checkout.changed() == []
+    sh(checkout.path, "sed -i s/x/y/ large")
+    with pytest.raises(PatchTooLarge):
+        checkout.changed()
+
+
+@pytest.mark.parametrize(
+    "script", ["touch $(seq 30)", "mkdir $(seq 300)", "mkdir -p $(printf 'folder/%.0s' $(seq 400))"]
+)
+def test_too_many_or_too_deep_paths_are_refused_by_name(tmp_path, monkeypatch, script):
+    checkout = baseline_of(tmp_path, {"f": ""}).checkout()
+    monkeypatch.setattr(scan, "MAX_NEW_FILES", 20 if "seq 400" not in script else 1000)
+    sh(checkout.path, script)
+    with pytest.raises(PatchTooLarge, match="than the limit of"):
+        checkout.patch()

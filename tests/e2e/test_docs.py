@@ -1,0 +1,56 @@
+"""The commands that the docs show, run as a reader would."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    for name in ("ledgers", "examples"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_a_pages_commands_run(page, clone):
+    script = "make() { :; }  # CI and test_installing.py run the make targets\n" + "".join(blocks(page, "sh"))
+    variables = os.environ | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "TMPDIR": str(clone)}
+    done = subprocess.run(["bash", "-ec", script], cwd=clone, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout + done.stderr, done.stderr
+
+
+def test_the_python_example_runs(clone):
+    (code,) = blocks(ROOT / "docs/python.md", "python")
+    assert "1161836" in subprocess.check_output([sys.executable, "-c", code], cwd=clone, text=True)
+
+
+def test_the_reference_trial_file_is_valid(clone):
+    (clone / "trial.toml").write_text(blocks(ROOT / "docs/trial-file.md", "toml")[0])
+    command = [f"{sys.prefix}/bin/pairtrial", "run", "trial.toml", "--dry-run"]
+    assert "24 runs" in subprocess.check_output(command, cwd=clone, text=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text())
+    ):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
