@@ -37,7 +37,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	scripts/check-imports
+	$(BIN)/lint-imports
 
 schemas: setup
 	for kind in trial task ledger protocol; do $(BIN)/pairtrial schema $$kind > docs/schemas/$$kind.json; done

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from harness.agents.tools import Tool as Tool
     from harness.agents.workspace import Workspace as Workspace
     from harness.analysis.report import Report as Report
+    from harness.analysis.report import load_report as load_report
     from harness.config.task import Task as Task
     from harness.config.task_source import TaskSource as TaskSource
     from harness.endpoint.apis.base import Api as Api
@@ -37,12 +38,12 @@ if TYPE_CHECKING:
     from harness.ledger.tally import Tally as Tally
     from harness.preflight.doctor import diagnose_trial as diagnose_trial
     from harness.preflight.dry_run import dry_run as dry_run
-    from harness.preflight.dry_run import init_trial as init_trial
+    from harness.preflight.init import init_trial as init_trial
     from harness.preflight.plan import plan_trial as plan_trial
     from harness.preflight.schemas import json_schema as json_schema
     from harness.replay.replay import replay_trial as replay_trial
-    from harness.report.html.publish import view_trial as view_trial
-    from harness.report.html.publish import write_page as write_page
+    from harness.report.html.page import write_page as write_page
+    from harness.report.html.server import view_trial as view_trial
     from harness.report.render import render_report as render_report
     from harness.sandbox.shell import Shell as Shell
     from harness.sandbox.shell import UnreadableFile as UnreadableFile
@@ -53,20 +54,19 @@ if TYPE_CHECKING:
     from harness.trial.launch import freeze_trial as freeze_trial
     from harness.trial.launch import judge_trial as judge_trial
     from harness.trial.launch import run_trial as run_trial
-    from harness.trial.reading import load_report as load_report
 
 _HOMES = {
     # Verbs, and what they return
     "freeze_trial": "trial.launch",
     "run_trial": "trial.launch",
     "judge_trial": "trial.launch",
-    "load_report": "trial.reading",
+    "load_report": "analysis.report",
     "replay_trial": "replay.replay",
     "run_demo": "trial.demo",
     "plan_trial": "preflight.plan",
     "import_results": "importers.results",
     "export_trial": "exporters.export",
-    "init_trial": "preflight.dry_run",
+    "init_trial": "preflight.init",
     "dry_run": "preflight.dry_run",
     "diagnose_trial": "preflight.doctor",
     "list_tasks": "suite.check",
@@ -74,8 +74,8 @@ _HOMES = {
     "mine_tasks": "suite.mine.miner",
     "render_report": "report.render",
     "json_schema": "preflight.schemas",
-    "write_page": "report.html.publish",
-    "view_trial": "report.html.publish",
+    "write_page": "report.html.page",
+    "view_trial": "report.html.server",
     "Report": "analysis.report",
     "Tally": "ledger.tally",
     # Writing an arm

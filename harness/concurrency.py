@@ -1,9 +1,16 @@
-"""Running children side by side."""
+"""Running coroutines side by side, and calling them from plain code."""
 
-from collections.abc import Awaitable, Iterable
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import anyio
+
+from harness.errors import Halted
 
 Result = TypeVar("Result")
 
@@ -27,3 +34,58 @@ async def together(jobs: Iterable[Awaitable[Result]]) -> list[Result]:
         raise errors[0]
     await anyio.lowlevel.checkpoint_if_cancelled()
     return [results[index] for index in sorted(results)]
+
+
+class Interrupts:
+    """SIGTERM stops the work promptly. So does Ctrl-C, unless the work has a gentler way for the first."""
+
+    def __init__(self) -> None:
+        self.gently: Callable[[], None] | None = None
+        self._scope: anyio.CancelScope | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def guard(self, work: Callable[["Interrupts"], Awaitable[Result]]) -> Result:
+        self._scope, self._loop = anyio.CancelScope(), asyncio.get_running_loop()
+        handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._scope.cancel}
+        with contextlib.ExitStack() as stack, self._scope:
+            for number in handlers if threading.current_thread() is threading.main_thread() else ():
+                if (callers := signal.getsignal(number)) is not None:  # asyncio would put back the default
+                    stack.callback(signal.signal, number, callers)
+                self._loop.add_signal_handler(number, handlers[number])
+                stack.callback(self._loop.remove_signal_handler, number)
+            return await work(self)
+        raise Halted("interrupted. Finished runs are kept: run the same command again to go on.")
+
+    def interrupt_from_another_thread(self) -> None:
+        if self._loop:
+            with contextlib.suppress(RuntimeError):  # the loop has just ended
+                self._loop.call_soon_threadsafe(self._interrupt)
+
+    def _interrupt(self) -> None:
+        gently, self.gently = self.gently, None
+        if gently:
+            gently()
+        elif self._scope:
+            self._scope.cancel()
+
+
+def block_on(work: Callable[[Interrupts], Awaitable[Result]]) -> Result:
+    interrupts = Interrupts()
+    if not _loop_is_running():
+        return asyncio.run(interrupts.guard(work))
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(asyncio.run, interrupts.guard(work))
+        while True:
+            try:
+                return result.result()
+            except KeyboardInterrupt:
+                if result.done():
+                    raise
+                interrupts.interrupt_from_another_thread()
+
+
+def _loop_is_running() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False

@@ -2,12 +2,17 @@
 
 import contextlib
 import errno
+import hashlib
+import json
 import os
 import secrets
 import shutil
+import stat
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+
+import filelock
 
 _NO_ROOM = (b"No space left on device", b"Disk quota exceeded")
 _NEARLY_FULL_BYTES = 2**20
@@ -89,3 +94,34 @@ def _name_prefix() -> str:
         return f"pairtrial-{os.stat('/proc/self/ns/pid').st_ino}-"
     except OSError:
         return "pairtrial-0-"
+
+
+def read_plain_file(path: str | Path, max_bytes: int) -> bytes | None:
+    """The start of a file that an agent could have swapped for a link or a pipe, or else None."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOMEM):
+            raise
+        return None
+    try:
+        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+            return None
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(min(status.st_size, max_bytes))
+    finally:
+        os.close(descriptor)
+
+
+def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+    """The folder that `build` fills once for a key. A build that fails or is killed is done again."""
+    folder = cache_folder() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+    if not (ready := folder / "ready").exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{folder}.lock"):
+            if not ready.exists():
+                remove_tree(folder)
+                folder.mkdir()
+                build(folder)
+                ready.touch()
+    return folder

@@ -11,7 +11,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeVar
 
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
+from harness.text import suggest
 
 Plugin = TypeVar("Plugin")
 

@@ -15,9 +15,9 @@ from rich.live import Live
 from rich.prompt import Prompt
 from rich.text import Text
 
-from harness.errors import printable_lines
 from harness.ledger.run_events import CallEnded
 from harness.ledger.tally import Tally
+from harness.text import printable_lines
 
 PLAIN_LINE_SECONDS = 10.0
 

@@ -15,23 +15,24 @@ import msgspec
 
 from harness.agents.arm import Arm, prompts_of
 from harness.agents.plan import RunPlan
-from harness.agents.stop import HaltSwitch
 from harness.agents.workspace import MAIN
+from harness.concurrency import block_on
 from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTask
 from harness.config.reader import validate
 from harness.config.tables import Budget, Limits
 from harness.config.task import Task
-from harness.endpoint.client import Endpoint, api_for
+from harness.endpoint.apis.registry import api_for
+from harness.endpoint.client import Endpoint
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import run_attempt, set_up
+from harness.runtime.halt import HaltSwitch
 from harness.runtime.live import Services
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import Workshop, open_workshop
 from harness.simulator.script import Reply, Request, Script, bash
 from harness.simulator.server import Simulator
-from harness.trial.blocking import block_on
 
 __all__ = ["Reply", "Request", "Result", "bash", "try_arm"]
 

@@ -8,14 +8,13 @@ from typing import Any, TypedDict, Unpack
 
 import anyio
 
-from harness.agents.backend import ToolResult
+from harness.agents.backend import Context, ToolResult
 from harness.agents.builtin_tools import SHELL_TOOLS, default_tools
-from harness.agents.plan import Context
 from harness.agents.stop import AgentStopped
 from harness.agents.tools import BadArguments, Tool, describe, parse_arguments
 from harness.agents.workspace import Workspace
-from harness.errors import suggest
 from harness.ledger.run_events import AgentFailed, AgentStarted, Asked, ToolCall, ToolUsed, Turn
+from harness.text import suggest
 
 
 @dataclass(frozen=True)

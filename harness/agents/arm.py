@@ -1,24 +1,20 @@
 """The seam for arms, and the prompts that are frozen with them."""
 
-import asyncio
-import copy
-import functools
 import inspect
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import anyio
 import jinja2
 
-from harness.config.reader import Settings, read_toml
+from harness.agents.prompts import compile_template
+from harness.config.base import Settings
+from harness.config.reader import read_toml
 from harness.errors import BadInput
 from harness.plugins import source_file
 
 if TYPE_CHECKING:
     from harness.agents.run import Run
-
-_TEMPLATES = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, autoescape=False)
 
 
 class Arm(Settings, ABC):
@@ -48,19 +44,6 @@ class Arm(Settings, ABC):
         super().__setattr__(name, value)
 
 
-async def call_solve(arm: Arm, run: "Run") -> None:
-    """Solve on a copy of the settings, so that no run learns from another through a list or a dict."""
-    settings = {name: copy.deepcopy(getattr(arm, name)) for name in type(arm).model_fields}
-    try:
-        await arm.model_copy(update=settings).solve(run)
-    except asyncio.CancelledError as error:
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise
-        # Let out, it would pass for a cut-off attempt, and the pair would be run and paid for without end.
-        raise RuntimeError("solve awaited a task that had been cancelled") from error
-
-
 def source_files(arm: type[Arm]) -> list[Path]:
     """The files that define an arm and the arms that it extends, base first."""
     kinds = [kind for kind in reversed(arm.__mro__) if issubclass(kind, Arm) and kind is not Arm]
@@ -79,17 +62,8 @@ def prompts_of(arm: type[Arm]) -> dict[str, str]:
     for file in filter(Path.exists, map(prompts_file, source_files(arm))):
         for name, text in read_toml(file).items():
             try:
-                _compile(text)
+                compile_template(text)
             except (jinja2.TemplateSyntaxError, TypeError) as error:
                 raise BadInput(f'{file}: "{name}" should be a Jinja template: {error}') from None
             prompts[name] = text
     return prompts
-
-
-def render(template: str, **values: object) -> str:
-    return _compile(template).render(values).strip()
-
-
-@functools.cache
-def _compile(template: str) -> jinja2.Template:
-    return _TEMPLATES.from_string(template)

@@ -3,17 +3,16 @@
 Agents, workspaces and delegations are plain logic over this seam, so a recorded world can drive them again.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import NoReturn, Protocol
 
-from harness.agents.stop import Brake
+from harness.agents.plan import RunPlan
+from harness.agents.stop import AgentStopped, Brake
 from harness.endpoint.apis.base import ToolSpec
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
-
-if TYPE_CHECKING:
-    from harness.agents.plan import Context
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class World(Protocol):
     async def act(self, request: Acted) -> Acted:
         """Carry out an action, and record and return it with its result filled in."""
 
-    async def run_program(self, program: Program, context: "Context") -> Acted:
+    async def run_program(self, program: Program, context: Context) -> Acted:
         """Run a program behind a gateway, and record it however it ends. Raises AgentStopped if it fails."""
 
     async def discard(self, workspace: str) -> None:
@@ -63,3 +62,39 @@ class World(Protocol):
 
     async def expire(self, agent: str, seconds: float) -> None:
         """Return when a worker's time is up."""
+
+
+MAX_AGENTS, MAX_DEPTH = 1000, 16
+
+
+MAX_MESSAGE_BYTES = 8 * 2**20
+
+
+@dataclass
+class Context:
+    plan: RunPlan
+    world: World
+    agents: int = 0
+    had_workers: bool = False
+    _names: Counter[str] = field(default_factory=Counter)
+
+    def name(self, kind: str, under: str | None = None) -> str:
+        """The next ID at a place in the tree, such as "supervisor.1/worker.2"."""
+        stem = f"{under}/{kind}" if under else kind
+        self._names[stem] += 1
+        return f"{stem}.{self._names[stem]}"
+
+    def admit(self, agent: str) -> None:
+        self.agents += 1
+        if self.agents > MAX_AGENTS or agent.count("/") >= MAX_DEPTH:
+            self._exceed(f"a run may have {MAX_AGENTS} agents, {MAX_DEPTH} deep")
+
+    def within_limit(self, message: str) -> str:
+        """A text that the arm wants an agent to hear. One that is too long ends the run."""
+        if len(message) > MAX_MESSAGE_BYTES or len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES:
+            self._exceed(f"a message to an agent may have {MAX_MESSAGE_BYTES:,} bytes")
+        return message
+
+    def _exceed(self, limit: str) -> NoReturn:
+        self.world.brake.stop("limit_exceeded", limit)
+        raise AgentStopped("limit_exceeded", limit)

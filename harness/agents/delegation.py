@@ -13,11 +13,11 @@ import anyio
 from pydantic import Field
 
 from harness.agents.agent import Agent, AgentOptions
-from harness.agents.plan import Context
+from harness.agents.backend import Context
 from harness.agents.stop import AgentStopped
 from harness.agents.workspace import Workspace
 from harness.concurrency import together
-from harness.config.reader import Count, Positive, Settings
+from harness.config.base import Count, Positive, Settings
 from harness.ledger.run_events import Delegated, DelegationState, WorkEnded, WorkStatus
 
 _OWN_CAPS = ("step_limit", "context_overflow")

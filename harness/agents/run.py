@@ -7,9 +7,8 @@ from typing import Unpack
 
 from harness import concurrency
 from harness.agents.agent import Agent, AgentOptions
-from harness.agents.backend import Program
+from harness.agents.backend import Context, Program
 from harness.agents.delegation import Brief, Check, Delegation, Dispatch, Pick, Work
-from harness.agents.plan import Context
 from harness.agents.workspace import MAIN, Workspace
 from harness.ledger.run_events import Acted, Decided
 

@@ -1,6 +1,6 @@
 """A checkout as an arm sees it."""
 
-from harness.agents.plan import Context
+from harness.agents.backend import Context
 from harness.ledger.run_events import Acted
 from harness.sandbox.shell import CommandResult
 

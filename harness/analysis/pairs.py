@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from harness.analysis.runs import RunSummary
 from harness.config.protocol import FrozenArm
-from harness.errors import listed
+from harness.text import listed
 
 
 class Pair(NamedTuple):

@@ -1,8 +1,12 @@
 """The report: a pure function of a ledger."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, get_args
+
+from pydantic import BaseModel
 
 from harness.analysis.arms import ArmReport, total_arm
 from harness.analysis.comparison import Comparison, Evidence
@@ -10,16 +14,17 @@ from harness.analysis.conditions import Conditions, conditions_of
 from harness.analysis.early_stop import EarlyStopping, early_stopping, graded_prefix, runs_of
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
-from harness.analysis.plain import plain
 from harness.analysis.runs import Metric, RunSummary, summarise
 from harness.analysis.verdict import in_scope
 from harness.config.protocol import Origin, Protocol
-from harness.errors import BadInput, suggest
-from harness.ledger.reader import Ledger
+from harness.errors import BadInput
+from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import StoppedEarly
 from harness.stats.definitions import DEFINITIONS
+from harness.stats.interval import Interval
 from harness.stats.p_values import holm
+from harness.text import suggest
 
 _USUAL_BASELINES = ("solo", "baseline", "single", "control")
 
@@ -205,3 +210,40 @@ def _exclusions(protocol: Protocol, runs: list[RunSummary]) -> list[Exclusion]:
         task.id: task.calibration.reason or "ungradeable" for task in protocol.tasks if not task.gradeable
     }
     return sorted(Exclusion(task, reason) for task, reason in reasons.items())
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Tally):
+        return {"known": value.known, "missing": value.missing, "total": value.total}
+    if isinstance(value, Interval):
+        return {"low": plain(value.low), "high": plain(value.high)}
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value]
+
+
+def load_report(
+    folder: str | Path,
+    *,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    common_tasks: bool = False,
+    metric: Metric | None = None,
+) -> Report:
+    """The report of a trial, finished or not. Every line of the ledger is verified on the way.
+
+    `baseline` and `candidate` pick a contrast. With `common_tasks`, arms that ran different work are
+    compared on what both ran. A `metric` other than a claim's makes its contrast exploratory.
+    """
+    ledger = read_ledger(Path(folder))
+    return build_report(
+        ledger, baseline=baseline, candidate=candidate, common_tasks=common_tasks, metric=metric
+    )

@@ -30,9 +30,8 @@ from harness.checkout.git import (
 )
 from harness.checkout.scan import Lister, Stamp
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
-from harness.host import SandboxFault, complaint, run_program
+from harness.host import SandboxFault, complaint, read_plain_file, run_program
 from harness.host import remove_tree as remove_tree
-from harness.sandbox.shell import read_plain_file
 
 MAX_PATCH_BYTES = 16 * 2**20
 MAX_CHANGED_BYTES = 64 * 2**20

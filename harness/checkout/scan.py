@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.checkout.git import git, join_paths, split_paths
-from harness.host import run_program
-from harness.sandbox.shell import read_plain_file
+from harness.host import read_plain_file, run_program
 
 MAX_NEW_FILES = 100_000
 MAX_PATH_BYTES = 2000

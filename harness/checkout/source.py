@@ -11,8 +11,7 @@ import filelock
 
 from harness.checkout.git import BYTES_AS_THEY_ARE, GitFailed, git, make_repository, split_paths
 from harness.config.task import BYTECODE_FOLDER, Task
-from harness.host import SandboxFault, complaint, remove_tree, require_room, run_program
-from harness.sandbox.environment import cached
+from harness.host import SandboxFault, cached, complaint, remove_tree, require_room, run_program
 
 COMMIT_ID = re.compile("[0-9a-f]{7,40}")
 

@@ -1,7 +1,6 @@
-"""The `pairtrial` command. Each file here defines the command of its name: a thin call of a public function."""
+"""The `pairtrial` command. Each subcommand is a thin call of a public function."""
 
 import gc
-import importlib
 import io
 import os
 import sys
@@ -9,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from harness.errors import PairtrialError, printable_lines
-
-COMMANDS = "demo init doctor plan freeze run judge report view replay import_ export tasks schema"
+from harness.cli import preflight, results, tasks, trial
+from harness.errors import PairtrialError
+from harness.text import printable_lines
 
 app = typer.Typer(
     help="Does a team of coding agents beat one agent on your tasks, and at what true cost?",
@@ -20,12 +19,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for name in COMMANDS.split():
-    command = getattr(importlib.import_module(f"harness.cli.{name}"), name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=name)
-    else:
-        app.command(name.rstrip("_"))(command)
+app.command("demo")(trial.demo)
+app.command("init")(preflight.init)
+app.command("doctor")(preflight.doctor)
+app.command("plan")(preflight.plan)
+app.command("freeze")(trial.freeze)
+app.command("run")(trial.run)
+app.command("judge")(trial.judge)
+app.command("report")(results.report)
+app.command("view")(results.view)
+app.command("replay")(results.replay)
+app.command("import")(results.import_)
+app.command("export")(results.export)
+app.add_typer(tasks.tasks, name="tasks")
+app.command("schema")(preflight.schema)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,5 +1,5 @@
-import dataclasses
-import json
+"""The `pairtrial tasks` commands."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,9 +7,10 @@ import typer
 
 import harness
 from harness.cli.options import AsJson
+from harness.cli.output import show_tasks
 
 if TYPE_CHECKING:
-    from harness.suite.check import TaskSummary
+    pass
 
 tasks = typer.Typer(help="List, check or mine a suite of tasks.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,7 +28,7 @@ def list_(
     suite: Suite = Path("trial.toml"), source: Source = None, ids: Ids = None, as_json: AsJson = False
 ) -> None:
     """Show the tasks, and any doubts about their prompts. Runs nothing."""
-    _show(harness.list_tasks(suite, source=source, ids=ids or ()), as_json)
+    show_tasks(harness.list_tasks(suite, source=source, ids=ids or ()), as_json)
 
 
 @tasks.command()
@@ -40,7 +41,7 @@ def check(
 ) -> None:
     """Run each task's tests without and with its gold patch. Exits with 1 if any is ungradeable."""
     checked = harness.check_tasks(suite, source=source, ids=ids or (), sandbox=sandbox)
-    _show(checked, as_json)
+    show_tasks(checked, as_json)
     if ungradeable := sum(bool(t.calibration and t.calibration.status == "ungradeable") for t in checked):
         raise harness.CheckFailed(f"{ungradeable} of {len(checked)} tasks cannot be graded.")
 
@@ -104,30 +105,5 @@ def mine(
         raise harness.CheckFailed(
             f"{summary} Check that --test runs with no network, given --requirement or --image."
         )
-    _show(harness.list_tasks(out), as_json=False)
+    show_tasks(harness.list_tasks(out), as_json=False)
     print(summary)
-
-
-def _show(summaries: "list[TaskSummary]", as_json: bool) -> None:
-    from harness.errors import printable_lines
-
-    if as_json:
-        print(
-            json.dumps([dataclasses.asdict(s) for s in summaries], indent=2, default=lambda c: c.model_dump())
-        )
-        return
-    width = max(len(summary.id) for summary in summaries)
-    for summary in summaries:
-        flags = "".join(f"  [{flag}]" for flag in summary.flags)
-        print(printable_lines(f"{summary.id:{width}}  {_state(summary)}{flags}"))
-    flagged = sum(bool(summary.flags) for summary in summaries)
-    print(f"{len(summaries)} task{'s' * (len(summaries) != 1)}" + (f", {flagged} flagged" if flagged else ""))
-
-
-def _state(summary: "TaskSummary") -> str:
-    if (found := summary.calibration) is None:
-        return summary.title[:70] + ("" if summary.has_gold else "  (no gold patch)")
-    if found.status == "calibrated":
-        flaky = f", {len(found.flaky)} flaky and set aside" if found.flaky else ""
-        return f"calibrated: {len(found.targets)} to fix, {len(found.kept)} to keep passing{flaky}"
-    return f"{found.status}: {' '.join((found.reason or 'it has no gold patch').split())}"

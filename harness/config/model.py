@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
+from harness.config.base import Count, NotNegative, Positive, Settings
 from harness.config.providers import PROVIDERS, Quirks, provider_at
-from harness.config.reader import Count, NotNegative, Positive, Settings
-from harness.errors import suggest
+from harness.text import suggest
 
 OUTPUT_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 _NOT_FOR_THE_BODY = {

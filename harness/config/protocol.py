@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from harness.config.base import Settings
 from harness.config.model import Model
-from harness.config.reader import Settings
 from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from harness.config.reader import Settings
+from harness.config.base import Settings
 
 
 class Quirks(Settings):

@@ -4,28 +4,16 @@ import codecs
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from harness.errors import BadInput, suggest
-
-Count = Annotated[int, Field(gt=0, strict=True)]
-Positive = Annotated[float, Field(gt=0, strict=True)]
-NotNegative = Annotated[float, Field(ge=0, strict=True)]
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+from harness.errors import BadInput
+from harness.text import suggest
 
 _MAY_BE_SECRET = {"api_key_env", "base_url", "proxy", "headers"}
 _NOT_A_TABLE = {"model_type", "dict_type"}
-
-
-class Settings(BaseModel):
-    """A table of settings: frozen, and closed to unknown keys."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
 
 
 Model = TypeVar("Model", bound=BaseModel)

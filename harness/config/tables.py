@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from harness.config.base import Count, NotNegative, Positive, Settings, Share
 from harness.config.model import Model
-from harness.config.reader import Count, NotNegative, Positive, Settings, Share
 
 
 class Claim(Settings):

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from harness.config.reader import Positive, Settings, read_text, read_toml, validate
+from harness.config.base import Positive, Settings
+from harness.config.reader import read_text, read_toml, validate
 from harness.errors import BadInput
 
 TEST_CONFIGURATION = [

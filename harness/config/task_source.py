@@ -10,11 +10,13 @@ from typing import ClassVar
 
 from pydantic import PrivateAttr
 
-from harness.config.reader import Settings, read_text, read_toml, validate
+from harness.config.base import Settings
+from harness.config.reader import read_text, read_toml, validate
 from harness.config.task import Task
 from harness.config.trial_file import TaskSelection
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
 from harness.plugins import load_plugin
+from harness.text import suggest
 
 MAX_REFUSALS_SHOWN = 20
 

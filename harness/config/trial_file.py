@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from harness.config.base import Count, Settings
 from harness.config.model import Model
-from harness.config.reader import Count, Settings, read_toml, validate
+from harness.config.reader import read_toml, validate
 from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation
-from harness.errors import suggest
+from harness.text import suggest
 
 SandboxName = Literal["auto", "bubblewrap", "podman", "docker", "none"]
 _ARM_NAME = r"^\w[\w.+-]{0,63}$"

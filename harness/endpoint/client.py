@@ -15,30 +15,19 @@ from httpx_aiohttp import AiohttpTransport
 
 from harness.config.model import Model
 from harness.config.tables import Limits
-from harness.endpoint.apis.anthropic import Anthropic
 from harness.endpoint.apis.base import Api, Json, as_written, table
-from harness.endpoint.apis.openai_chat import OpenAIChat
-from harness.endpoint.apis.openai_responses import OpenAIResponses
-from harness.endpoint.apis.text_tools import TextTools
 from harness.endpoint.connection import Route, read_variable
 from harness.endpoint.conversation import going_back
 from harness.endpoint.failures import Failure, sort_error, status_meant
 from harness.endpoint.rate_limit import Traffic
 from harness.endpoint.sse import EventReader, read_json
-from harness.errors import BadInput, suggest
 from harness.ledger.run_events import Turn, Usage
-from harness.plugins import load_plugin
 
 MAX_REPLY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20
 """A stream wraps each token in some 300 bytes."""
 CONNECT_SECONDS, LINGER_SECONDS = 30.0, 1.0
 SHORTEST_REAL_KEY = 16
-APIS: dict[str, type[Api]] = {
-    "openai-chat": OpenAIChat,
-    "openai-responses": OpenAIResponses,
-    "anthropic": Anthropic,
-}
 
 _RELAYED_HEADERS = ("content-type", "request-id", "x-request-id", "x-pairtrial-simulated")
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
@@ -71,19 +60,6 @@ class Exchange:
 
 class _TooLong(Exception):
     pass
-
-
-def api_for(model: Model, trial_file: Path) -> Api:
-    where = f"{trial_file}: [model] api"
-    if ":" in model.api:
-        kind = load_plugin(model.api, "", Api, trial_file.parent, where)  # type: ignore[type-abstract]
-    elif model.api in APIS:
-        kind = APIS[model.api]
-    else:
-        raise BadInput(f'{where} = "{model.api}" is not known. {suggest(model.api, APIS)}')
-    if not isinstance(getattr(api := kind(model), "path", None), str):
-        raise BadInput(f'{where} = "{model.api}": the class must set `path`, as in path = "/chat".')
-    return TextTools(api) if model.tool_calling == "text" else api
 
 
 def key_for(model: Model, trial_file: Path) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import msgspec
 
 from harness.endpoint.apis.base import Api, Json, ToolSpec, is_object
-from harness.endpoint.prompts import wording
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
 _encode = msgspec.json.encode
@@ -50,15 +49,6 @@ def going_back(api: Api, body: Json, turn: Turn) -> list[Json]:
     """A reply as the next request carries it. Servers reject a history with arguments that are not JSON."""
     calls = [call if is_object(call.arguments) else _without_arguments(call) for call in turn.tool_calls]
     return api.assistant(body, msgspec.structs.replace(turn, tool_calls=calls))
-
-
-def probe(api: Api) -> Conversation:
-    """The least that a working endpoint must take: the frozen parameters, one tool and one sentence."""
-    schema = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
-    tool = ToolSpec("ready", wording("probe_tool"), schema)
-    conversation = Conversation(api, wording("probe_system"), [tool], cache_key="probe")
-    conversation.add_user(wording("probe"))
-    return conversation
 
 
 def _without_arguments(call: ToolCall) -> ToolCall:

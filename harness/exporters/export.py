@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from harness.analysis.runs import summarise
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
 from harness.exporters.csv import write_sheets
 from harness.exporters.otel import write_binary_spans, write_spans
 from harness.exporters.swebench import write_predictions
 from harness.ledger.reader import read_ledger
+from harness.text import suggest
 
 FORMATS = ("csv", "otel", "otel-proto", "swebench")
 

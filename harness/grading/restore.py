@@ -15,8 +15,7 @@ import tomli_w
 from harness.checkout.checkout import Checkout
 from harness.checkout.source import all_paths
 from harness.config.task import BYTECODE_FOLDER, Task
-from harness.host import remove_tree
-from harness.sandbox.shell import read_plain_file
+from harness.host import read_plain_file, remove_tree
 
 TEST_FILES = (
     "test_*.py",

@@ -1,6 +1,7 @@
 """Running a task's tests on a patch, in a fresh sandboxed checkout."""
 
 import errno
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -107,3 +108,8 @@ async def _judges_shell(workshop: Workshop, task: Task, checkout: Checkout) -> A
 
 def _is_full_disk(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def testing_slots() -> anyio.Semaphore:
+    """One test run per core: more would slow them, and a slow test can time out."""
+    return anyio.Semaphore(os.cpu_count() or 1)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from harness.analysis.report import Report
+from harness.analysis.report import Report, load_report
 from harness.config.protocol import Calibration, FrozenArm, FrozenTask, Origin, Protocol
 from harness.config.tables import Simulation
-from harness.errors import BadInput, printable_lines
+from harness.errors import BadInput
 from harness.importers.rows import COLUMNS, ImportedRun, gather_runs
 from harness.importers.tables import read_table
 from harness.ledger.trial_events import TrialClosed
 from harness.ledger.writer import create_ledger, lock_folder
-from harness.trial.reading import load_report
+from harness.text import printable_lines
 
 
 def import_results(

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.errors import BadInput, listed
+from harness.errors import BadInput
 from harness.importers import cells
 from harness.importers.cells import BadCell, Numbers
 from harness.importers.tables import Row, Table
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
+from harness.text import listed
 
 MAX_PROBLEMS_SHOWN = 10
 WHOLE_RUN = "all"

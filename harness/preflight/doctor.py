@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from harness.concurrency import block_on
 from harness.config.model import Model
 from harness.endpoint.client import Endpoint, Exchange
-from harness.endpoint.conversation import probe
 from harness.endpoint.prices import cost_usd
-from harness.errors import BadInput, printable_lines
+from harness.endpoint.probe import probe
+from harness.errors import BadInput
 from harness.ledger.tally import Tally
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_workshop
-from harness.trial.blocking import block_on
+from harness.text import printable_lines
 from harness.trial.endpoints import distinct_models, endpoint_for
 from harness.trial.load import Definition, load_definition
 

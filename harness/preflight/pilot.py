@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from harness.analysis.report import RunReport
+from harness.analysis.report import RunReport, load_report
 from harness.errors import BadInput
 from harness.stats.interval import Interval
-from harness.trial.reading import load_report
 
 
 @dataclass(frozen=True)

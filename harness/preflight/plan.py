@@ -5,21 +5,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.config.protocol import Protocol
-from harness.config.tables import Claim, Limits
+from harness.config.tables import Limits
 from harness.errors import BadInput
-from harness.stats.effects import FEWEST_REPEATS
-from harness.stats.power import chance_to_decide, pairs_to_decide, pairs_to_detect
-from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
+from harness.stats.power import USUAL_POWER, pairs_to_decide, pairs_to_detect
 
 if TYPE_CHECKING:
     from harness.preflight.pilot import Pilot
 
-_USUAL_POWER, _USUAL_ALPHA = 0.8, 0.05
+_USUAL_ALPHA = 0.05
 _GAPS = (-0.2, -0.1, 0.05, 0.1, 0.2)  # from the minimum effect, of the true effects that a plan shows
-
-# A trial that would probably miss even this is too small.
-_WIDE_GAP, _USUAL_DISCORDANCE = 0.2, 0.3
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ def plan_trial(
     min_effect: float | None = None,
     expected_effect: float | None = None,
     *,
-    power: float = _USUAL_POWER,
+    power: float = USUAL_POWER,
     alpha: float | None = None,
     pilot: str | Path | None = None,
     concurrency: int | None = None,
@@ -119,53 +113,6 @@ def plan_trial(
         scenarios=list(scenarios.values()),
         concurrency=concurrency,
         pilot=earlier,
-    )
-
-
-def size_warnings(protocol: Protocol) -> list[str]:
-    """A sentence for each way in which the trial is not fit to decide a claim."""
-    tasks = sum(task.gradeable for task in protocol.tasks)
-    warnings = []
-    for claim in protocol.claims:
-        subject = f"{claim.candidate} against {claim.baseline}"
-        within = claim.scope == "within_tasks"
-        per_task = protocol.repeats if within else 1  # across tasks, repeats are not extra tasks
-        if within and protocol.repeats < FEWEST_REPEATS:
-            warnings.append(
-                f"{subject}: a claim within tasks cannot be decided under {FEWEST_REPEATS} repeats"
-            )
-        elif warning := _too_few(claim, tasks * per_task, claim.alpha / len(protocol.claims)):
-            warnings.append(f"{subject}: {warning}")
-        fewest = FEWEST_TASKS_TO_STOP if claim.stop == "early" else FEWEST_TASKS
-        if claim.max_cost_ratio is not None and len(protocol.tasks_to_run) * per_task < fewest:
-            warnings.append(f"{subject}: max_cost_ratio cannot be judged on fewer than {fewest} tasks")
-        if claim.max_cost_ratio is not None and claim.cost == "cost_usd":
-            warnings += [
-                f'{subject}: "{name}" has no price, so max_cost_ratio cannot be judged. '
-                "Add price = { input = …, output = … } to [model], and choose a new --out"
-                for name in _unpriced(protocol, claim)
-            ]
-    return warnings
-
-
-def _unpriced(protocol: Protocol, claim: Claim) -> list[str]:
-    models = protocol.arms[claim.baseline].models + protocol.arms[claim.candidate].models
-    return sorted({model.name for model in models if model.price is None})
-
-
-def _too_few(claim: Claim, units: int, alpha: float) -> str | None:
-    # Of the two truths that lie a wide gap from the claim, take the one nearer to no difference.
-    effect = claim.min_effect + (_WIDE_GAP if claim.min_effect <= 0 else -_WIDE_GAP)
-    discordance = max(_USUAL_DISCORDANCE, abs(effect))
-    chance = chance_to_decide(units, discordance, claim.min_effect, effect, alpha)
-    if chance >= _USUAL_POWER:
-        return None
-    needed = pairs_to_decide(discordance, claim.min_effect, effect, _USUAL_POWER, alpha)
-    unit = "pair" if claim.scope == "within_tasks" else "gradeable task"
-    return (
-        f"with {units} {unit}{'s' * (units != 1)} the trial is probably too small to settle min_effect. "
-        f"A true effect {_WIDE_GAP * 100:.0f} points from it takes about {needed} {unit}s (at one yes/no run "
-        f"each, discordance {discordance:g}). See `pairtrial plan`"
     )
 
 

@@ -12,9 +12,10 @@ from pydantic_core import core_schema
 from harness.config.protocol import Protocol
 from harness.config.task import TaskFile
 from harness.config.trial_file import TrialFile
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import TrialEvent
+from harness.text import suggest
 
 Schema = dict[str, Any]
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import anyio
 
-from harness.agents.backend import Program, ToolResult
-from harness.agents.plan import Context
+from harness.agents.backend import Context, Program, ToolResult
 from harness.agents.stop import AgentStopped, Brake
 from harness.agents.workspace import MAIN
 from harness.endpoint.apis.base import ToolSpec

@@ -11,19 +11,20 @@ from pathlib import Path
 import anyio
 
 from harness.agents.arm import Arm, prompts_of
-from harness.agents.plan import Context, RunPlan
-from harness.analysis.report import Report
+from harness.agents.backend import Context
+from harness.agents.plan import RunPlan
+from harness.agents.solve import outcome_of, solve
+from harness.analysis.report import Report, load_report
+from harness.concurrency import block_on
 from harness.config.protocol import FrozenArm
 from harness.config.reader import validate
-from harness.errors import BadInput, CheckFailed, listed, printable_lines, suggest
+from harness.errors import BadInput, CheckFailed
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.run_events import Acted, Decided, RunEnded, RunEvent, Stopped
 from harness.ledger.trial_events import Imported
 from harness.plugins import load_plugin
 from harness.replay.backend import RecordedWorld
-from harness.runtime.attempt import outcome_of, solve
-from harness.trial.blocking import block_on
-from harness.trial.reading import load_report
+from harness.text import listed, printable_lines, suggest
 
 MAX_NAMES_SHOWN = 12
 

@@ -16,12 +16,12 @@ from harness.report.numbers import (
     percent,
     points,
     recorded,
-    some,
     span,
     tally,
     times,
 )
 from harness.report.sentences import claim_sentence, gain, setting
+from harness.text import some
 
 Fact = tuple[str, str]
 

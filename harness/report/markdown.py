@@ -3,8 +3,8 @@
 import html
 import re
 
-from harness.errors import printable
 from harness.report.document import Document, Facts, Notes, Table
+from harness.text import printable
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]|~#$]

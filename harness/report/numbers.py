@@ -15,10 +15,6 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def some(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def seconds(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} s"
 

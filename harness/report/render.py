@@ -4,10 +4,11 @@ import json
 from typing import Literal
 
 from harness.analysis.report import Report
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
 from harness.report.markdown import to_markdown
 from harness.report.outline import outline
 from harness.report.terminal import to_text
+from harness.text import suggest
 
 
 def render_report(

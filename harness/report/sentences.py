@@ -11,7 +11,6 @@ from harness.analysis.effect import Effect
 from harness.analysis.report import Report
 from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
-from harness.errors import listed
 from harness.report.numbers import (
     COST_NAMES,
     count,
@@ -21,19 +20,13 @@ from harness.report.numbers import (
     points,
     recorded,
     seconds,
-    some,
     span,
     tally,
     times,
 )
+from harness.text import clipped, listed, some
 
 _MOST_LISTED = 5
-_MOST_QUOTED = 160
-
-
-def clipped(text: str, most: int = _MOST_QUOTED) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def headline(report: Report, comparison: Comparison) -> str:

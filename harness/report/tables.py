@@ -17,9 +17,9 @@ from harness.report.numbers import (
     points,
     recorded,
     seconds,
-    some,
     tally,
 )
+from harness.text import some
 
 Arms = dict[str, ArmReport]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from harness.errors import printable
 from harness.report.document import Document, Facts, Notes, Table
+from harness.text import printable
 
 WIDTH = 100
 _WIDEST_NAME = 40

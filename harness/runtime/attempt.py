@@ -2,23 +2,23 @@
 
 import shutil
 import tempfile
-import traceback
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 import anyio
 
-from harness.agents.arm import Arm, call_solve
-from harness.agents.plan import Context, RunPlan
-from harness.agents.run import Run
-from harness.agents.stop import AgentStopped, HaltSwitch
+from harness.agents.arm import Arm
+from harness.agents.backend import Context
+from harness.agents.plan import RunPlan
+from harness.agents.solve import outcome_of, solve
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Patch, PatchTooLarge
 from harness.config.task import Task
 from harness.errors import Halted
 from harness.ledger.run_events import RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
+from harness.runtime.halt import HaltSwitch
 from harness.runtime.live import LiveWorld, Services
 from harness.runtime.meter import Journal
 from harness.sandbox.work_area import Workshop
@@ -107,26 +107,3 @@ async def _solve_in_time(
         group.cancel_scope.cancel()
     await anyio.lowlevel.checkpoint_if_cancelled()
     return seconds
-
-
-async def solve(arm: Arm, context: Context) -> None:
-    """Call the arm. However that ends, the brake is on afterwards and holds the cause, if there is one."""
-    brake = context.world.brake
-    with brake.scope:
-        try:
-            await call_solve(arm, Run(context))
-        except (Exception, SystemExit) as error:
-            cause: BaseException = error
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
-            if isinstance(cause, AgentStopped):
-                brake.stop(cause.outcome, cause.detail)
-            else:
-                brake.stop("crashed", "".join(traceback.format_exception(error))[-20_000:])
-    brake.scope.cancel()
-
-
-def outcome_of(context: Context, has_patch: bool) -> tuple[str, str]:
-    if cause := context.world.brake.cause:
-        return cause.outcome, cause.detail
-    return "delivered" if has_patch else "no_winner" if context.had_workers else "empty_patch", ""

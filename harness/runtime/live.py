@@ -9,9 +9,9 @@ from functools import partial
 
 import anyio
 
-from harness.agents.backend import Program, ToolResult
+from harness.agents.backend import Context, Program, ToolResult
 from harness.agents.builtin_tools import use_shell_tool
-from harness.agents.plan import Context, RunPlan
+from harness.agents.plan import RunPlan
 from harness.agents.stop import AgentStopped, Brake
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import PatchTooLarge
@@ -23,8 +23,7 @@ from harness.errors import Halted
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
-from harness.runtime.labels import cache_key, label_headers
-from harness.runtime.meter import Journal, Meter, Request
+from harness.runtime.meter import Journal, Meter, Request, cache_key, label_headers
 from harness.sandbox.base import SandboxFault
 
 MAX_DIFF_BYTES = 60_000

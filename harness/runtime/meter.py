@@ -5,7 +5,9 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Protocol
+from urllib.parse import quote
 
 import anyio
 import msgspec
@@ -16,12 +18,13 @@ from harness.agents.stop import Brake
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import Api
 from harness.endpoint.client import Endpoint, Exchange
-from harness.endpoint.conversation import probe
 from harness.endpoint.failures import Failure
 from harness.endpoint.prices import cost_usd, max_cost_usd
+from harness.endpoint.probe import probe
 from harness.endpoint.retry import Patience
 from harness.errors import Halted
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEvent, Usage
+from harness.ledger.trial_events import RunKey
 from harness.runtime.budget import Purse
 from harness.runtime.clock import Clock
 
@@ -204,3 +207,13 @@ class Meter:
         if end.error:
             logger.warning("call failed", run=str(self._plan.key), agent=start.agent, error=end.error)
         return exchange
+
+
+def cache_key(run: RunKey) -> str:
+    """One for each run, so that no arm warms a cache for another."""
+    return sha256(str(run).encode()).hexdigest()[:32]
+
+
+def label_headers(run: RunKey, agent: AgentStarted) -> dict[str, str]:
+    labels = {"Run": str(run), "Agent": agent.agent, "Role": agent.role}
+    return {f"X-Pairtrial-{name}": quote(value) for name, value in labels.items()}

@@ -13,11 +13,11 @@ from anyio.to_thread import run_sync
 
 from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.host import SandboxFault, complaint, owned_name, require_room
+from harness.host import SandboxFault, cached, complaint, owned_name, require_room
 from harness.sandbox.base import Cell, Sandbox, Secrets, View, base_variables
 from harness.sandbox.cgroups import Group, capped
 from harness.sandbox.container_engine import Engine
-from harness.sandbox.environment import PIP_INSTALL, cached, small_etc
+from harness.sandbox.environment import PIP_INSTALL, small_etc
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
 
 ENVIRONMENT = "/opt/pairtrial-environment"

@@ -1,35 +1,16 @@
 """What a sandbox adds to the system: a task's Python requirements, and a small /etc. Each is cached."""
 
-import hashlib
-import json
 import os
 import shutil
 import sys
 import venv
-from collections.abc import Callable
 from pathlib import Path
 
-import filelock
-
-from harness.host import SandboxFault, cache_folder, complaint, remove_tree, require_room, run_program
+from harness.host import SandboxFault, cached, complaint, require_room, run_program
 
 PIP_INSTALL = ("-I", "-m", "pip", "install", "--quiet", "--no-input", "--")
 
 _PUBLIC_TABLES = ("protocols", "services", "mime.types", "os-release")
-
-
-def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills once for a key. A build that fails or is killed is done again."""
-    folder = cache_folder() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
-    if not (ready := folder / "ready").exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{folder}.lock"):
-            if not ready.exists():
-                remove_tree(folder)
-                folder.mkdir()
-                build(folder)
-                ready.touch()
-    return folder
 
 
 def python_environment(requirements: list[str]) -> Path:

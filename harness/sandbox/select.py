@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import get_args
 
 from harness.config.task import Task
+from harness.config.trial_file import SandboxName
 from harness.errors import BadInput
 from harness.sandbox.base import Sandbox
 from harness.sandbox.bubblewrap import Bubblewrap
 from harness.sandbox.container import Containers
 from harness.sandbox.unconfined import Unconfined
+from harness.text import suggest
 
 ENGINES = ("podman", "docker")
 
@@ -34,3 +37,9 @@ def choose_sandbox(name: str, tasks: Sequence[Task], secrets: Iterable[Path] = (
     if imaged:
         raise BadInput(f"No sandbox: task {imaged.id} runs in an image, but {'; '.join(problems)}.")
     raise BadInput(f'No sandbox: {"; ".join(problems)}. To run agents unconfined, set sandbox = "none".')
+
+
+def sandbox_for(name: str, tasks: Sequence[Task]) -> Sandbox:
+    if name not in get_args(SandboxName):
+        raise BadInput(f'There is no sandbox "{name}". {suggest(name, get_args(SandboxName))}')
+    return choose_sandbox(name, tasks)

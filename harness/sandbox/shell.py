@@ -1,13 +1,11 @@
 """A shell that stays open, and runs each command in a subshell with a time-out and an output cap."""
 
 import contextlib
-import errno
 import os
 import re
 import secrets
 import shlex
 import signal
-import stat
 import subprocess
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +14,7 @@ from typing import IO
 
 import anyio
 
-from harness.host import SandboxFault, require_room
+from harness.host import SandboxFault, read_plain_file, require_room
 
 MAX_OUTPUT_BYTES = 256 * 2**20
 """A command that prints more is ended."""
@@ -224,23 +222,6 @@ async def drain(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
             pass
         return True
     return False
-
-
-def read_plain_file(path: str | Path, max_bytes: int) -> bytes | None:
-    """The start of a file that an agent could have swapped for a link or a pipe, or else None."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOMEM):
-            raise
-        return None
-    try:
-        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-            return None
-        with open(descriptor, "rb", closefd=False) as file:
-            return file.read(min(status.st_size, max_bytes))
-    finally:
-        os.close(descriptor)
 
 
 _UNSENDABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # NUL, and surrogates that stand for no byte

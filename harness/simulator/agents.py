@@ -7,13 +7,14 @@ agent only by what its mechanics add (second tries, reviews) or lose (requiremen
 import random
 import re
 import shlex
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, replace
 
+from harness.config.protocol import Protocol
 from harness.config.tables import Simulation
+from harness.config.task import Task
 from harness.simulator.gold_patch import Change, SimulatedTask
 from harness.simulator.script import Reply, Request, bash
-from harness.trial.load import Definition
 
 DIFFICULTY_SPREAD = 1.0
 """The standard deviation of tasks' log-odds of being solved."""
@@ -34,13 +35,13 @@ class _Progress:
 class SimulatedAgents:
     """A script for the simulated endpoint."""
 
-    def __init__(self, definition: Definition) -> None:
-        self._definition = definition
-        self._tasks = {id: SimulatedTask(task) for id, task in definition.tasks.items()}
+    def __init__(self, protocol: Protocol, tasks: Mapping[str, Task]) -> None:
+        self._protocol = protocol
+        self._tasks = {id: SimulatedTask(task) for id, task in tasks.items()}
         self._progress: dict[tuple[str, str], _Progress] = {}
 
     def __call__(self, request: Request) -> Reply:
-        agent = _Agent(self._definition, self._tasks[request.run.rsplit("/", 2)[0]], request)
+        agent = _Agent(self._protocol, self._tasks[request.run.rsplit("/", 2)[0]], request)
         last = self._progress.get((request.run, request.agent))
         if last and last.step == request.step:  # the call is being retried
             return last.reply
@@ -59,12 +60,12 @@ class SimulatedAgents:
 class _Agent:
     """One agent, answering the last thing that it was asked. Its tools and its role's name say how."""
 
-    def __init__(self, definition: Definition, task: SimulatedTask, request: Request) -> None:
-        self.settings = definition.file.simulation or Simulation()
+    def __init__(self, protocol: Protocol, task: SimulatedTask, request: Request) -> None:
+        self.settings = protocol.simulation or Simulation()
         task_id, arm, repeat = request.run.rsplit("/", 2)
-        self._task, self._request, self._arm = task, request, definition.protocol.arms[arm].settings
+        self._task, self._request, self._arm = task, request, protocol.arms[arm].settings
         self._told = "\n".join(request.asked)
-        self._task_seed = f"{definition.file.seed}/{task_id}"
+        self._task_seed = f"{protocol.seed}/{task_id}"
         shared = random.Random(f"{self._task_seed}/{repeat}/shared").random() < self.settings.shared_luck
         self._seed = f"{self._task_seed}/{repeat}/{'' if shared else arm}"
 

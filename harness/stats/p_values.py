@@ -113,3 +113,17 @@ def _sampled_sums(tasks: list[_Task], seed: int) -> Floats:
             dealt = random.permuted(np.tile(one + two, (draws, 1)), axis=1)
             sums += dealt[:, len(one) :].mean(axis=1) - dealt[:, : len(one)].mean(axis=1)
     return sums
+
+
+def fisher_p(hits: int, trials: int, control_hits: int, control_trials: int) -> float:
+    """Fisher's exact test, one-sided. Importing scipy's would take longer than most reports do."""
+
+    def log_ways(n: int, k: int) -> float:
+        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+    shown = hits + control_hits
+    every_way = log_ways(trials + control_trials, shown)
+    return math.fsum(
+        math.exp(log_ways(trials, k) + log_ways(control_trials, shown - k) - every_way)
+        for k in range(hits, min(trials, shown) + 1)
+    )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from harness.stats.effects import Floats, binary_interval_is_below, highest_mean
 
+USUAL_POWER = 0.8
 MOST_PAIRS = 1_000_000
 """No search goes further."""
 

@@ -3,27 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 from pydantic import BaseModel, StrictInt
 
-from harness.concurrency import together
+from harness.concurrency import block_on, together
 from harness.config.protocol import Calibration
 from harness.config.reader import read_toml, validate
 from harness.config.task import Task
 from harness.config.task_source import matching, read_selection, refuse_unsupported
 from harness.config.trial_file import SandboxName, TaskSelection
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.grading.judge import judge_for
-from harness.grading.run_tests import JudgeFault, run_tests
+from harness.grading.run_tests import JudgeFault, run_tests, testing_slots
 from harness.progress import show_progress
-from harness.sandbox.base import Sandbox
-from harness.sandbox.select import choose_sandbox
+from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import Workshop, open_workshop
 from harness.suite.prompt_lint import prompt_flags
-from harness.trial.blocking import block_on
-from harness.trial.freeze import testing_slots
 
 _NO_TEST_LIST = Calibration(status="uncalibrated")
 
@@ -85,12 +81,6 @@ async def _doubts(workshop: Workshop, task: Task) -> list[str]:
     if skipped := [test for test, outcome in passed.items() if outcome is None]:
         return [f"{len(skipped)} skipped, such as {skipped[0]}: no fix is resolved while any is"]
     return ["an empty patch resolves it"] if passed and all(passed.values()) else []
-
-
-def sandbox_for(name: str, tasks: Sequence[Task]) -> Sandbox:
-    if name not in get_args(SandboxName):
-        raise BadInput(f'There is no sandbox "{name}". {suggest(name, get_args(SandboxName))}')
-    return choose_sandbox(name, tasks)
 
 
 def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task], str]:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harness.config.model import Model
 from harness.config.trial_file import models_of
-from harness.endpoint.client import Endpoint, api_for, key_for
+from harness.endpoint.apis.registry import api_for
+from harness.endpoint.client import Endpoint, key_for
 from harness.endpoint.connection import Route
 from harness.endpoint.rate_limit import Traffic
 from harness.trial.load import Definition
@@ -48,7 +49,7 @@ async def open_endpoints(definition: Definition) -> AsyncIterator[Endpoints]:
             from harness.simulator.agents import SimulatedAgents
             from harness.simulator.server import Simulator  # a real trial need not load a web server
 
-            simulator = stack.enter_context(Simulator(SimulatedAgents(definition)))
+            simulator = stack.enter_context(Simulator(SimulatedAgents(definition.protocol, definition.tasks)))
             redirect = {"base_url": simulator.url, "api_key_env": None, "headers": {}, "proxy": ""}
         by_role: dict[tuple[str, str | None], Endpoint] = {}
         traffic_at: dict[str | None, Traffic] = {}

@@ -10,12 +10,12 @@ import structlog
 
 from harness.agents.arm import Arm
 from harness.agents.plan import RunPlan
-from harness.agents.stop import HaltSwitch
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import Halted
 from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import Stage, run_attempt, set_up
+from harness.runtime.halt import HaltSwitch
 from harness.runtime.live import Services
 from harness.runtime.meter import Journal
 from harness.sandbox.base import SandboxFault

@@ -1,26 +1,20 @@
 """Freezing a trial, or checking that the one in a folder is still the same."""
 
-import os
 from pathlib import Path
-
-import anyio
 
 from harness.concurrency import together
 from harness.config.protocol import FrozenTask, Protocol
-from harness.errors import BadInput, listed
+from harness.errors import BadInput
 from harness.grading.calibration import calibrate
+from harness.grading.run_tests import testing_slots
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import create_ledger, holds_trial
 from harness.progress import Progress
 from harness.sandbox.work_area import Workshop
+from harness.text import listed
 from harness.trial.load import Definition
 
 MAX_LINES_SHOWN = 20
-
-
-def testing_slots() -> anyio.Semaphore:
-    """One test run per core: more would slow them, and a slow test can time out."""
-    return anyio.Semaphore(os.cpu_count() or 1)
 
 
 async def freeze(definition: Definition, out: Path, workshop: Workshop, progress: Progress) -> Protocol:

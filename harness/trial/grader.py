@@ -8,13 +8,13 @@ from hashlib import sha256
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.grading.grade import Grade, grade_patch
+from harness.grading.run_tests import testing_slots
 from harness.ledger.reader import Attempt
 from harness.ledger.run_events import RunEnded
 from harness.ledger.trial_events import Graded, JudgingStarted
 from harness.ledger.writer import LedgerWriter
 from harness.progress import Progress
 from harness.sandbox.work_area import Workshop
-from harness.trial.freeze import testing_slots
 
 
 class Judging:

@@ -9,25 +9,24 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import gettempdir
 
-from harness.agents.stop import HaltSwitch
-from harness.analysis.report import Report
+from harness.analysis.report import Report, load_report
+from harness.concurrency import Interrupts, block_on
 from harness.errors import BadInput, Halted
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import Launched, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
-from harness.preflight.plan import size_warnings
 from harness.progress import Progress, show_progress
+from harness.runtime.halt import HaltSwitch
 from harness.runtime.live import Services
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import Workshop, open_workshop
-from harness.trial.blocking import Interrupts, block_on
 from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
 from harness.trial.executor import Place, ThisMachine, allow_many_open_files
 from harness.trial.freeze import freeze, refuse_changes
 from harness.trial.grader import Judging
 from harness.trial.load import Definition, load_definition
-from harness.trial.reading import load_report
 from harness.trial.scheduler import Scheduler, pending_pairs
+from harness.trial.size_check import size_warnings
 
 
 def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:

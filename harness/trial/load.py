@@ -12,15 +12,16 @@ from harness.config.tables import Role
 from harness.config.task import Task
 from harness.config.task_source import select_tasks
 from harness.config.trial_file import ArmTable, TrialFile, models_of, read_trial_file
-from harness.endpoint.client import api_for
+from harness.endpoint.apis.registry import api_for
 from harness.endpoint.prices import with_frozen_price
-from harness.errors import BadInput, suggest
+from harness.errors import BadInput
 from harness.grading.judge import judge_for
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
 from harness.plugins import load_plugin, plugin_file
 from harness.sandbox.base import Sandbox
 from harness.sandbox.select import choose_sandbox
+from harness.text import suggest
 
 PLUGINS_FOLDER = "plugins"
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import anyio
 
 from harness.agents.plan import RunPlan
-from harness.agents.stop import HaltSwitch
 from harness.concurrency import together
 from harness.config.tables import Limits
 from harness.ledger.reader import Ledger
@@ -17,6 +16,7 @@ from harness.ledger.run_events import CallEnded, RunEvent, RunStarted
 from harness.ledger.trial_events import RunKey, StoppedEarly
 from harness.ledger.writer import LedgerWriter, RunLog
 from harness.progress import Progress
+from harness.runtime.halt import HaltSwitch
 from harness.runtime.meter import Journal
 from harness.trial.executor import Pair, Place
 from harness.trial.grader import Judging

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from harness.agents.stop import HaltSwitch
 from harness.ledger.reader import Ledger
 from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
+from harness.runtime.halt import HaltSwitch
 
 
 class SpendingCap:

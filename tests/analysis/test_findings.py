@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import harness
-from harness.analysis.mechanism.findings import Share, fisher_p
+from harness.analysis.mechanism.findings import Share
 from harness.config.protocol import FrozenArm, FrozenTask
 from harness.ledger.run_events import (
     Acted,
@@ -16,6 +16,7 @@ from harness.ledger.run_events import (
     Turn,
     WorkEnded,
 )
+from harness.stats.p_values import fisher_p
 from support.ledgers_by_hand import agent, imported, printed, trial
 from support.simulation import simulate
 
@@ -197,7 +198,7 @@ def test_the_sieve_is_scipys_fisher_test(table):
     a, b, c, d = table
     expected = stats.fisher_exact([[a, b], [c, d]], alternative="greater").pvalue
 
-    assert fisher_p(Share(a, a + b), Share(c, c + d)) == pytest.approx(expected)
+    assert fisher_p(a, a + b, c, c + d) == pytest.approx(expected)
 
 
 def test_a_simulated_team_whose_reviewer_never_saw_the_lost_requirements_is_told_to_share_the_task(tmp_path):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness import BadInput
-from harness.cli.run import run
+from harness.cli.trial import run
 from support.trials import make_trial
 
 

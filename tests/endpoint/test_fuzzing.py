@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.config.model import Model
+from harness.endpoint.apis.registry import APIS
 from harness.endpoint.apis.text_tools import TextTools
-from harness.endpoint.client import APIS
 from harness.endpoint.sse import EventReader
 from harness.ledger.run_events import CallEnded
 from support.canned import converse, streamed, whole

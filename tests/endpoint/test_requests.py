@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from harness.config.model import Model
-from harness.endpoint.client import APIS
+from harness.endpoint.apis.registry import APIS
 from support.canned import chat, converse, delta, sent_with, streamed, whole
 
 LS = '{"command": "ls"}'

@@ -6,9 +6,9 @@ from scipy import stats
 import harness
 from harness.config.protocol import Calibration, FrozenArm, FrozenTask, Protocol
 from harness.config.tables import Claim
-from harness.preflight.plan import size_warnings
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
+from harness.trial.size_check import size_warnings
 from support.trials import FIX, make_trial, pairtrial
 
 

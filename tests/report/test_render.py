@@ -10,8 +10,8 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 import harness
-from harness.errors import printable
 from harness.report.markdown import escape
+from harness.text import printable
 from support.ledgers_by_hand import imported, trial
 from support.trials import PAIRTRIAL, pairtrial
 

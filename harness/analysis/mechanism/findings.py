@@ -1,6 +1,5 @@
 """The few causes that best separate the pairs that an arm lost from those that it did not."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -12,6 +11,7 @@ from harness.analysis.mechanism.totals import ArmMechanism, total_mechanism
 from harness.analysis.runs import Metric, RunSummary
 from harness.config.protocol import FrozenArm
 from harness.ledger.tally import Tally
+from harness.stats.p_values import fisher_p
 
 MOST_FINDINGS = 3
 MIN_PAIRS = 2
@@ -224,18 +224,6 @@ def _gap(lost: Share, control: Share) -> float:
 
 def _stands_out(lost: Share, control: Share, least_gap: float) -> bool:
     """The test is only a sieve: many causes are tried, so its p is never reported."""
-    return bool(control.of) and _gap(lost, control) >= least_gap and fisher_p(lost, control) <= MAX_CHANCE
-
-
-def fisher_p(lost: Share, control: Share) -> float:
-    """Fisher's exact test, one-sided. Importing scipy's would take longer than most reports do."""
-
-    def log_ways(n: int, k: int) -> float:
-        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-
-    shown = lost.count + control.count
-    every_way = log_ways(lost.of + control.of, shown)
-    return math.fsum(
-        math.exp(log_ways(lost.of, k) + log_ways(control.of, shown - k) - every_way)
-        for k in range(lost.count, min(lost.of, shown) + 1)
-    )
+    if not control.of or _gap(lost, control) < least_gap:
+        return False
+    return fisher_p(lost.count, lost.of, control.count, control.of) <= MAX_CHANCE

@@ -3,9 +3,9 @@
 import os
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from hashlib import sha256
 from importlib.resources import files
 from itertools import groupby
@@ -15,9 +15,10 @@ from typing import TypeVar
 import jinja2
 from markupsafe import Markup
 
-from harness.analysis.report import Report
-from harness.errors import BadInput, printable_lines
-from harness.ledger.reader import Ledger
+from harness.analysis.report import Report, build_report
+from harness.analysis.runs import Metric
+from harness.errors import BadInput
+from harness.ledger.reader import PROTOCOL_FILE, RUNS_FOLDER, TRIAL_FILE, Ledger, read_ledger
 from harness.report import document, numbers, sentences
 from harness.report.comparison import facts_of
 from harness.report.html import charts
@@ -27,6 +28,7 @@ from harness.report.html.grid import Row, in_turn, rows_of
 from harness.report.html.transcript import Span, Transcript
 from harness.report.mechanism import run_facts
 from harness.report.outline import outline
+from harness.text import clipped, printable_lines, some
 
 Item = TypeVar("Item")
 
@@ -146,7 +148,14 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(numbers=numbers, sentences=sentences, PART=document.PART, run_facts=run_facts)
+    environment.globals.update(
+        numbers=numbers,
+        some=some,
+        clipped=clipped,
+        sentences=sentences,
+        PART=document.PART,
+        run_facts=run_facts,
+    )
     environment.filters.update(ends=_ends, shortened=_shortened, path=_path)
     return environment
 
@@ -177,3 +186,40 @@ def _path(spans: list[Span], axis: Axis) -> str:
     """One SVG path for all the spans, in a box 100 wide and 1 high. Those too short to see are dropped."""
     extents = (axis.extent(span.start, span.end) for span in spans)
     return "".join(f"M{low:g} 0H{high:g}V1H{low:g}z" for low, high in extents if high - low >= 0.02)
+
+
+def write_page(
+    folder: str | Path,
+    file: str | Path,
+    *,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    common_tasks: bool = False,
+    metric: Metric | None = None,
+) -> Report:
+    """Write a trial's report to `file` as one HTML page, and return it. The options are `load_report`'s."""
+    build = partial(
+        build_report, baseline=baseline, candidate=candidate, common_tasks=common_tasks, metric=metric
+    )
+    page, file = read_page(Path(folder), build, served=False), Path(file)
+    own = [
+        page.ledger.folder / name
+        for name in (PROTOCOL_FILE, TRIAL_FILE, RUNS_FOLDER, *page.ledger.protocol.plugins)
+    ]
+    if any(file.resolve().is_relative_to(path.resolve()) for path in own):
+        raise BadInput(f"{file}: is part of the trial's ledger. Choose another file for --html.")
+    content = page.html().encode()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    except OSError as error:
+        raise BadInput(
+            f"{file}: cannot be written: {error.strerror}. Choose another file for --html."
+        ) from None
+    return page.report
+
+
+def read_page(folder: Path, build: Callable[[Ledger], Report], *, served: bool) -> Page:
+    ledger = read_ledger(folder)
+    refuse_links(folder, [PROTOCOL_FILE, TRIAL_FILE, *ledger.attempts])
+    return Page(build(ledger), ledger, served)

@@ -1,8 +1,13 @@
 """The server behind `pairtrial view`. It answers from the ledger alone: no address names a file."""
 
+import os
+import socket
 import threading
+import time
+import webbrowser
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -14,9 +19,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from harness.errors import PairtrialError
+from harness.analysis.report import build_report
+from harness.analysis.runs import Metric
+from harness.errors import BadInput, PairtrialError
 from harness.ledger.reader import RUNS_FOLDER, TRIAL_FILE
-from harness.report.html.page import Page, content_policy
+from harness.report.html.page import Page, content_policy, read_page
 
 
 class Follower:
@@ -86,3 +93,40 @@ def server_for(folder: Path, read: Callable[[], Page]) -> uvicorn.Server:
             timeout_graceful_shutdown=1,
         )
     )
+
+
+def view_trial(
+    folder: str | Path,
+    *,
+    port: int = 0,
+    open_browser: bool = False,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    common_tasks: bool = False,
+    metric: Metric | None = None,
+) -> None:
+    """Serve a trial's page on 127.0.0.1 until interrupted, and print its address. Port 0 is any free one."""
+    build = partial(
+        build_report, baseline=baseline, candidate=candidate, common_tasks=common_tasks, metric=metric
+    )
+    server = server_for(Path(folder), partial(read_page, Path(folder), build, served=True))
+    with _listen(port) as listener:
+        # In a thread of its own, it leaves Ctrl-C and a notebook's event loop alone.
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        with suppress(KeyboardInterrupt):
+            print(address := f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+            if open_browser:
+                webbrowser.open(address)
+            while thread.is_alive():
+                time.sleep(0.2)
+        server.should_exit = True
+        thread.join()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "No such port"
+        raise BadInput(f"--port {port}: {cause}. Choose another, or leave it out for any free one.") from None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from harness.agents.plan import Context
+from harness.agents.backend import Context
 from harness.endpoint.apis.base import Json
 from harness.ledger.run_events import AgentStarted, Asked, ToolUsed, Turn
 from harness.runtime.gateway.rules import Refused, objects, reply_before, tools_of

@@ -15,16 +15,16 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from harness.agents.plan import Context
+from harness.agents.backend import Context
 from harness.agents.stop import AgentStopped
 from harness.endpoint.apis.base import Json
-from harness.endpoint.client import APIS, Endpoint, Exchange
+from harness.endpoint.apis.registry import APIS
+from harness.endpoint.client import Endpoint, Exchange
 from harness.ledger.run_events import AgentFailed, AgentStarted
 from harness.runtime.clock import Clock
 from harness.runtime.gateway.recorder import Transcript, caller_of
 from harness.runtime.gateway.rules import Refused, check_request, reply_before
-from harness.runtime.labels import cache_key, label_headers
-from harness.runtime.meter import Meter, Request
+from harness.runtime.meter import Meter, Request, cache_key, label_headers
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_CONNECTIONS = 256

@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import remove_tree
 from harness.checkout.git import GitFailed
-from harness.concurrency import together
+from harness.concurrency import block_on, together
 from harness.config.reader import read_text, validate
 from harness.config.tables import Budget
 from harness.config.task import Task, TaskFile
@@ -20,12 +20,11 @@ from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.progress import Progress, show_progress
 from harness.sandbox.base import SandboxFault
+from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import Workshop, open_workshop
-from harness.suite.check import sandbox_for
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
 from harness.suite.mine.history import History
 from harness.suite.prompt_lint import changed_lines
-from harness.trial.blocking import block_on
 
 RECORD = "mined.jsonl"
 MAX_FILES = 1000

@@ -13,7 +13,6 @@ import structlog
 from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
-from harness.agents.stop import HaltSwitch
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import BadInput, Halted
@@ -21,6 +20,7 @@ from harness.host import SandboxFault
 from harness.ledger.run_events import RunEvent, RunStarted
 from harness.ledger.trial_events import RunKey
 from harness.progress import Progress
+from harness.runtime.halt import HaltSwitch
 from harness.sandbox.work_area import Workshop
 from harness.simulator.agents import SimulatedAgents
 from harness.simulator.script import Reply, Request
@@ -112,7 +112,11 @@ class _Link:
         self._attempts: dict[RunKey, _Attempt] = {}
         self._shipped: set[str] = set()
         self._shipping: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        self._agents = SimulatedAgents(driver.definition) if driver.definition.file.simulation else None
+        self._agents = (
+            SimulatedAgents(driver.definition.protocol, driver.definition.tasks)
+            if driver.definition.file.simulation
+            else None
+        )
         self.channel = Channel(
             group,
             {

@@ -14,14 +14,13 @@ import structlog
 from anyio.to_thread import run_sync
 from structlog.typing import EventDict
 
-import harness
-from harness.agents.stop import HaltSwitch
 from harness.config.task import Task
 from harness.endpoint.rate_limit import Traffic
 from harness.errors import Halted
 from harness.host import remove_tree
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
+from harness.runtime.halt import HaltSwitch
 from harness.runtime.live import Services
 from harness.runtime.meter import Journal
 from harness.sandbox.select import choose_sandbox
@@ -85,7 +84,7 @@ class Node:
 
     async def _prepare(self, cargo: TrialCargo) -> None:
         allow_many_open_files()
-        secrets = filter(Path.is_dir, [*cargo.secrets, Path(harness.__file__).parent])  # it holds a suite
+        secrets = filter(Path.is_dir, [*cargo.secrets, Path(__file__).parents[2]])  # it holds a suite
         workshop = self._stack.enter_context(open_workshop(choose_sandbox(cargo.sandbox, [], list(secrets))))
         definition = cargo.unpack(workshop.new_folder())
         if definition.file.simulation:

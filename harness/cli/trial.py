@@ -1,3 +1,5 @@
+"""The commands that write to a trial's ledger."""
+
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -6,7 +8,22 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli.options import AsJson, Require, TrialFile, require, show
+from harness.cli.options import AsJson, Folder, Out, Require, TrialFile
+from harness.cli.output import require, show
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to keep it. By default a temporary folder.")
+    ] = None,
+) -> None:
+    """Run a simulated trial on the starter suite."""
+    show(harness.run_demo(out))
+
+
+def freeze(trial_file: TrialFile, out: Out) -> None:
+    """Calibrate the tasks and fix the protocol. Calls no model."""
+    print(harness.freeze_trial(trial_file, out))
 
 
 def run(
@@ -36,3 +53,15 @@ def run(
         report = harness.run_trial(trial_file, out, verbose=verbose, ray=ray)
         show(report, as_json)
         require(report, required)
+
+
+def judge(
+    folder: Folder,
+    again: Annotated[bool, typer.Option("--again", help="Grade every run of every arm anew.")] = False,
+    trial: Annotated[
+        Path | None, typer.Option(metavar="TRIAL.toml", help="The trial file, if it has moved.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Grade the runs that have no grade."""
+    show(harness.judge_trial(folder, again=again, trial_file=trial), as_json)
