@@ -15,11 +15,11 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import Baseline
+from harness.checkout.checkout import StartingFiles
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.sandbox.select import choose_sandbox
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 
 FILES, ROUNDS, AGENTS = 5000, 5, 256
 
@@ -36,7 +36,7 @@ def source_tree(folder: Path, count: int) -> Path:
 
 
 def fork_against_clone(home: Path) -> bool:
-    parent = Baseline(source_tree(home / "files", FILES), home).checkout()
+    parent = StartingFiles(source_tree(home / "files", FILES), home).checkout()
     edited = parent.path / "package0/part0/module0.py"
     forks, clones = [], []
     for round in range(ROUNDS):
@@ -60,12 +60,12 @@ def fork_against_clone(home: Path) -> bool:
 
 async def tiny_runs(home: Path, command: str) -> None:
     task = Task(id="tiny", prompt="-", test="true", files=source_tree(home, 3))
-    with open_workshop(choose_sandbox("bubblewrap", [task])) as workshop:
-        baseline = await workshop.baseline(task)
+    with open_work_area(choose_sandbox("bubblewrap", [task])) as work_area:
+        starting_files = await work_area.starting_files(task)
 
         async def run() -> None:
-            checkout = await run_sync(baseline.checkout)
-            async with workshop.shell(task, Budget(), checkout.path) as shell:
+            checkout = await run_sync(starting_files.checkout)
+            async with work_area.shell(task, Budget(), checkout.path) as shell:
                 assert (await shell.run(command, 60)).ok
             await run_sync(checkout.patch)
             await run_sync(checkout.remove)

@@ -110,11 +110,11 @@ class Trial:
     def kill(self, aim):
         """Launch, and kill near `aim`. Returns the stage that was hit, or None if the trial ended first."""
         chance, work_before = self.chance, self.count("launched", "graded")
-        resumed, workshops = self.count("trial_opened"), set((self.folder / "tmp").iterdir())
+        resumed, work_areas = self.count("trial_opened"), set((self.folder / "tmp").iterdir())
         lines, grades = self.run_lines() + chance.randint(0, 70), self.count("graded") + chance.randint(0, 3)
         reached = {  # by progress and not by the clock, so that a busy machine meets the same stages
-            "freezing": lambda: set((self.folder / "tmp").iterdir()) - workshops,
-            "resuming": lambda: set((self.folder / "tmp").iterdir()) - workshops,
+            "freezing": lambda: set((self.folder / "tmp").iterdir()) - work_areas,
+            "resuming": lambda: set((self.folder / "tmp").iterdir()) - work_areas,
             "running": lambda: self.run_lines() > lines or self.count("graded"),
             "judging": lambda: self.count("graded") > grades,
         }[aim]

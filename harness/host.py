@@ -38,7 +38,7 @@ def run_program(
     return done
 
 
-def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+def stderr_tail(done: subprocess.CompletedProcess[bytes]) -> str:
     return done.stderr.decode(errors="replace").strip()[-600:]
 
 

@@ -27,10 +27,10 @@ from harness.endpoint.client import Endpoint
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import run_attempt, set_up
-from harness.runtime.halt import HaltSwitch
-from harness.runtime.live import Services
+from harness.runtime.halt import HaltSignal
+from harness.runtime.live import LaunchResources
 from harness.sandbox.select import choose_sandbox
-from harness.sandbox.work_area import Workshop, open_workshop
+from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.simulator.script import Reply, Request, Script, bash
 from harness.simulator.server import Simulator
 
@@ -94,8 +94,8 @@ def try_arm(
         reply = turns[request.step] if request.step < len(turns) else "Done."
         return Reply(reply) if isinstance(reply, str) else reply
 
-    with Simulator(script) as server, open_workshop(choose_sandbox(sandbox, [])) as workshop:
-        task = Task(id="task", prompt=prompt, test="true", files=_write(workshop.new_folder(), files or {}))
+    with Simulator(script) as server, open_work_area(choose_sandbox(sandbox, [])) as work_area:
+        task = Task(id="task", prompt=prompt, test="true", files=_write(work_area.new_folder(), files or {}))
         frozen = FrozenArm(
             policy=type(arm).__name__,
             model=Model(name="scripted", base_url=server.url),
@@ -104,7 +104,7 @@ def try_arm(
         )
         visible = FrozenTask(id=task.id, prompt=prompt, visible_test=visible_test)
         plan = RunPlan(RunKey(task.id, "arm", 1), visible, frozen, seed=1, faults={})
-        return block_on(lambda _: _run(arm, plan, task, workshop, list(answers), requests))
+        return block_on(lambda _: _run(arm, plan, task, work_area, list(answers), requests))
 
 
 class _Lines(list[RunEvent]):
@@ -113,16 +113,16 @@ class _Lines(list[RunEvent]):
 
 
 async def _run(
-    arm: Arm, plan: RunPlan, task: Task, workshop: Workshop, answers: list[str], requests: list[Request]
+    arm: Arm, plan: RunPlan, task: Task, work_area: WorkArea, answers: list[str], requests: list[Request]
 ) -> Result:
     async def answer(question: str, choices: list[str]) -> str:
         return answers.pop(0) if answers else choices[0]
 
     endpoint, journal = Endpoint(api_for(plan.model(""), Path()), None), _Lines()
-    services = Services(lambda arm, role: endpoint, Limits(), answer)
-    async with aclosing(endpoint), set_up(workshop, task, plan) as stage:
-        ending = await run_attempt(arm, stage, services, journal, HaltSwitch())
-        files = _read(stage.checkouts[MAIN].path)
+    resources = LaunchResources(lambda arm, role: endpoint, Limits(), answer)
+    async with aclosing(endpoint), set_up(work_area, task, plan) as prepared:
+        ending = await run_attempt(arm, prepared, resources, journal, HaltSignal())
+        files = _read(prepared.checkouts[MAIN].path)
     return Result(ending.outcome, ending.detail, files, json.loads(msgspec.json.encode(journal)), requests)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 import anyio
 
-from harness.agents.backend import Context, ToolResult
+from harness.agents.backend import RunState, ToolResult
 from harness.agents.builtin_tools import SHELL_TOOLS, default_tools
 from harness.agents.stop import AgentStopped
 from harness.agents.tools import BadArguments, Tool, describe, parse_arguments
@@ -44,16 +44,16 @@ class Agent:
     """A model with a role, a history of its own, and tools. Get one from `run.agent` or `agent.spawn`."""
 
     def __init__(
-        self, context: Context, id: str, role: str, parent: str | None, options: AgentOptions
+        self, state: RunState, id: str, role: str, parent: str | None, options: AgentOptions
     ) -> None:
         for name in options.keys() - AgentOptions.__annotations__.keys():
             raise TypeError(f'an agent has no option "{name}". {suggest(name, AgentOptions.__annotations__)}')
         if not re.fullmatch(r"[\w-]{1,64}", role):
             raise ValueError(f"a role is named with letters, digits, _ and -, not {role!r}")
-        context.admit(id)
-        plan, chosen = context.plan, context.plan.role(role)
+        state.admit(id)
+        plan, chosen = state.plan, state.plan.role(role)
         self.id, self.role, self.workspace = id, role, options["workspace"]
-        self._context, self._world, self._busy = context, context.world, anyio.Lock(fast_acquire=True)
+        self._state, self._backend, self._busy = state, state.backend, anyio.Lock(fast_acquire=True)
         self._steps = 0
         self._max_steps = chosen.max_steps or min(
             options.get("max_steps", plan.budget.max_steps), plan.budget.max_steps
@@ -83,43 +83,43 @@ class Agent:
             role=role,
             parent=parent,
             model=plan.model(role).name,
-            system=context.within_limit(system),
+            system=state.within_limit(system),
             tools=self._tool_names,
             workspace=self.workspace.name,
             read_only=read_only,
         )
-        self._world.record(started)
-        self._seat = self._world.seat(started, specs)
+        self._backend.record(started)
+        self._session = self._backend.session(started, specs)
 
     def spawn(self, role: str, **options: Unpack[AgentOptions]) -> "Agent":
         """A sub-agent. It starts with none of this agent's history."""
-        self._context.had_workers = True
+        self._state.had_workers = True
         options.setdefault("workspace", self.workspace)
-        return Agent(self._context, self._context.name(role, self.id), role, self.id, options)
+        return Agent(self._state, self._state.name(role, self.id), role, self.id, options)
 
     async def ask(self, text: str) -> Answer:
         """Let the agent work until a reply has no tool call. Ask again to go on with the same history."""
         if not isinstance(text, str):
             raise TypeError(f"ask takes a string, not {type(text).__name__}")
         async with self._busy:
-            self._world.record(Asked(agent=self.id, text=self._context.within_limit(text)))
-            self._seat.hear(text)
+            self._backend.record(Asked(agent=self.id, text=self._state.within_limit(text)))
+            self._session.add_message(text)
             try:
                 while (turn := await self._query()).tool_calls:
                     await self._execute(turn.tool_calls)
                 self._fail_if_injected()
             except AgentStopped as stop:
-                self._world.record(AgentFailed(agent=self.id, outcome=stop.outcome, detail=stop.detail))
+                self._backend.record(AgentFailed(agent=self.id, outcome=stop.outcome, detail=stop.detail))
                 raise
             return Answer(turn.text)
 
     async def _query(self) -> Turn:
-        await self._world.brake.check()
+        await self._backend.stopper.check()
         if self._steps >= self._max_steps:
             raise AgentStopped("step_limit", f"{self.id} used its {self._max_steps} steps")
         self._steps += 1
-        turn = await self._seat.query()
-        await self._world.brake.check()  # an asyncio task of the arm's own can outlive its run
+        turn = await self._session.query()
+        await self._backend.stopper.check()  # an asyncio task of the arm's own can outlive its run
         return turn
 
     async def _execute(self, calls: list[ToolCall]) -> None:
@@ -129,17 +129,19 @@ class Agent:
             for call in calls:
                 if call.id in outputs:
                     continue
-                await self._world.brake.check()
+                await self._backend.stopper.check()
                 began = time.monotonic()
                 sandboxed = call.name in self._tool_names and call.name not in self._own_tools
                 results = (
-                    {call.id: await self._seat.use(call)} if sandboxed else await self._use_own(call, calls)
+                    {call.id: await self._session.use(call)}
+                    if sandboxed
+                    else await self._use_own(call, calls)
                 )
                 for id, result in results.items():
                     outputs[id] = result.output
                     self._record_use(id, call.name, result, time.monotonic() - began, sandboxed)
         finally:
-            self._seat.hear_results([(call, outputs.get(call.id, "Interrupted.")) for call in calls])
+            self._session.add_tool_results([(call, outputs.get(call.id, "Interrupted.")) for call in calls])
 
     async def _use_own(self, first: ToolCall, calls: list[ToolCall]) -> dict[str, ToolResult]:
         """An arm's own tool gets all its calls in the reply at once, so that it can run them in parallel."""
@@ -157,12 +159,12 @@ class Agent:
             if isinstance(given, str) or len(given) != len(valid):
                 raise TypeError(f'the tool "{tool.name}" must return a list with one output for each call')
             outputs |= dict(zip(valid, given, strict=True))
-        return {id: ToolResult(self._context.within_limit(str(output))) for id, output in outputs.items()}
+        return {id: ToolResult(self._state.within_limit(str(output))) for id, output in outputs.items()}
 
     def _record_use(
         self, call_id: str, tool: str, result: ToolResult, seconds: float, sandboxed: bool
     ) -> None:
-        self._world.record(
+        self._backend.record(
             ToolUsed(
                 agent=self.id,
                 call_id=call_id,
@@ -175,7 +177,7 @@ class Agent:
         )
 
     def _fail_if_injected(self) -> None:
-        plan = self._context.plan
+        plan = self._state.plan
         rate = plan.faults_of(self.role).failure_rate
         if rate and plan.chance(f"{self.id}/failure").random() < rate:
             raise AgentStopped("injected_failure", f"[faults.{self.role}] failure_rate = {rate}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn, Protocol
 
 from harness.agents.plan import RunPlan
-from harness.agents.stop import AgentStopped, Brake
+from harness.agents.stop import AgentStopped, RunStopper
 from harness.endpoint.apis.base import ToolSpec
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
 
@@ -30,12 +30,12 @@ class ToolResult:
     exit_code: int | None = None
 
 
-class Seat(Protocol):
+class AgentSession(Protocol):
     """One agent's model and shell."""
 
-    def hear(self, text: str) -> None: ...
+    def add_message(self, text: str) -> None: ...
 
-    def hear_results(self, results: Sequence[tuple[ToolCall, str]]) -> None: ...
+    def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None: ...
 
     async def query(self) -> Turn:
         """The model's next turn, on the record. Raises AgentStopped."""
@@ -44,17 +44,17 @@ class Seat(Protocol):
         """Use one of the built-in tools in the sandbox."""
 
 
-class World(Protocol):
-    brake: Brake
+class Backend(Protocol):
+    stopper: RunStopper
 
     def record(self, event: RunEvent) -> None: ...
 
-    def seat(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> Seat: ...
+    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> AgentSession: ...
 
     async def act(self, request: Acted) -> Acted:
         """Carry out an action, and record and return it with its result filled in."""
 
-    async def run_program(self, program: Program, context: Context) -> Acted:
+    async def run_program(self, program: Program, state: "RunState") -> Acted:
         """Run a program behind a gateway, and record it however it ends. Raises AgentStopped if it fails."""
 
     async def discard(self, workspace: str) -> None:
@@ -71,9 +71,9 @@ MAX_MESSAGE_BYTES = 8 * 2**20
 
 
 @dataclass
-class Context:
+class RunState:
     plan: RunPlan
-    world: World
+    backend: Backend
     agents: int = 0
     had_workers: bool = False
     _names: Counter[str] = field(default_factory=Counter)
@@ -96,5 +96,5 @@ class Context:
         return message
 
     def _exceed(self, limit: str) -> NoReturn:
-        self.world.brake.stop("limit_exceeded", limit)
+        self.backend.stopper.stop("limit_exceeded", limit)
         raise AgentStopped("limit_exceeded", limit)

@@ -13,7 +13,7 @@ import anyio
 from pydantic import Field
 
 from harness.agents.agent import Agent, AgentOptions
-from harness.agents.backend import Context
+from harness.agents.backend import RunState
 from harness.agents.stop import AgentStopped
 from harness.agents.workspace import Workspace
 from harness.concurrency import together
@@ -74,7 +74,7 @@ Pick = Callable[[list[Work]], Awaitable[Work | None]]
 class Dispatch:
     """One delegation under way."""
 
-    context: Context
+    state: RunState
     rules: Delegation
     parent: Agent | None
     workspace: Workspace
@@ -83,14 +83,14 @@ class Dispatch:
 
     def __post_init__(self) -> None:
         self._parent_id = self.parent.id if self.parent else None
-        self._id = self.context.name("delegation", self._parent_id)
+        self._id = self.state.name("delegation", self._parent_id)
         self._slots = anyio.Semaphore(self.rules.max_workers)
         self._latest: dict[int, Work] = {}
         self._all: list[Work] = []
 
     async def run(self, briefs: Sequence[Brief]) -> list[Work]:
-        self.context.had_workers |= bool(briefs)
-        names = [self.context.name(brief.role, self._parent_id) for brief in briefs]
+        self.state.had_workers |= bool(briefs)
+        names = [self.state.name(brief.role, self._parent_id) for brief in briefs]
         self._enter("dispatched", briefs=len(briefs))
         try:
             self._enter("fan_out")
@@ -110,7 +110,7 @@ class Dispatch:
                 self._enter("running" if attempt == 1 else "retrying", agent=worker, queue_seconds=waited)
                 fork = await self.workspace.fork(worker)
                 options = AgentOptions(instructions=brief.instructions, workspace=fork)
-                work = Work(brief, Agent(self.context, worker, brief.role, self._parent_id, options))
+                work = Work(brief, Agent(self.state, worker, brief.role, self._parent_id, options))
                 self._latest[index] = work
                 self._all.append(work)
                 await self._attempt(work, text, index, attempt)
@@ -118,7 +118,7 @@ class Dispatch:
                     if self.rules.delivery == "merge_each":
                         await self._merge([work])
                     return
-            text = self.context.plan.prompt("agent.retry", brief=brief.text, failure=work.text)
+            text = self.state.plan.prompt("agent.retry", brief=brief.text, failure=work.text)
 
     async def _attempt(self, work: Work, text: str, index: int, attempt: int) -> None:
         began, fork = time.monotonic(), work.agent.workspace
@@ -130,7 +130,7 @@ class Dispatch:
                     work.status, work.text = "failed", failure
         finally:
             # This line is the record of a time-out, so a replay needs it before anything that follows one.
-            self.context.world.record(
+            self.state.backend.record(
                 WorkEnded(
                     delegation=self._id,
                     brief=index,
@@ -153,11 +153,11 @@ class Dispatch:
             try:
                 settle("returned", (await work.agent.ask(text)).text)
             except AgentStopped as stop:
-                capped = stop.outcome in _OWN_CAPS or self.context.world.brake.on
+                capped = stop.outcome in _OWN_CAPS or self.state.backend.stopper.stopped
                 settle("stopped" if capped else "failed", str(stop))
 
         async def time_out(seconds: float) -> None:
-            await self.context.world.expire(work.agent.id, seconds)
+            await self.state.backend.expire(work.agent.id, seconds)
             settle("timed_out", f"no answer within {seconds:g} s")
 
         seconds = self.rules.worker_timeout_seconds
@@ -170,7 +170,7 @@ class Dispatch:
         usable = [work for _, work in sorted(self._latest.items()) if work.usable]
         waiting = [work for work in usable if work.changed and not (work.delivered or work.conflicts)]
         whole = len(usable) == briefs and (
-            self.context.world.brake.on or all(work.status == "returned" for work in usable)
+            self.state.backend.stopper.stopped or all(work.status == "returned" for work in usable)
         )
         batches = [[work] for work in waiting]
         try:
@@ -178,7 +178,7 @@ class Dispatch:
                 batches = [waiting] if whole else []
             elif self.rules.delivery == "pick_one" and waiting:
                 batches = [[min(waiting, key=lambda work: work.status != "returned")]]
-                with anyio.CancelScope(shield=self.context.world.brake.on), suppress(AgentStopped):
+                with anyio.CancelScope(shield=self.state.backend.stopper.stopped), suppress(AgentStopped):
                     if self.pick:  # once the run is stopped it can run commands, but not ask a model
                         batches = [[winner]] if (winner := await self.pick(waiting)) else []
         finally:
@@ -205,9 +205,9 @@ class Dispatch:
             discarded=[work.agent.id for work in self._all if work.changed and not work.delivered],
         )
         for work in self._all:
-            await self.context.world.discard(work.agent.workspace.name)
+            await self.state.backend.discard(work.agent.workspace.name)
 
     def _enter(self, state: DelegationState, **facts: Any) -> None:
-        self.context.world.record(
+        self.state.backend.record(
             Delegated(delegation=self._id, state=state, parent=self._parent_id, **facts)
         )

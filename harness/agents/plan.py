@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.agents.prompts import render
 from harness.config.model import Model
-from harness.config.protocol import FrozenArm, FrozenTask, Protocol
+from harness.config.protocol import FrozenArm, FrozenTask, FrozenTrial
 from harness.config.tables import Budget, Faults, Role
 from harness.ledger.trial_events import RunKey
 from harness.text import suggest
@@ -24,7 +24,7 @@ class RunPlan:
     faults: dict[str, Faults]
 
     @classmethod
-    def of(cls, protocol: Protocol, task: FrozenTask, arm: str, repeat: int) -> "RunPlan":
+    def of(cls, protocol: FrozenTrial, task: FrozenTask, arm: str, repeat: int) -> "RunPlan":
         return cls(RunKey(task.id, arm, repeat), task, protocol.arms[arm], protocol.seed, protocol.faults)
 
     @property

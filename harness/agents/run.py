@@ -7,7 +7,7 @@ from typing import Unpack
 
 from harness import concurrency
 from harness.agents.agent import Agent, AgentOptions
-from harness.agents.backend import Context, Program
+from harness.agents.backend import Program, RunState
 from harness.agents.delegation import Brief, Check, Delegation, Dispatch, Pick, Work
 from harness.agents.workspace import MAIN, Workspace
 from harness.ledger.run_events import Acted, Decided
@@ -25,18 +25,18 @@ class VisibleTask:
 class Run:
     """One arm's attempt at one task. The ledger, budget, retries, deadline and sandbox come with it."""
 
-    def __init__(self, context: Context) -> None:
-        task = context.plan.task
+    def __init__(self, state: RunState) -> None:
+        task = state.plan.task
         self.task = VisibleTask(task.id, task.prompt or "", task.visible_test)
-        self.workspace = Workspace(context, MAIN)
-        self.random = context.plan.chance("arm")
+        self.workspace = Workspace(state, MAIN)
+        self.random = state.plan.chance("arm")
         """The arm's only source of chance, so that the run can be replayed."""
-        self._context = context
+        self._state = state
 
     def agent(self, role: str, **options: Unpack[AgentOptions]) -> Agent:
         """A main agent. Its role names it in the report and in the trial file."""
         options.setdefault("workspace", self.workspace)
-        return Agent(self._context, self._context.name(role), role, None, options)
+        return Agent(self._state, self._state.name(role), role, None, options)
 
     async def delegate(
         self,
@@ -56,7 +56,7 @@ class Run:
         if isinstance(briefs, str | Brief):  # a string would start a worker for each character
             raise TypeError("delegate takes a list of briefs")
         workspace = parent.workspace if parent else self.workspace
-        dispatch = Dispatch(self._context, rules or Delegation(), parent, workspace, check, pick)
+        dispatch = Dispatch(self._state, rules or Delegation(), parent, workspace, check, pick)
         return await dispatch.run([Brief(brief) if isinstance(brief, str) else brief for brief in briefs])
 
     async def program(
@@ -68,8 +68,8 @@ class Run:
         head and tail of its output, or raises AgentStopped if its exit code is not 0.
         """
         shown = {name: Path(folder).resolve() for name, folder in (folders or {}).items()}
-        program = Program(command, self.task.prompt, self._context.plan.model("").name, shown, env or {})
-        return (await self._context.world.run_program(program, self._context)).text
+        program = Program(command, self.task.prompt, self._state.plan.model("").name, shown, env or {})
+        return (await self._state.backend.run_program(program, self._state)).text
 
     async def together(self, jobs: Iterable[Awaitable[concurrency.Result]]) -> list[concurrency.Result]:
         """Await all at once, for results in order. The first exception ends the others and is raised."""
@@ -77,20 +77,20 @@ class Run:
 
     def prompt(self, name: str, /, **values: object) -> str:
         """Render a template from the arm's prompts file, as frozen. `task` is always among its values."""
-        return self._context.plan.prompt(name, **{"task": self.task, **values})
+        return self._state.plan.prompt(name, **{"task": self.task, **values})
 
     def decide(self, kind: str, choice: str, *, by: Agent | None = None, reason: str = "") -> None:
         """Record a decision. The report checks each "review", "approve" or "changes", against the grade."""
         agent = by.id if by else None
-        self._context.world.record(
+        self._state.backend.record(
             Decided(kind=str(kind), choice=str(choice), agent=agent, reason=str(reason))
         )
 
     async def ask_user(self, question: str, choices: Sequence[str]) -> str:
         """Ask at the terminal, off the run's clock. With no terminal the answer is the first choice."""
         request = Acted(action="ask_user", workspace=MAIN, arguments=[question, *choices])
-        return (await self._context.world.act(request)).text
+        return (await self._state.backend.act(request)).text
 
     async def sleep(self, seconds: float) -> None:
         """Wait on purpose. Any other wait with nothing in flight ends the run as `stalled`."""
-        await self._context.world.act(Acted(action="sleep", workspace=MAIN, arguments=[str(seconds)]))
+        await self._state.backend.act(Acted(action="sleep", workspace=MAIN, arguments=[str(seconds)]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from harness.agents.arm import Arm
-from harness.agents.backend import Context
+from harness.agents.backend import RunState
 from harness.agents.run import Run
 from harness.agents.stop import AgentStopped
 
@@ -16,27 +16,27 @@ if TYPE_CHECKING:
     from harness.agents.run import Run
 
 
-async def solve(arm: Arm, context: Context) -> None:
+async def solve(arm: Arm, state: RunState) -> None:
     """Call the arm. However that ends, the brake is on afterwards and holds the cause, if there is one."""
-    brake = context.world.brake
-    with brake.scope:
+    stopper = state.backend.stopper
+    with stopper.scope:
         try:
-            await call_solve(arm, Run(context))
+            await call_solve(arm, Run(state))
         except (Exception, SystemExit) as error:
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
             if isinstance(cause, AgentStopped):
-                brake.stop(cause.outcome, cause.detail)
+                stopper.stop(cause.outcome, cause.detail)
             else:
-                brake.stop("crashed", "".join(traceback.format_exception(error))[-20_000:])
-    brake.scope.cancel()
+                stopper.stop("crashed", "".join(traceback.format_exception(error))[-20_000:])
+    stopper.scope.cancel()
 
 
-def outcome_of(context: Context, has_patch: bool) -> tuple[str, str]:
-    if cause := context.world.brake.cause:
+def outcome_of(state: RunState, has_patch: bool) -> tuple[str, str]:
+    if cause := state.backend.stopper.cause:
         return cause.outcome, cause.detail
-    return "delivered" if has_patch else "no_winner" if context.had_workers else "empty_patch", ""
+    return "delivered" if has_patch else "no_winner" if state.had_workers else "empty_patch", ""
 
 
 async def call_solve(arm: Arm, run: "Run") -> None:

@@ -15,7 +15,7 @@ class AgentStopped(Exception):
         self.outcome, self.detail = outcome, detail
 
 
-class Brake:
+class RunStopper:
     """Stops a run by cancelling its `solve`. The first cause is the one that counts."""
 
     def __init__(self, record: Callable[[Stopped], None]) -> None:
@@ -25,12 +25,12 @@ class Brake:
         self._record = record
 
     @property
-    def on(self) -> bool:
+    def stopped(self) -> bool:
         return self.scope.cancel_called
 
     def stop(self, outcome: str, detail: str = "") -> None:
         """End the run with an outcome. It is graded on what it has done."""
-        if not self.on:
+        if not self.stopped:
             self.scope.cancel()
             self.cause = Stopped(outcome=outcome, detail=detail)
             self._record(self.cause)
@@ -42,6 +42,6 @@ class Brake:
 
     async def check(self) -> None:
         """Return only if the run goes on. Code that is shielded from the stop gets AgentStopped."""
-        if self.on:
+        if self.stopped:
             await anyio.lowlevel.checkpoint()
             raise AgentStopped(self.cause.outcome if self.cause else "stopped", "the run is over")

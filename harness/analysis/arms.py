@@ -9,7 +9,7 @@ from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.populations import Populations, populations_of
 from harness.analysis.runs import RunSummary
 from harness.analysis.spend import Spend
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.ledger.tally import Tally
 from harness.stats.interval import Interval
 
@@ -70,7 +70,7 @@ class ArmReport:
     populations: Populations | None
 
 
-def total_arm(attempts: list[RunSummary], protocol: Protocol) -> ArmReport:
+def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
     runs, cut_off = ([run for run in attempts if run.finished == side] for side in (True, False))
     gradeable = [run for run in runs if run.gradeable]
     scores = [run.score for run in gradeable if run.score is not None]

@@ -20,8 +20,8 @@ from harness.analysis.pairs import (
 )
 from harness.analysis.runs import Cost, Metric, RunSummary
 from harness.analysis.verdict import (
+    ClaimStatus,
     Direction,
-    Finding,
     Verdict,
     direction_of,
     findings_of,
@@ -29,7 +29,7 @@ from harness.analysis.verdict import (
     more_pairs,
     verdict_of,
 )
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import RunKey
@@ -51,7 +51,7 @@ class Comparison:
     refusal: str | None = None
     effect: Effect | None = None
     ratios: dict[Cost, Ratio] = field(default_factory=dict)
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, ClaimStatus] = field(default_factory=dict)
     """Whether the claim's "effect" and "cost" each hold. Empty while no verdict may be given."""
     more_pairs: int | None = None
     p_holm: float | None = None
@@ -66,7 +66,7 @@ class Comparison:
 class Evidence:
     """A trial's runs, and how far they go."""
 
-    protocol: Protocol
+    protocol: FrozenTrial
     runs: list[RunSummary]
     interim: bool
     prefix: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.analysis.comparison import Evidence
 from harness.analysis.runs import RunSummary, attach_grades, summarise_attempt
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.ledger.reader import Ledger
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import RunKey
@@ -15,11 +15,11 @@ _LOOK_EVERY = 0.01
 """Past a hundred tasks, look again once the prefix has grown by this share, so that watching stays cheap."""
 
 
-def runs_of(protocol: Protocol, task: str) -> Iterator[RunKey]:
+def runs_of(protocol: FrozenTrial, task: str) -> Iterator[RunKey]:
     return (RunKey(task, arm, repeat) for arm in protocol.arms for repeat in range(1, protocol.repeats + 1))
 
 
-def graded_prefix(protocol: Protocol, graded: Container[RunKey]) -> int:
+def graded_prefix(protocol: FrozenTrial, graded: Container[RunKey]) -> int:
     """How many tasks, from the start of the frozen order, have a grade for every run."""
     tasks = protocol.tasks_to_run
     gaps = (n for n, task in enumerate(tasks) if any(key not in graded for key in runs_of(protocol, task.id)))
@@ -78,7 +78,7 @@ class EarlyStopping:
     beyond: Beyond
 
 
-def early_stopping(protocol: Protocol, runs: list[RunSummary], prefix: int) -> EarlyStopping:
+def early_stopping(protocol: FrozenTrial, runs: list[RunSummary], prefix: int) -> EarlyStopping:
     """`runs` are the finished ones."""
     tasks = protocol.tasks_to_run
     read = {task.id for task in tasks[:prefix]}

@@ -16,7 +16,7 @@ from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.runs import Metric, RunSummary, summarise
 from harness.analysis.verdict import in_scope
-from harness.config.protocol import Origin, Protocol
+from harness.config.protocol import FrozenTrial, Origin
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.tally import Tally
@@ -147,13 +147,13 @@ def build_report(
     )
 
 
-def _arms(protocol: Protocol) -> list[str]:
+def _arms(protocol: FrozenTrial) -> list[str]:
     """The baseline first, and the rest by name: the order of a table's rows must not matter."""
     first = [claim.baseline for claim in protocol.claims[:1]] or _USUAL_BASELINES
     return sorted(protocol.arms, key=lambda arm: (arm not in first and arm.lower() not in first, arm))
 
 
-def _contrasts(protocol: Protocol, baseline: str | None, candidate: str | None) -> list[tuple[str, str]]:
+def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | None) -> list[tuple[str, str]]:
     """Those asked for, or else the claims' and each other arm against the baseline."""
     arms = _arms(protocol)
     for option, arm in (("--baseline", baseline), ("--candidate", candidate)):
@@ -172,7 +172,7 @@ def _contrasts(protocol: Protocol, baseline: str | None, candidate: str | None) 
     return claimed + [(arms[0], arm) for arm in arms[1:] if not any(arm in contrast for contrast in claimed)]
 
 
-def _usual_metric(protocol: Protocol, runs: list[RunSummary]) -> Metric:
+def _usual_metric(protocol: FrozenTrial, runs: list[RunSummary]) -> Metric:
     if protocol.claims:
         return protocol.claims[0].metric
     grades = [run.grade for run in runs if run.grade]
@@ -202,7 +202,7 @@ def _row(run: RunSummary) -> RunReport:
     return RunReport(*run.key, run.outcome, *grade, *cost, reason, run.file, run.mechanism)
 
 
-def _exclusions(protocol: Protocol, runs: list[RunSummary]) -> list[Exclusion]:
+def _exclusions(protocol: FrozenTrial, runs: list[RunSummary]) -> list[Exclusion]:
     reasons = {
         run.key.task: "marked ungradeable in the imported results" for run in runs if not run.gradeable
     }

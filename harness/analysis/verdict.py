@@ -11,7 +11,7 @@ from harness.stats.power import more_tasks_to_settle
 from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
 
 Verdict = Literal["supported", "refuted", "inconclusive", "exploratory", "cannot_compare"]
-Finding = Literal["holds", "fails", "open"]
+ClaimStatus = Literal["holds", "fails", "open"]
 Direction = Literal["better", "worse", "unclear"]
 
 _HOPELESS_TASKS = 100_000
@@ -27,9 +27,9 @@ def direction_of(interval: Inference | None) -> Direction:
     return "better" if interval.low > 0 else "worse" if interval.high < 0 else "unclear"
 
 
-def findings_of(claim: Claim, effect: Effect, ratio: Ratio) -> dict[str, Finding]:
+def findings_of(claim: Claim, effect: Effect, ratio: Ratio) -> dict[str, ClaimStatus]:
     """Each part of the claim. The intervals already reach from the worst case to the best."""
-    gain, findings = in_scope(effect, claim), dict[str, Finding](effect="open")
+    gain, findings = in_scope(effect, claim), dict[str, ClaimStatus](effect="open")
     if gain:
         findings["effect"] = _finding(gain.low >= claim.min_effect, gain.high < claim.min_effect)
     if (most := claim.max_cost_ratio) is not None:
@@ -37,11 +37,11 @@ def findings_of(claim: Claim, effect: Effect, ratio: Ratio) -> dict[str, Finding
     return findings
 
 
-def _finding(holds: bool, fails: bool) -> Finding:
+def _finding(holds: bool, fails: bool) -> ClaimStatus:
     return "holds" if holds else "fails" if fails else "open"
 
 
-def verdict_of(findings: dict[str, Finding]) -> Verdict:
+def verdict_of(findings: dict[str, ClaimStatus]) -> Verdict:
     found = set(findings.values())
     return "refuted" if "fails" in found else "inconclusive" if "open" in found else "supported"
 

@@ -30,7 +30,7 @@ from harness.checkout.git import (
 )
 from harness.checkout.scan import Lister, Stamp
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
-from harness.host import SandboxFault, complaint, read_plain_file, run_program
+from harness.host import SandboxFault, read_plain_file, run_program, stderr_tail
 from harness.host import remove_tree as remove_tree
 
 MAX_PATCH_BYTES = 16 * 2**20
@@ -61,7 +61,7 @@ class Tree:
     """By path, the mode and the blob's ID."""
 
 
-class Baseline:
+class StartingFiles:
     """A task's starting files, after set-up, with one fresh commit and no other history."""
 
     def __init__(self, files: Path, home: Path, tracked: Iterable[str] = ()) -> None:
@@ -127,11 +127,15 @@ class Baseline:
 class Checkout:
     """A folder that agents work in, and the tree that it began as."""
 
-    def __init__(self, baseline: Baseline, source: Path, origin: Tree) -> None:
-        self.baseline, self.origin, self.path = baseline, origin, baseline.new_path() / "files"
+    def __init__(self, starting_files: StartingFiles, source: Path, origin: Tree) -> None:
+        self.starting_files, self.origin, self.path = (
+            starting_files,
+            origin,
+            starting_files.new_path() / "files",
+        )
         self.path.mkdir(parents=True)
         # A parent's processes may be removing files as it is copied. What is not copied is not changed.
-        if (trouble := _copy(source, self.path, len(origin.entries))) and source == baseline.files:
+        if (trouble := _copy(source, self.path, len(origin.entries))) and source == starting_files.files:
             raise SandboxFault(f"a checkout could not be copied: {trouble}")
         self._stamps = self._list()
         self._latest: tuple[dict[str, str], Tree] = {}, origin
@@ -144,20 +148,20 @@ class Checkout:
     def snapshot(self) -> Tree:
         """The tree as it is now."""
         if (changes := self._changes()) != self._latest[0]:
-            index = self.baseline.index_like(self.origin)
+            index = self.starting_files.index_like(self.origin)
             rows = sorted(f"{entry}\t{path}" for path, entry in changes.items())  # removals come first
-            self.baseline.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
+            self.starting_files.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
             entries = {
                 p: entry for p, entry in {**self.origin.entries, **changes}.items() if entry != _ABSENT
             }
-            id = self.baseline.git("write-tree", index=index).decode().strip()
+            id = self.starting_files.git("write-tree", index=index).decode().strip()
             self._latest = changes, Tree(id, index, entries)
         return self._latest[1]
 
     def patch(self) -> Patch:
         """What has changed since this checkout was made."""
         if (id := self.snapshot().id) not in self._patches:
-            self._patches = {self.origin.id: b"", id: self.baseline.between(self.origin.id, id)}
+            self._patches = {self.origin.id: b"", id: self.starting_files.between(self.origin.id, id)}
         return Patch(self._patches[id], sorted(self._latest[0]))
 
     def apply(self, patch: bytes) -> None:
@@ -165,30 +169,36 @@ class Checkout:
         if patch:
             try:
                 index = self.origin.index
-                self.baseline.git("apply", "--whitespace=nowarn", index=index, at=self.path, stdin=patch)
+                self.starting_files.git(
+                    "apply", "--whitespace=nowarn", index=index, at=self.path, stdin=patch
+                )
             except GitFailed as error:
                 raise PatchRejected(str(error)) from None
 
     def fork(self) -> "Checkout":
-        return Checkout(self.baseline, self.path, self.snapshot())
+        return Checkout(self.starting_files, self.path, self.snapshot())
 
     def merge(self, forks: Sequence["Checkout"]) -> list[str]:
         """Bring in the changes of all the forks. If any conflict, change nothing and return their paths."""
         if not (patches := [patch for fork in forks if (patch := fork.patch()).content]):
             return []
-        baseline, before = self.baseline, self.snapshot()
-        merged, spill = baseline.index_like(before), self.path.with_name("spill")
+        starting_files, before = self.starting_files, self.snapshot()
+        merged, spill = starting_files.index_like(before), self.path.with_name("spill")
         for patch in patches:
             remove_tree(spill)
             spill.mkdir()  # even with --cached, git writes out a file that both sides added
             try:
                 flags = ("--cached", "--3way", "--whitespace=nowarn")
-                baseline.git("apply", *flags, index=merged, at=spill, stdin=patch.content)
+                starting_files.git("apply", *flags, index=merged, at=spill, stdin=patch.content)
             except GitFailed:
-                unmerged = split_paths(baseline.git("ls-files", "--unmerged", "-z", index=merged))
+                unmerged = split_paths(starting_files.git("ls-files", "--unmerged", "-z", index=merged))
                 return sorted({entry.split("\t", 1)[1] for entry in unmerged}) or patch.paths
         try:
-            self.apply(baseline.between(before.id, baseline.git("write-tree", index=merged).decode().strip()))
+            self.apply(
+                starting_files.between(
+                    before.id, starting_files.git("write-tree", index=merged).decode().strip()
+                )
+            )
         except PatchRejected:
             return sorted({path for patch in patches for path in patch.paths})
         return []
@@ -197,7 +207,7 @@ class Checkout:
         remove_tree(self.path.parent)
 
     def _list(self) -> dict[str, Stamp]:
-        return self.baseline.lister.stamps(self.path, len(self.baseline.tree.entries))
+        return self.starting_files.lister.stamps(self.path, len(self.starting_files.tree.entries))
 
     def _changes(self) -> dict[str, str]:
         """The new entry of each path that differs from the origin."""
@@ -223,11 +233,13 @@ class Checkout:
                 content = os.fsencode(os.readlink(self.path / path))
         else:
             content = read_plain_file(self.path / path, MAX_CHANGED_BYTES)
-        return _ABSENT if content is None else f"{_git_mode(stamp)} {self.baseline.keep(b'blob', content)}"
+        return (
+            _ABSENT if content is None else f"{_git_mode(stamp)} {self.starting_files.keep(b'blob', content)}"
+        )
 
     def _large_entry(self, path: str, stamp: Stamp) -> str:
         """For a large file that may only have been touched. It is neither held in memory nor kept."""
-        id = self.baseline.git("hash-object", "--no-filters", self.path / path, index=self.origin.index)
+        id = self.starting_files.git("hash-object", "--no-filters", self.path / path, index=self.origin.index)
         return f"{_git_mode(stamp)} {id.decode().strip()}"
 
 
@@ -236,7 +248,7 @@ def _copy(source: Path, target: Path, files: int) -> str:
 
     def copy(paths: list[str]) -> str:
         done = run_program("cp", "-a", *paths, target, env={"PATH": os.environ["PATH"], "LC_ALL": "C"})
-        return complaint(done) or f"cp exited with {done.returncode}" if done.returncode else ""
+        return stderr_tail(done) or f"cp exited with {done.returncode}" if done.returncode else ""
 
     if files < 1000:
         return copy([f"{source}/."])

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness.host import SandboxFault, complaint, run_program
+from harness.host import SandboxFault, run_program, stderr_tail
 
 _DEAF = {
     "PATH": os.environ.get("PATH", os.defpath),
@@ -40,7 +40,7 @@ def git(
 ) -> bytes:
     done = run_program("git", *arguments, cwd=cwd, env=_DEAF | (variables or {}), stdin=stdin)
     if done.returncode not in accept:
-        raise GitFailed(complaint(done))
+        raise GitFailed(stderr_tail(done))
     return done.stdout
 
 

@@ -11,7 +11,7 @@ import filelock
 
 from harness.checkout.git import BYTES_AS_THEY_ARE, GitFailed, git, make_repository, split_paths
 from harness.config.task import BYTECODE_FOLDER, Task
-from harness.host import SandboxFault, cached, complaint, remove_tree, require_room, run_program
+from harness.host import SandboxFault, cached, remove_tree, require_room, run_program, stderr_tail
 
 COMMIT_ID = re.compile("[0-9a-f]{7,40}")
 
@@ -66,7 +66,7 @@ def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
 
     def clone(folder: Path) -> None:
         if (done := _as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")).returncode:
-            raise GitFailed(f"its repository cannot be cloned: {complaint(done)}")
+            raise GitFailed(f"its repository cannot be cloned: {stderr_tail(done)}")
 
     def resolve(name: str) -> str:
         found = _as_user("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=source)

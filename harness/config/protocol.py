@@ -64,7 +64,7 @@ class Origin(Settings):
     credit: str | None = None
 
 
-class Protocol(Settings):
+class FrozenTrial(Settings):
     """A changed protocol is a new trial."""
 
     format: int = FORMAT_VERSION
@@ -88,7 +88,7 @@ class Protocol(Settings):
     def tasks_to_run(self) -> list[FrozenTask]:
         return [task for task in self.tasks if task.gradeable or self.run_ungradeable]
 
-    def changes_to(self, other: "Protocol") -> list[str]:
+    def changes_to(self, other: "FrozenTrial") -> list[str]:
         """What differs in `other`, a line each. Calibration is left out: it follows from the rest."""
         before, after = ({task.id: task.digest for task in p.tasks} for p in (self, other))
         tasks = [

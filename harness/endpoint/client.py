@@ -16,10 +16,10 @@ from httpx_aiohttp import AiohttpTransport
 from harness.config.model import Model
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import Api, Json, as_written, table
-from harness.endpoint.connection import Route, read_variable
-from harness.endpoint.conversation import going_back
+from harness.endpoint.connection import Connection, read_variable
+from harness.endpoint.conversation import history_items
 from harness.endpoint.failures import Failure, sort_error, status_meant
-from harness.endpoint.rate_limit import Traffic
+from harness.endpoint.rate_limit import RateLimiter
 from harness.endpoint.sse import EventReader, read_json
 from harness.ledger.run_events import Turn, Usage
 
@@ -71,16 +71,20 @@ class Endpoint:
     """One model at one URL, shared by all the runs of a launch."""
 
     def __init__(
-        self, api: Api, key: str | None, trial_file: Path = Path("trial.toml"), traffic: Traffic | None = None
+        self,
+        api: Api,
+        key: str | None,
+        trial_file: Path = Path("trial.toml"),
+        rate_limiter: RateLimiter | None = None,
     ) -> None:
         self.api, self.model, self._key = api, api.model, key
-        self.traffic = traffic or Traffic(Limits())
-        self._route = route = Route(api.model, key, trial_file)
-        self.public_url = route.public_url
+        self.rate_limiter = rate_limiter or RateLimiter(Limits())
+        self._connection = connection = Connection(api.model, key, trial_file)
+        self.public_url = connection.public_url
         self._urls: dict[str, httpx.URL] = {}
         # httpx's own pool is scanned at every request, which costs tens of milliseconds at 256 agents.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
-        self._transport = AiohttpTransport(limits=limits, verify=route.verify, proxy=route.proxy)
+        self._transport = AiohttpTransport(limits=limits, verify=connection.verify, proxy=connection.proxy)
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -119,10 +123,10 @@ class Endpoint:
         keyed = {named: self._key} if named and self._key else api.headers(self._key)
         plain = {"content-type": "application/json", "user-agent": "pairtrial", **api.headers(None)}
         secret = {name: value for name, value in keyed.items() if name not in plain}
-        layers = (plain, given, secret, self._route.headers)
+        layers = (plain, given, secret, self._connection.headers)
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
         if api.path not in self._urls:
-            self._urls[api.path] = self._route.url(api.path)
+            self._urls[api.path] = self._connection.url(api.path)
         timeouts = {"timeout": {"connect": CONNECT_SECONDS}}
         return httpx.Request(
             "POST", self._urls[api.path], headers=headers, content=content, extensions=timeouts
@@ -141,7 +145,7 @@ class Endpoint:
         if "event-stream" in response.headers.get("content-type", ""):
             body = await self._gather(response, api, relay, exchange)
         else:
-            body = read_json(content := self._route.redact(await _whole(response), SHORTEST_REAL_KEY))
+            body = read_json(content := self._connection.redact(await _whole(response), SHORTEST_REAL_KEY))
         # Usage comes first: a reply that makes no sense was still paid for.
         exchange.body, raw = body, table(api.raw_usage(body))
         exchange.raw_usage = raw if raw and _fits_the_ledger(raw) else None
@@ -155,7 +159,7 @@ class Endpoint:
             )
         turn = _well_formed(api.turn(body))
         if relay is None:  # a reply that cannot go back must fail the call here, and not the arm later
-            msgspec.json.encode(going_back(api, body, turn))
+            msgspec.json.encode(history_items(api, body, turn))
         exchange.turn = turn
         if relay is not None and content:
             _pass_on(response, content, relay, exchange)
@@ -168,7 +172,7 @@ class Endpoint:
         reader = EventReader(stream)
 
         def take(chunk: bytes) -> None:
-            if lines := self._route.redact(reader.whole_lines(chunk), SHORTEST_REAL_KEY):
+            if lines := self._connection.redact(reader.whole_lines(chunk), SHORTEST_REAL_KEY):
                 if relay is not None:
                     _pass_on(response, lines, relay, exchange)
                 reader.read(lines)
@@ -195,7 +199,7 @@ class Endpoint:
     def _refuse(
         self, response: httpx.Response, said: bytes, exchange: Exchange, meant: int | None = None
     ) -> None:
-        exchange.error_body = self._route.redact(said)
+        exchange.error_body = self._connection.redact(said)
         text = exchange.error_body.decode(errors="replace")
         exchange.failure = sort_error(response.status_code, response.headers, text, meant)
 
@@ -213,7 +217,7 @@ class Endpoint:
     def _told(self, what: str, error: Exception) -> str:
         said = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp prints its SSL context, even for http
         detail = f"{type(error).__name__}: {said}".encode(errors="replace")
-        return f"{what}: {self._route.redact(detail).decode():.300}"
+        return f"{what}: {self._connection.redact(detail).decode():.300}"
 
 
 def _pass_on(response: httpx.Response, data: bytes, relay: Relay, exchange: Exchange) -> None:

@@ -17,7 +17,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAMES_A_SECRET = re.compile("key|auth|token|secret|sig|cookie", re.IGNORECASE)
 
 
-class Route:
+class Connection:
     def __init__(self, model: Model, key: str | None, trial_file: Path) -> None:
         self._where, self._secrets = f"{trial_file}: [model]", {key or ""}
         try:

@@ -35,7 +35,7 @@ class Conversation:
     def add_reply(self, body: Json, turn: Turn, usage: Usage | None) -> None:
         if usage:
             self._counted_tokens, self._counted_bytes = usage.input, len(self._open_body)
-        self._add(going_back(self._api, body, turn))
+        self._add(history_items(self._api, body, turn))
 
     def add_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
         self._add(self._api.tool_results(results))
@@ -45,7 +45,7 @@ class Conversation:
             self._open_body += _encode(item) if self._open_body.endswith(b"[") else b"," + _encode(item)
 
 
-def going_back(api: Api, body: Json, turn: Turn) -> list[Json]:
+def history_items(api: Api, body: Json, turn: Turn) -> list[Json]:
     """A reply as the next request carries it. Servers reject a history with arguments that are not JSON."""
     calls = [call if is_object(call.arguments) else _without_arguments(call) for call in turn.tool_calls]
     return api.assistant(body, msgspec.structs.replace(turn, tool_calls=calls))

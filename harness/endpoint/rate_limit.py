@@ -9,7 +9,7 @@ from harness.config.tables import Limits
 RECHECK_SECONDS = 0.1
 
 
-class Traffic:
+class RateLimiter:
     """Spaces calls evenly, since providers also enforce a minute's limit over shorter spans."""
 
     def __init__(self, limits: Limits) -> None:

@@ -10,7 +10,7 @@ import tenacity
 from harness.config.tables import Limits
 from harness.endpoint.client import Exchange
 from harness.endpoint.failures import Failure
-from harness.endpoint.rate_limit import Traffic
+from harness.endpoint.rate_limit import RateLimiter
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 30.0
 MAX_OUTAGES = 5
@@ -26,7 +26,7 @@ class Patience:
 
     def __init__(
         self,
-        traffic: Traffic,
+        rate_limiter: RateLimiter,
         limits: Limits,
         probe: Callable[[], Awaitable[Failure | None]],
         costly: Callable[[], bool],
@@ -34,7 +34,7 @@ class Patience:
     ) -> None:
         """`costly` says whether the failures are eating the run's budget or time, so that a probe is urgent."""
         self._costly = costly
-        self._traffic, self._limits, self._probe, self._sleep = traffic, limits, probe, sleep
+        self._rate_limiter, self._limits, self._probe, self._sleep = rate_limiter, limits, probe, sleep
         self._first_failure: float | None = None
         self._backoff, self._wait_seconds = FIRST_WAIT_SECONDS, 0.0
         self._strikes = self._outages = 0
@@ -100,12 +100,12 @@ class Patience:
         self._first_failure = self._first_failure or now
         self._wait_seconds = failure.retry_after_seconds or self._backoff * random.uniform(0.75, 1)
         self._backoff = min(2 * self._backoff, LONGEST_WAIT_SECONDS)
-        unserved = min(now - self._first_failure, await self._traffic.seconds_since_success())
+        unserved = min(now - self._first_failure, await self._rate_limiter.seconds_since_success())
         if unserved + self._wait_seconds > self._limits.outage_seconds:
             waited = f"no service within outage_seconds = {self._limits.outage_seconds:g}"
             return replace(failure, remedy="halt", message=f"{waited}; last: {failure.message}")
         if failure.cause == "rate_limit":
-            await self._traffic.pause(self._wait_seconds)
+            await self._rate_limiter.pause(self._wait_seconds)
         return failure
 
 

@@ -20,20 +20,20 @@ from harness.grading.run_tests import JudgeFault, Tested, gold_patch, run_tests
 from harness.host import SandboxFault, cache_folder
 from harness.plugins import source_file
 from harness.sandbox.base import Sandbox
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 
 GOLD_RUNS = 3
 
 Required = tuple[Sequence[str], Sequence[str]] | None
 
 
-async def calibrate(workshop: Workshop, task: Task) -> Calibration:
+async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
     """Raises OSError for a full disk, which is no fault of the task."""
     try:
-        file = await run_sync(_cache_file, workshop.sandbox, task)
+        file = await run_sync(_cache_file, work_area.sandbox, task)
         with contextlib.suppress(OSError, ValueError):
             return Calibration.model_validate_json(file.read_bytes())
-        calibration, steady = await _measure(workshop, task)
+        calibration, steady = await _measure(work_area, task)
     except PatchRejected as error:
         return _ungradeable(f"the gold patch does not apply: {error}")
     except (SandboxFault, JudgeFault, PatchTooLarge) as error:
@@ -51,21 +51,23 @@ async def calibrate(workshop: Workshop, task: Task) -> Calibration:
     return calibration
 
 
-async def _measure(workshop: Workshop, task: Task) -> tuple[Calibration, bool]:
+async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     """The calibration, and whether every command ran to its end."""
     required = judge_for(task).required(task)
-    if (patch := await gold_patch(workshop, task)) is None:
-        await workshop.baseline(task)
-        async with workshop.sandbox.cell(task, Budget()):  # what cannot be set up is found before any spend
+    if (patch := await gold_patch(work_area, task)) is None:
+        await work_area.starting_files(task)
+        async with work_area.sandbox.for_run(
+            task, Budget()
+        ):  # what cannot be set up is found before any spend
             pass
         targets, kept = required or ((), ())
         return Calibration(status="uncalibrated", targets=sorted(targets), kept=sorted(kept)), False
-    golds, ignored = [await run_tests(workshop, task, patch)], _ignored(task, patch)
+    golds, ignored = [await run_tests(work_area, task, patch)], _ignored(task, patch)
     if not any(golds[0].findings.passed.values()):
         return _ungradeable(f"no test passes with the gold patch{ignored}{_evidence(golds[0])}"), False
-    start = await run_tests(workshop, task, b"")
+    start = await run_tests(work_area, task, b"")
     while len(golds) < GOLD_RUNS:
-        golds.append(await run_tests(workshop, task, patch))
+        golds.append(await run_tests(work_area, task, patch))
     if (found := _compare(start, golds, required)).reason:
         found = _ungradeable(found.reason + ignored)
     return found, not any(run.interrupted for run in (start, *golds))

@@ -9,7 +9,7 @@ from harness.config.task import Task
 from harness.grading.judge import Findings
 from harness.grading.run_tests import JudgeFault, gold_patch, passes_visible_test, run_tests
 from harness.host import SandboxFault
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 
 MAX_LISTED = 50
 
@@ -29,39 +29,39 @@ class Grade:
 
 
 async def grade_patch(
-    workshop: Workshop, task: Task, calibration: Calibration, patch: bytes, visible: bool = False
+    work_area: WorkArea, task: Task, calibration: Calibration, patch: bytes, visible: bool = False
 ) -> Grade:
     """With `visible`, the task's visible test is run too. Raises OSError for a full disk."""
     try:
-        grade = await _grade(workshop, task, calibration, patch)
+        grade = await _grade(work_area, task, calibration, patch)
     except JudgeFault as fault:
-        grade = await _after_fault(workshop, task, calibration, patch, fault)
+        grade = await _after_fault(work_area, task, calibration, patch, fault)
     if visible and task.visible_test:
         with contextlib.suppress(SandboxFault, PatchRejected):
-            grade = replace(grade, visible_passed=await passes_visible_test(workshop, task, patch))
+            grade = replace(grade, visible_passed=await passes_visible_test(work_area, task, patch))
     return grade
 
 
-async def _grade(workshop: Workshop, task: Task, calibration: Calibration, patch: bytes) -> Grade:
+async def _grade(work_area: WorkArea, task: Task, calibration: Calibration, patch: bytes) -> Grade:
     try:
-        tested = await run_tests(workshop, task, patch)
+        tested = await run_tests(work_area, task, patch)
     except (PatchRejected, PatchTooLarge) as error:
         raise JudgeFault(f"the patch does not apply: {error}") from error
     return _score(calibration, tested.findings, tested.restored)
 
 
 async def _after_fault(
-    workshop: Workshop, task: Task, calibration: Calibration, patch: bytes, fault: JudgeFault
+    work_area: WorkArea, task: Task, calibration: Calibration, patch: bytes, fault: JudgeFault
 ) -> Grade:
     """The patch is to blame only if the judge can still pass gold, and faults on the patch again."""
     try:
-        gold = await gold_patch(workshop, task)
-        sound = gold is not None and (await _grade(workshop, task, calibration, gold)).resolved
+        gold = await gold_patch(work_area, task)
+        sound = gold is not None and (await _grade(work_area, task, calibration, gold)).resolved
     except (JudgeFault, SandboxFault, PatchRejected, PatchTooLarge):
         sound = False
     try:
         if sound or (calibration.status == "uncalibrated"):
-            return await _grade(workshop, task, calibration, patch)
+            return await _grade(work_area, task, calibration, patch)
     except JudgeFault as again:
         if sound:
             return _score(calibration, Findings({}, f"twice on this patch, and not on gold: {again}"), [])

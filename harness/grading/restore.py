@@ -125,7 +125,7 @@ def _source_of(path: str) -> str | None:
 
 
 def _original(checkout: Checkout, path: str) -> Path | None:
-    return checkout.baseline.files / path if path in checkout.origin.entries else None
+    return checkout.starting_files.files / path if path in checkout.origin.entries else None
 
 
 def _text(file: Path | None) -> str:

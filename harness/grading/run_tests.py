@@ -16,7 +16,7 @@ from harness.grading.judge import Findings, judge_for
 from harness.grading.restore import restore
 from harness.host import SandboxFault, free_bytes
 from harness.sandbox.shell import Shell
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 
 _SOLVE = '"$(command -v bash || echo sh)" /solution/solve.sh'
 AMPLE_DISK_BYTES = 2**30
@@ -36,14 +36,14 @@ class Tested:
     """Whether a command was ended early, as at a time-out."""
 
 
-async def run_tests(workshop: Workshop, task: Task, patch: bytes) -> Tested:
+async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> Tested:
     """Raises JudgeFault, PatchRejected, PatchTooLarge, and OSError for a full disk."""
     judge, room = judge_for(task), 0
     try:
-        async with _patched(workshop, task, patch) as checkout:
+        async with _patched(work_area, task, patch) as checkout:
             restored = await run_sync(lambda: restore(task, checkout, checkout.changed() if patch else []))
-            room = free_bytes(workshop.folder)
-            async with _judges_shell(workshop, task, checkout) as shell:
+            room = free_bytes(work_area.folder)
+            async with _judges_shell(work_area, task, checkout) as shell:
                 try:
                     findings = await judge.test(task, shell)
                     return Tested(Findings(dict(findings.passed), findings.note), restored, shell.interrupted)
@@ -54,31 +54,31 @@ async def run_tests(workshop: Workshop, task: Task, patch: bytes) -> Tested:
     except SandboxFault as error:
         raise JudgeFault(str(error)) from error
     except OSError as error:
-        if _is_full_disk(error) and min(room, free_bytes(workshop.folder)) > AMPLE_DISK_BYTES:
+        if _is_full_disk(error) and min(room, free_bytes(work_area.folder)) > AMPLE_DISK_BYTES:
             raise JudgeFault("the tests filled the disk") from error
         raise
 
 
-async def passes_visible_test(workshop: Workshop, task: Task, patch: bytes) -> bool:
+async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> bool:
     """As an agent would find it: on the patched files, with nothing restored and nothing hidden."""
     assert task.visible_test
     async with (
-        _patched(workshop, task, patch) as checkout,
-        workshop.shell(task, Budget(), checkout.path) as shell,
+        _patched(work_area, task, patch) as checkout,
+        work_area.shell(task, Budget(), checkout.path) as shell,
     ):
         return (await shell.run(task.visible_test, task.timeout_seconds, max_bytes=200)).ok
 
 
-async def gold_patch(workshop: Workshop, task: Task) -> bytes | None:
+async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
     """The reference fix as an agent would deliver it, so without ignored files.
 
     Raises PatchRejected, PatchTooLarge, and SandboxFault if a solution script fails.
     """
     if task.gold_patch is None and not task.solution:
         return None
-    async with _patched(workshop, task, task.gold_patch or b"") as checkout:
+    async with _patched(work_area, task, task.gold_patch or b"") as checkout:
         if task.gold_patch is None and task.solution:
-            async with workshop.shell(task, Budget(), checkout.path, {"/solution": task.solution}) as shell:
+            async with work_area.shell(task, Budget(), checkout.path, {"/solution": task.solution}) as shell:
                 result = await shell.run(_SOLVE, task.timeout_seconds, 600)
             if not result.ok:
                 raise SandboxFault(f"its solution script failed: {result.output.strip()}")
@@ -86,8 +86,8 @@ async def gold_patch(workshop: Workshop, task: Task) -> bytes | None:
 
 
 @asynccontextmanager
-async def _patched(workshop: Workshop, task: Task, patch: bytes) -> AsyncIterator[Checkout]:
-    checkout = await run_sync((await workshop.baseline(task)).checkout)
+async def _patched(work_area: WorkArea, task: Task, patch: bytes) -> AsyncIterator[Checkout]:
+    checkout = await run_sync((await work_area.starting_files(task)).checkout)
     try:
         await run_sync(checkout.apply, patch)
         yield checkout
@@ -97,9 +97,9 @@ async def _patched(workshop: Workshop, task: Task, patch: bytes) -> AsyncIterato
 
 
 @asynccontextmanager
-async def _judges_shell(workshop: Workshop, task: Task, checkout: Checkout) -> AsyncIterator[Shell]:
+async def _judges_shell(work_area: WorkArea, task: Task, checkout: Checkout) -> AsyncIterator[Shell]:
     shown = {"/judge-files": task.judge_files} if task.judge_files else {}
-    async with workshop.shell(task, Budget(), checkout.path, shown, blank=("/tests", "/logs")) as shell:
+    async with work_area.shell(task, Budget(), checkout.path, shown, blank=("/tests", "/logs")) as shell:
         # A copy, since test scripts expect to write beside themselves.
         if shown and not (copied := await shell.run("cp -R /judge-files/. /tests", 300, 300)).ok:
             raise SandboxFault(f"its judge's files cannot be put in /tests: {copied.output.strip()}")

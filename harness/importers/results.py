@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from harness.analysis.report import Report, load_report
-from harness.config.protocol import Calibration, FrozenArm, FrozenTask, Origin, Protocol
+from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTrial, Origin
 from harness.config.tables import Simulation
 from harness.errors import BadInput
 from harness.importers.rows import COLUMNS, ImportedRun, gather_runs
@@ -38,7 +38,7 @@ def import_results(
             printable_lines(f"warning: these columns are not read: {', '.join(unread):.300}"), file=sys.stderr
         )
     runs = gather_runs(tables, decimal)
-    protocol = Protocol(
+    protocol = FrozenTrial(
         name=name or paths[0].stem,
         repeats=max(Counter(run.key[:2] for run in runs).values()),
         simulation=Simulation() if any(run.facts.get("simulated") for run in runs) else None,

@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 from pydantic import ValidationError
 
-from harness.config.protocol import FORMAT_VERSION, Protocol
+from harness.config.protocol import FORMAT_VERSION, FrozenTrial
 from harness.errors import BadInput, DamagedLedger
 from harness.ledger.chain import ChainReader
 from harness.ledger.run_events import RunEvent
@@ -55,7 +55,7 @@ class Ledger:
     """The protocol and trial.jsonl. Run files are large, so they are read on demand by `events_of`."""
 
     folder: Path
-    protocol: Protocol
+    protocol: FrozenTrial
     digest: str = ""
     """The last hash of trial.jsonl, which covers everything else."""
     events: list[TrialEvent] = field(default_factory=list)
@@ -148,10 +148,10 @@ def read_ledger(folder: Path) -> Ledger:
     return ledger
 
 
-def _read_protocol(folder: Path, digest: str) -> Protocol:
+def _read_protocol(folder: Path, digest: str) -> FrozenTrial:
     content = _read_pinned(folder, PROTOCOL_FILE, digest, f"line 1 of {TRIAL_FILE}")
     try:
-        return Protocol.model_validate(json.loads(content))
+        return FrozenTrial.model_validate(json.loads(content))
     except (ValidationError, ValueError) as error:
         raise DamagedLedger(f"{PROTOCOL_FILE}: is no protocol that this version knows: {error}") from None
 

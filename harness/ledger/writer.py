@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.errors import BadInput
 from harness.ledger.chain import ChainWriter
 from harness.ledger.fsync import GroupSync, sync_data, sync_folder
@@ -52,7 +52,7 @@ def holds_trial(folder: Path) -> bool:
 
 
 def create_ledger(
-    folder: Path, protocol: Protocol, plugins: Mapping[str, bytes], events: Iterable[TrialEvent] = ()
+    folder: Path, protocol: FrozenTrial, plugins: Mapping[str, bytes], events: Iterable[TrialEvent] = ()
 ) -> None:
     """Begin a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no half a trial."""
     if holds_trial(folder) or any((folder / RUNS_FOLDER).glob("*.jsonl")):

@@ -15,10 +15,10 @@ from harness.errors import BadInput
 from harness.ledger.tally import Tally
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.select import choose_sandbox
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 from harness.text import printable_lines
 from harness.trial.endpoints import distinct_models, endpoint_for
-from harness.trial.load import Definition, load_definition
+from harness.trial.load import LoadedTrial, load_trial
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,18 @@ class Diagnosis:
 
 def diagnose_trial(trial_file: str | Path) -> Diagnosis:
     """Check the sandbox, and each distinct model's key, endpoint, tool calling and usage with one tiny call."""
-    definition = load_definition(Path(trial_file))
-    return block_on(lambda _: _diagnose(definition))
+    loaded = load_trial(Path(trial_file))
+    return block_on(lambda _: _diagnose(loaded))
 
 
-async def _diagnose(definition: Definition) -> Diagnosis:
-    diagnosis = Diagnosis([await _check_sandbox(definition)])
-    if definition.file.simulation:
+async def _diagnose(loaded: LoadedTrial) -> Diagnosis:
+    diagnosis = Diagnosis([await _check_sandbox(loaded)])
+    if loaded.file.simulation:
         diagnosis.checks.append(Check("model", "note", "simulated: there is no endpoint to check"))
         return diagnosis
-    for model in distinct_models(definition):
+    for model in distinct_models(loaded):
         try:
-            endpoint = endpoint_for(model, definition.path)
+            endpoint = endpoint_for(model, loaded.path)
         except BadInput as error:
             diagnosis.checks.append(Check("key", "failed", f"{model.name}: {error}"))
             continue
@@ -81,12 +81,12 @@ async def _diagnose(definition: Definition) -> Diagnosis:
     return diagnosis
 
 
-async def _check_sandbox(definition: Definition) -> Check:
-    task = next(iter(definition.tasks.values()))
+async def _check_sandbox(loaded: LoadedTrial) -> Check:
+    task = next(iter(loaded.tasks.values()))
     try:
-        sandbox = choose_sandbox(definition.file.sandbox, list(definition.tasks.values()))
-        with open_workshop(sandbox) as workshop:
-            async with workshop.shell(task, definition.file.budget, workshop.new_folder()) as shell:
+        sandbox = choose_sandbox(loaded.file.sandbox, list(loaded.tasks.values()))
+        with open_work_area(sandbox) as work_area:
+            async with work_area.shell(task, loaded.file.budget, work_area.new_folder()) as shell:
                 result = await shell.run("echo written > file && cat file", 60, max_bytes=600)
     except (BadInput, SandboxFault, OSError) as error:
         return Check("sandbox", "failed", str(error))

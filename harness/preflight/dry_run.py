@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.config.protocol import FrozenArm, Protocol
+from harness.config.protocol import FrozenArm, FrozenTrial
 from harness.endpoint.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
 from harness.trial.freeze import refuse_changes
-from harness.trial.load import load_definition
-from harness.trial.scheduler import pending_pairs
+from harness.trial.load import load_trial
+from harness.trial.scheduler import pending_groups
 
 # No call reads more than its model's context window. This is taken as the widest.
 WIDEST_CONTEXT_TOKENS = 2**20
@@ -49,15 +49,15 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
     No model is called, no test is run and nothing is written.
     """
     folder = None if out is None else Path(out)
-    definition = load_definition(Path(trial_file), folder)
+    loaded = load_trial(Path(trial_file), folder)
     if folder and holds_trial(folder):
         ledger = read_ledger(folder)
         protocol = ledger.protocol
-        refuse_changes(protocol.changes_to(definition.protocol), definition.path, folder)
-        runs = Counter(plan.key.arm for pair in pending_pairs(ledger) for plan in pair)
+        refuse_changes(protocol.changes_to(loaded.protocol), loaded.path, folder)
+        runs = Counter(plan.key.arm for pair in pending_groups(ledger) for plan in pair)
         notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
     else:
-        protocol = definition.protocol
+        protocol = loaded.protocol
         runs = Counter(dict.fromkeys(protocol.arms, len(protocol.tasks) * protocol.repeats))
         notes = ["The tasks are not calibrated yet, so any that prove ungradeable are counted too."]
     arms = {name: _ceiling(protocol, arm, runs[name]) for name, arm in protocol.arms.items()}
@@ -74,7 +74,7 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
         notes.append(
             "Dollars take the budget's tokens at the dearest rate. [budget] cost_usd caps them lower."
         )
-    if cap := definition.file.limits.total_cost_usd:
+    if cap := loaded.file.limits.total_cost_usd:
         notes.append(f"The trial halts once it has spent [limits] total_cost_usd = {cap:g}.")
     if protocol.simulation:
         notes.append("This trial is simulated: it calls no real model.")
@@ -82,7 +82,7 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
     return DryRun(runs.total(), tokens, sum(dollars) if priced else None, arms, notes)
 
 
-def _ceiling(protocol: Protocol, arm: FrozenArm, runs: int) -> Ceiling:
+def _ceiling(protocol: FrozenTrial, arm: FrozenArm, runs: int) -> Ceiling:
     assert arm.model and arm.budget, "only imported arms have none, and no trial file makes one"
     budget, models = arm.budget, [arm.model, *(role.model for role in arm.roles.values() if role.model)]
     # The last call reads what was paid for already, and what is new: the prompts, or a command's output.

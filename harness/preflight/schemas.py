@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.config.task import TaskFile
 from harness.config.trial_file import TrialFile
 from harness.errors import BadInput
@@ -113,5 +113,5 @@ _KINDS: dict[str, Callable[[], Schema]] = {
     "trial": _trial,
     "task": lambda: TaskFile.model_json_schema(schema_generator=_ForToml),
     "ledger": _ledger,
-    "protocol": lambda: Protocol.model_json_schema(mode="serialization", schema_generator=_Untitled),
+    "protocol": lambda: FrozenTrial.model_json_schema(mode="serialization", schema_generator=_Untitled),
 }

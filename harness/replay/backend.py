@@ -9,8 +9,8 @@ from typing import Any
 
 import anyio
 
-from harness.agents.backend import Context, Program, ToolResult
-from harness.agents.stop import AgentStopped, Brake
+from harness.agents.backend import Program, RunState, ToolResult
+from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.endpoint.apis.base import ToolSpec
 from harness.ledger import run_events as events
@@ -37,10 +37,10 @@ class _History:
     compared: int = 0
 
 
-class RecordedWorld:
+class ReplayBackend:
     def __init__(self, record: Sequence[RunEvent], tools: Mapping[str, Sequence[ToolSpec]] = {}) -> None:
         """The record has only the names of each agent's tools. `tools` is how they were described, if known."""
-        self.brake = Brake(self.record)
+        self.stopper = RunStopper(self.record)
         self.tools: dict[str, Sequence[ToolSpec]] = {}
         self._recorded_tools, self._workspaces = tools, {MAIN}
         self.decisions: Counter[tuple[str, str]] = Counter()
@@ -67,9 +67,9 @@ class RecordedWorld:
         elif isinstance(event, events.Decided):
             self.decisions[event.kind, event.choice] += 1
 
-    def seat(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "_RecordedSeat":
+    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "_ReplaySession":
         self.tools[agent.agent] = tools
-        return _RecordedSeat(self, agent.agent, agent.workspace)
+        return _ReplaySession(self, agent.agent, agent.workspace)
 
     async def act(self, request: Acted) -> Acted:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -81,10 +81,10 @@ class RecordedWorld:
             self._workspaces.add(name)
         # Work on a checkout, once begun, was seen through even if its run was stopped meanwhile.
         with anyio.CancelScope(shield=self._cues_left[key] > 0 and request.action not in _INTERRUPTIBLE):
-            done: Acted = await self.cue(key)
+            done: Acted = await self.wait_for(key)
         return done
 
-    async def run_program(self, program: Program, context: Context) -> Acted:
+    async def run_program(self, program: Program, state: RunState) -> Acted:
         self._diverge("the arm runs a program, and none was recorded")
         raise Diverged
 
@@ -97,12 +97,12 @@ class RecordedWorld:
             raise ValueError(f'the workspace "{name}" is gone')
 
     async def expire(self, agent: str, seconds: float) -> None:
-        await self.cue(("timer", agent))
+        await self.wait_for(("timer", agent))
 
-    async def cue(self, key: Hashable) -> Any:
+    async def wait_for(self, key: Hashable) -> Any:
         """Wait until the recorded result for `key` has its turn."""
-        if self.brake.error:
-            raise self.brake.error
+        if self.stopper.error:
+            raise self.stopper.error
         self._activity += 1
         self._waiting[key].append(result := asyncio.get_running_loop().create_future())
         return await result
@@ -124,17 +124,17 @@ class RecordedWorld:
             if then != now:
                 self._diverge(f"call {number} by {agent} differs: {_contrast(then, now)}")
 
-    async def conduct(self, solved: anyio.Event) -> None:
+    async def play(self, solved: anyio.Event) -> None:
         """Hand out the recorded results one by one, each once the arm has done all that it can without it."""
-        while self._cues and not self.brake.error:
+        while self._cues and not self.stopper.error:
             key, event = self._cues.popleft()
             optional = isinstance(event, events.AgentFailed | events.Stopped) or (
-                self.brake.cause is not None and not (isinstance(event, Acted) and event.action == "merge")
+                self.stopper.cause is not None and not (isinstance(event, Acted) and event.action == "merge")
             )
             await self._settle(None if optional else key, solved)
             self._cues_left[key] -= 1
             if isinstance(event, events.Stopped) and event.outcome in _STOPS_FROM_OUTSIDE:
-                self.brake.stop(event.outcome, event.detail)
+                self.stopper.stop(event.outcome, event.detail)
             elif waiter := self._waiter(key):
                 waiter.set_result(event)
             elif not optional:
@@ -165,13 +165,13 @@ class RecordedWorld:
         return _wish(_cue_key(event, self._callers))
 
     def _instead(self, solved: anyio.Event) -> str:
-        if (cause := self.brake.cause) and solved.is_set():
+        if (cause := self.stopper.cause) and solved.is_set():
             return f"the arm has ended as {cause.outcome}: {cause.detail.strip().rpartition(chr(10))[2]}"
         wishes = [_wish(key) for key in list(self._waiting) if self._waiter(key)]
         return f"the arm waits for {' and '.join(wishes[:3])}" if wishes else "the arm does not ask for it"
 
     def _diverge(self, message: str) -> None:
-        self.brake.abort(Diverged(message))
+        self.stopper.abort(Diverged(message))
         for waiter in [
             waiter for waiting in self._waiting.values() for waiter in waiting if not waiter.done()
         ]:
@@ -179,28 +179,28 @@ class RecordedWorld:
 
 
 @dataclass(frozen=True)
-class _RecordedSeat:
-    world: RecordedWorld
+class _ReplaySession:
+    backend: ReplayBackend
     agent: str
     workspace: str
 
-    def hear(self, text: str) -> None:
+    def add_message(self, text: str) -> None:
         pass  # the world follows the conversation through the events that the agent records
 
-    def hear_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
+    def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
         pass
 
     async def query(self) -> Turn:
-        self.world.check_call(self.agent)
-        event: events.CallEnded | events.AgentFailed = await self.world.cue(("call", self.agent))
+        self.backend.check_call(self.agent)
+        event: events.CallEnded | events.AgentFailed = await self.backend.wait_for(("call", self.agent))
         if isinstance(event, events.AgentFailed):
             raise AgentStopped(event.outcome, event.detail)
         assert event.reply
         return event.reply
 
     async def use(self, call: ToolCall) -> ToolResult:
-        self.world.check_exist(self.workspace)
-        used: events.ToolUsed = await self.world.cue(("tool", self.agent))
+        self.backend.check_exist(self.workspace)
+        used: events.ToolUsed = await self.backend.wait_for(("tool", self.agent))
         return ToolResult(used.output, used.exit_code)
 
 

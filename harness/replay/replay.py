@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from harness.agents.arm import Arm, prompts_of
-from harness.agents.backend import Context
+from harness.agents.backend import RunState
 from harness.agents.plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.analysis.report import Report, load_report
@@ -23,7 +23,7 @@ from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.run_events import Acted, Decided, RunEnded, RunEvent, Stopped
 from harness.ledger.trial_events import Imported
 from harness.plugins import load_plugin
-from harness.replay.backend import RecordedWorld
+from harness.replay.backend import ReplayBackend
 from harness.text import listed, printable_lines, suggest
 
 MAX_NAMES_SHOWN = 12
@@ -71,18 +71,18 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
         if any(isinstance(event, Acted) and event.action == "program" for event in record):
             skipped["run by an outside program"].append(str(key))
             continue
-        plan, world = RunPlan.of(protocol, tasks[key.task], key.arm, key.repeat), RecordedWorld(record)
+        plan, backend = RunPlan.of(protocol, tasks[key.task], key.arm, key.repeat), ReplayBackend(record)
         if key.arm in changed:
             with suppress(
                 BadInput
             ):  # only the recorded arm, if it still loads, knows how it described its tools
-                await _drive(recorded(key.arm), plan, world, record)
+                await _drive(recorded(key.arm), plan, backend, record)
             arm, frozen = changed[key.arm]
-            plan, world = replace(plan, arm=frozen), RecordedWorld(record, world.tools)
+            plan, backend = replace(plan, arm=frozen), ReplayBackend(record, backend.tools)
         else:
             arm = recorded(key.arm)
         driven += 1
-        if difference := await _drive(arm, plan, world, record):
+        if difference := await _drive(arm, plan, backend, record):
             divergences.append(f"{key}: {difference}")
     for reason, names in skipped.items():
         if names:
@@ -96,26 +96,28 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
     print(f"drove {driven} runs again: none diverges from its record", file=sys.stderr)
 
 
-async def _drive(arm: Arm, plan: RunPlan, world: RecordedWorld, record: list[RunEvent]) -> str | None:
+async def _drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[RunEvent]) -> str | None:
     """How the arm first departs from the record, if it does."""
     solved, ending = anyio.Event(), record[-1]
     assert isinstance(ending, RunEnded)
-    context = Context(plan, world)
+    state = RunState(plan, backend)
     async with anyio.create_task_group() as group:
-        group.start_soon(world.conduct, solved)
-        await solve(arm, context)
+        group.start_soon(backend.play, solved)
+        await solve(arm, state)
         solved.set()
-    if world.brake.error:
-        return str(world.brake.error)
-    outcome, detail = outcome_of(context, bool(ending.patch))
+    if backend.stopper.error:
+        return str(backend.stopper.error)
+    outcome, detail = outcome_of(state, bool(ending.patch))
     stop = next((event.outcome for event in record if isinstance(event, Stopped)), None)
     # Too large a patch is found after `solve`, and its outcome takes the place of the arm's own.
-    too_large = ending.outcome == "limit_exceeded" and stop == (outcome if world.brake.cause else None)
+    too_large = ending.outcome == "limit_exceeded" and stop == (outcome if backend.stopper.cause else None)
     if outcome != ending.outcome and not too_large:
         return f"it ended as {ending.outcome}, and now as {outcome}. {detail.strip().rpartition(chr(10))[2]}"
     decisions = Counter((event.kind, event.choice) for event in record if isinstance(event, Decided))
-    if decisions != world.decisions:
-        return f"it decided {list(decisions - world.decisions)}, and now {list(world.decisions - decisions)}"
+    if decisions != backend.decisions:
+        return (
+            f"it decided {list(decisions - backend.decisions)}, and now {list(backend.decisions - decisions)}"
+        )
     return None
 
 

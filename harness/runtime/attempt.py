@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import anyio
 
 from harness.agents.arm import Arm
-from harness.agents.backend import Context
+from harness.agents.backend import RunState
 from harness.agents.plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.agents.workspace import MAIN
@@ -18,17 +18,17 @@ from harness.config.task import Task
 from harness.errors import Halted
 from harness.ledger.run_events import RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
-from harness.runtime.halt import HaltSwitch
-from harness.runtime.live import LiveWorld, Services
+from harness.runtime.halt import HaltSignal
+from harness.runtime.live import LaunchResources, LiveBackend
 from harness.runtime.meter import Journal
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 
 DRAIN_SECONDS_AT_A_HALT = 10.0
 MIN_FREE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Stage:
+class PreparedRun:
     """A run that is ready to start."""
 
     plan: RunPlan
@@ -36,42 +36,42 @@ class Stage:
 
 
 @asynccontextmanager
-async def set_up(workshop: Workshop, task: Task, plan: RunPlan) -> AsyncIterator[Stage]:
+async def set_up(work_area: WorkArea, task: Task, plan: RunPlan) -> AsyncIterator[PreparedRun]:
     """A run's cell and first checkout, made before its clock starts."""
-    baseline = await workshop.baseline(task)
-    async with workshop.sandbox.cell(task, plan.budget) as cell:
-        main = await anyio.to_thread.run_sync(baseline.checkout)
-        async with aclosing(Checkouts(cell, main, workshop.new_folder)) as checkouts:
-            yield Stage(plan, checkouts)
+    starting_files = await work_area.starting_files(task)
+    async with work_area.sandbox.for_run(task, plan.budget) as run_sandbox:
+        main = await anyio.to_thread.run_sync(starting_files.checkout)
+        async with aclosing(Checkouts(run_sandbox, main, work_area.new_folder)) as checkouts:
+            yield PreparedRun(plan, checkouts)
 
 
 async def run_attempt(
-    arm: Arm, stage: Stage, services: Services, journal: Journal, halt: HaltSwitch
+    arm: Arm, prepared: PreparedRun, resources: LaunchResources, journal: Journal, halt: HaltSignal
 ) -> RunEnded:
     """Run an arm to its outcome. If this raises or is cancelled, the attempt was cut off and has no ending."""
-    plan, checkouts = stage.plan, stage.checkouts
+    plan, checkouts = prepared.plan, prepared.checkouts
     journal.append(
-        RunStarted(**plan.key._asdict(), attempt=1, caps_enforced=list(checkouts.cell.caps_enforced))
+        RunStarted(**plan.key._asdict(), attempt=1, caps_enforced=list(checkouts.run_sandbox.caps_enforced))
     )
-    world = LiveWorld(plan, services, journal, checkouts)
-    context, brake = Context(plan, world), world.brake
+    backend = LiveBackend(plan, resources, journal, checkouts)
+    state, stopper = RunState(plan, backend), backend.stopper
     try:
-        wall_seconds, held_seconds = await _solve_in_time(arm, context, world, halt)
+        wall_seconds, held_seconds = await _solve_in_time(arm, state, backend, halt)
         await checkouts.quiet(MAIN)
-        if isinstance(brake.error, Halted):
-            halt.throw(str(brake.error))  # the other runs need not wait for this one to drain
-        with anyio.move_on_after(DRAIN_SECONDS_AT_A_HALT if brake.error else None):
-            await world.meter.drain()
+        if isinstance(stopper.error, Halted):
+            halt.set(str(stopper.error))  # the other runs need not wait for this one to drain
+        with anyio.move_on_after(DRAIN_SECONDS_AT_A_HALT if stopper.error else None):
+            await backend.meter.drain()
     finally:
-        world.meter.drop()
-        world.end()
-    if brake.error:
-        raise brake.error
+        backend.meter.drop()
+        backend.end()
+    if stopper.error:
+        raise stopper.error
     if shutil.disk_usage(checkouts[MAIN].path).free < MIN_FREE_BYTES:  # its commands may have failed for that
         raise Halted(f"the disk that holds {tempfile.gettempdir()} is full")
     try:
         patch = await checkouts.patch(MAIN)
-        outcome, detail = outcome_of(context, bool(patch.content))
+        outcome, detail = outcome_of(state, bool(patch.content))
     except PatchTooLarge as error:
         patch, outcome, detail = Patch(b"", []), "limit_exceeded", str(error)
     ending = RunEnded(
@@ -87,7 +87,7 @@ async def run_attempt(
 
 
 async def _solve_in_time(
-    arm: Arm, context: Context, world: LiveWorld, halt: HaltSwitch
+    arm: Arm, state: RunState, backend: LiveBackend, halt: HaltSignal
 ) -> tuple[float, float]:
     """Solve under the deadline and the halt switch, and return the wall and held seconds."""
     solving = True
@@ -97,13 +97,13 @@ async def _solve_in_time(
             await halt.wait()
         finally:  # also when the launch is cancelled: the arm must not go on to deliver
             if solving:
-                world.brake.abort(Halted(halt.reason or "interrupted"))
+                backend.stopper.abort(Halted(halt.reason or "interrupted"))
 
     async with anyio.create_task_group() as group:
-        group.start_soon(world.clock.watch, world.brake, context.plan.budget.wall_seconds)
+        group.start_soon(backend.clock.watch, backend.stopper, state.plan.budget.wall_seconds)
         group.start_soon(cut_off)
-        await solve(arm, context)
-        solving, seconds = False, (world.clock.wall_seconds, world.clock.held_seconds)
+        await solve(arm, state)
+        solving, seconds = False, (backend.clock.wall_seconds, backend.clock.held_seconds)
         group.cancel_scope.cancel()
     await anyio.lowlevel.checkpoint_if_cancelled()
     return seconds

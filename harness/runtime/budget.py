@@ -6,7 +6,7 @@ from harness.config.tables import Budget
 from harness.ledger.run_events import CallEnded, CallStarted
 
 
-class Purse:
+class RunBudget:
     """Admits a call while the spend, plus the most that the calls in flight can use, is under the budget.
 
     So a team overruns by at most one call, as one agent does. These sums steer the run; no report reads them.

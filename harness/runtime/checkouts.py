@@ -9,15 +9,15 @@ from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Checkout, Patch, remove_tree
-from harness.sandbox.base import Cell, View
+from harness.sandbox.base import Mounts, RunSandbox
 from harness.sandbox.shell import Shell
 
 
 class Checkouts:
-    def __init__(self, cell: Cell, main: Checkout, new_folder: Callable[[], Path]) -> None:
-        self.cell, self.new_folder = cell, new_folder
+    def __init__(self, run_sandbox: RunSandbox, main: Checkout, new_folder: Callable[[], Path]) -> None:
+        self.run_sandbox, self.new_folder = run_sandbox, new_folder
         self._checkouts = {MAIN: main}
-        self._shells: defaultdict[str, dict[str, tuple[Shell, View]]] = defaultdict(dict)
+        self._shells: defaultdict[str, dict[str, tuple[Shell, Mounts]]] = defaultdict(dict)
         self._busy: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def __getitem__(self, workspace: str) -> Checkout:
@@ -28,8 +28,8 @@ class Checkouts:
     def shell(self, workspace: str, user: str, read_only: bool = False) -> Shell:
         shells = self._shells[workspace]
         if user not in shells:
-            view = View(self[workspace].path, self.new_folder(), read_only)
-            shells[user] = self.cell.shell(view), view
+            mounts = Mounts(self[workspace].path, self.new_folder(), read_only)
+            shells[user] = self.run_sandbox.shell(mounts), mounts
         return shells[user][0]
 
     async def fork(self, workspace: str, name: str) -> None:
@@ -56,7 +56,7 @@ class Checkouts:
     async def discard(self, workspace: str) -> None:
         with anyio.CancelScope(shield=True):
             await self.quiet(workspace)
-            folders = [view.scratch for _, view in self._shells.pop(workspace).values()]
+            folders = [mounts.scratch for _, mounts in self._shells.pop(workspace).values()]
             if checkout := self._checkouts.pop(workspace, None):
                 folders.append(checkout.path.parent)
             for folder in folders:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from harness.agents.stop import Brake
+from harness.agents.stop import RunStopper
 
 TICK_SECONDS, IDLE_TICKS_TO_STALL = 0.25, 4
 
@@ -58,16 +58,16 @@ class Clock:
         while (left := until - self.counted_seconds) > 0:
             await anyio.sleep(max(left, 0.01))
 
-    async def watch(self, brake: Brake, deadline_seconds: float) -> None:
+    async def watch(self, stopper: RunStopper, deadline_seconds: float) -> None:
         """Stop the run at its deadline, or as soon as nothing is in flight and nothing happens."""
         idle_ticks, seen = 0, -1
         while (left := deadline_seconds - self.counted_seconds) > 0:
             idle = not (self.at_work or self._waiting) and seen == self._changes
             idle_ticks, seen = idle_ticks + 1 if idle else 0, self._changes
             if idle_ticks >= IDLE_TICKS_TO_STALL:
-                return brake.stop("stalled", "nothing was in flight and nothing happened")
+                return stopper.stop("stalled", "nothing was in flight and nothing happened")
             await anyio.sleep(min(max(left, 0.01), TICK_SECONDS))
-        return brake.stop("timed_out", f"the run used its {deadline_seconds:g} s")
+        return stopper.stop("timed_out", f"the run used its {deadline_seconds:g} s")
 
     def _change(self, at_work: int, waiting: int) -> None:
         self._held, self._last_change = self.held_seconds, time.monotonic()

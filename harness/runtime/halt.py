@@ -3,16 +3,16 @@
 import anyio
 
 
-class HaltSwitch:
+class HaltSignal:
     """Cuts off all the runs of a launch. They stay pending."""
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._thrown = anyio.Event()
+        self._is_set = anyio.Event()
 
-    def throw(self, reason: str) -> None:
+    def set(self, reason: str) -> None:
         self.reason = self.reason or reason
-        self._thrown.set()
+        self._is_set.set()
 
     async def wait(self) -> None:
-        await self._thrown.wait()
+        await self._is_set.wait()

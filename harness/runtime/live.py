@@ -9,10 +9,10 @@ from functools import partial
 
 import anyio
 
-from harness.agents.backend import Context, Program, ToolResult
+from harness.agents.backend import Program, RunState, ToolResult
 from harness.agents.builtin_tools import use_shell_tool
 from harness.agents.plan import RunPlan
-from harness.agents.stop import AgentStopped, Brake
+from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import PatchTooLarge
 from harness.config.tables import Limits
@@ -30,7 +30,7 @@ MAX_DIFF_BYTES = 60_000
 
 
 @dataclass(frozen=True)
-class Services:
+class LaunchResources:
     """What a launch lends to each of its runs."""
 
     endpoint: Callable[[str, str], Endpoint]
@@ -39,12 +39,14 @@ class Services:
     ask_user: Callable[[str, list[str]], Awaitable[str]]
 
 
-class LiveWorld:
-    def __init__(self, plan: RunPlan, services: Services, journal: Journal, checkouts: Checkouts) -> None:
-        self.plan, self.services, self.checkouts = plan, services, checkouts
-        self.brake, self.clock = Brake(self.record), Clock()
+class LiveBackend:
+    def __init__(
+        self, plan: RunPlan, resources: LaunchResources, journal: Journal, checkouts: Checkouts
+    ) -> None:
+        self.plan, self.resources, self.checkouts = plan, resources, checkouts
+        self.stopper, self.clock = RunStopper(self.record), Clock()
         self._journal: Journal | None = journal
-        self.meter = Meter(plan, services.limits, self, self.brake, self.clock)
+        self.meter = Meter(plan, resources.limits, self, self.stopper, self.clock)
 
     def record(self, event: RunEvent) -> None:
         try:
@@ -67,10 +69,10 @@ class LiveWorld:
         self._journal = None
 
     def _lose_ledger(self, error: OSError) -> None:
-        self.brake.abort(Halted(f"the ledger cannot be written: {error.strerror}"))
+        self.stopper.abort(Halted(f"the ledger cannot be written: {error.strerror}"))
 
-    def seat(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "LiveSeat":
-        return LiveSeat(self, agent, tools)
+    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "LiveSession":
+        return LiveSession(self, agent, tools)
 
     async def discard(self, workspace: str) -> None:
         with self.clock.waiting():
@@ -80,30 +82,30 @@ class LiveWorld:
         await self.clock.sleep(seconds)
 
     async def act(self, request: Acted) -> Acted:
-        if self.brake.error:  # a run that is cut off delivers nothing
-            raise self.brake.error
+        if self.stopper.error:  # a run that is cut off delivers nothing
+            raise self.stopper.error
         began = time.monotonic()
         with self.clock.working() if request.action in ("run", "sleep") else self.clock.waiting():
             try:
                 async with self.sandboxed():
                     await self._perform(request)
             except PatchTooLarge as error:
-                self.brake.stop("limit_exceeded", str(error))
+                self.stopper.stop("limit_exceeded", str(error))
         request.seconds = round(time.monotonic() - began, 4)
         self.record(request)
         return request
 
-    async def run_program(self, program: Program, context: Context) -> Acted:
+    async def run_program(self, program: Program, state: RunState) -> Acted:
         from harness.runtime.gateway.program import run_program
         from harness.runtime.gateway.server import Gateway  # other arms need not load a web server
 
-        await self.brake.check()
+        await self.stopper.check()
         act, began = Acted(action="program", workspace=MAIN, arguments=[program.command]), time.monotonic()
-        gateway = Gateway(context, self.meter, self.clock, partial(self.services.endpoint, self.plan.key.arm))
+        gateway = Gateway(state, self.meter, self.clock, partial(self.resources.endpoint, self.plan.key.arm))
         try:
             async with self.sandboxed():
                 await run_program(
-                    program, act, gateway, self.checkouts, self.brake, self.plan.budget.output_bytes
+                    program, act, gateway, self.checkouts, self.stopper, self.plan.budget.output_bytes
                 )
         finally:
             act.seconds = round(time.monotonic() - began, 4)
@@ -117,8 +119,8 @@ class LiveWorld:
             yield
         except (SandboxFault, OSError) as error:
             if isinstance(error, SandboxFault) or error.errno in (errno.ENOSPC, errno.EDQUOT):
-                self.brake.abort(Halted(f"the sandbox of {self.plan.key} failed: {error}"))
-                await self.brake.check()
+                self.stopper.abort(Halted(f"the sandbox of {self.plan.key} failed: {error}"))
+                await self.stopper.check()
             raise
 
     async def _perform(self, act: Acted) -> None:
@@ -143,25 +145,25 @@ class LiveWorld:
                 result = await shell.run(act.arguments[0], budget.command_seconds, budget.output_bytes)
                 act.text, act.exit_code = result.output, result.exit_code
             case "ask_user":
-                act.text = await self.services.ask_user(
+                act.text = await self.resources.ask_user(
                     f"{self.plan.key}: {act.arguments[0]}", act.arguments[1:]
                 )
             case "sleep":
                 await anyio.sleep(float(act.arguments[0]))
 
 
-class LiveSeat:
-    def __init__(self, world: LiveWorld, agent: AgentStarted, tools: Sequence[ToolSpec]) -> None:
-        key = world.plan.key
-        self._world, self._agent = world, agent
-        self._endpoint = world.services.endpoint(key.arm, agent.role)
+class LiveSession:
+    def __init__(self, backend: LiveBackend, agent: AgentStarted, tools: Sequence[ToolSpec]) -> None:
+        key = backend.plan.key
+        self._backend, self._agent = backend, agent
+        self._endpoint = backend.resources.endpoint(key.arm, agent.role)
         self._conversation = Conversation(self._endpoint.api, agent.system or "", tools, cache_key(key))
         self._headers = label_headers(key, agent)
 
-    def hear(self, text: str) -> None:
+    def add_message(self, text: str) -> None:
         self._conversation.add_user(text)
 
-    def hear_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
+    def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
         self._conversation.add_results(results)
 
     async def query(self) -> Turn:
@@ -173,7 +175,7 @@ class LiveSeat:
             endpoint.model.max_output_tokens,
             send=lambda: endpoint.send(conversation.request(), self._headers),
         )
-        exchange = await self._world.meter.call(request)
+        exchange = await self._backend.meter.call(request)
         if exchange.failure:
             raise AgentStopped(exchange.failure.outcome, exchange.failure.message)
         assert exchange.turn
@@ -183,8 +185,8 @@ class LiveSeat:
         return exchange.turn
 
     async def use(self, call: ToolCall) -> ToolResult:
-        agent, world = self._agent, self._world
-        async with world.sandboxed():
-            with world.clock.working():
-                shell = world.checkouts.shell(agent.workspace, agent.agent, agent.read_only)
-                return await use_shell_tool(call, shell, world.plan.budget)
+        agent, backend = self._agent, self._backend
+        async with backend.sandboxed():
+            with backend.clock.working():
+                shell = backend.checkouts.shell(agent.workspace, agent.agent, agent.read_only)
+                return await use_shell_tool(call, shell, backend.plan.budget)

@@ -14,7 +14,7 @@ import msgspec
 import structlog
 
 from harness.agents.plan import RunPlan
-from harness.agents.stop import Brake
+from harness.agents.stop import RunStopper
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import Api
 from harness.endpoint.client import Endpoint, Exchange
@@ -25,7 +25,7 @@ from harness.endpoint.retry import Patience
 from harness.errors import Halted
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEvent, Usage
 from harness.ledger.trial_events import RunKey
-from harness.runtime.budget import Purse
+from harness.runtime.budget import RunBudget
 from harness.runtime.clock import Clock
 
 logger = structlog.get_logger()
@@ -59,15 +59,17 @@ class Request:
 
 
 class Meter:
-    def __init__(self, plan: RunPlan, limits: Limits, journal: Journal, brake: Brake, clock: Clock) -> None:
-        self._plan, self._limits, self._journal, self._brake, self._clock = (
+    def __init__(
+        self, plan: RunPlan, limits: Limits, journal: Journal, stopper: RunStopper, clock: Clock
+    ) -> None:
+        self._plan, self._limits, self._journal, self._stopper, self._clock = (
             plan,
             limits,
             journal,
-            brake,
+            stopper,
             clock,
         )
-        self._purse, self._numbers = Purse(plan.budget), itertools.count(1)
+        self._budget, self._numbers = RunBudget(plan.budget), itertools.count(1)
         self._in_flight: set[asyncio.Task[Exchange]] = set()
         self._abandoned: set[int] = set()
 
@@ -90,21 +92,21 @@ class Meter:
             if trouble and trouble.remedy == "retry":  # an outage costs the arm neither budget nor time
                 self._clock.excuse(began)
                 while lost:
-                    self._purse.refund(lost.pop())
+                    self._budget.refund(lost.pop())
             return trouble
 
         def costly() -> bool:
-            return not self._purse.has_room() or self._clock.counted_seconds - began > COSTLY_SECONDS
+            return not self._budget.has_room() or self._clock.counted_seconds - began > COSTLY_SECONDS
 
-        patience = Patience(request.endpoint.traffic, self._limits, check_endpoint, costly, self._wait)
+        patience = Patience(request.endpoint.rate_limiter, self._limits, check_endpoint, costly, self._wait)
         exchange = await patience.persist(attempt, request.from_program)
         if failure := exchange.failure:
             programs_to_handle = request.from_program and (exchange.relayed or failure.rejected)
             if failure.remedy == "halt":
-                self._brake.abort(Halted(f"{request.endpoint.public_url}: {failure.message}"))
+                self._stopper.abort(Halted(f"{request.endpoint.public_url}: {failure.message}"))
             elif failure.outcome == "endpoint_failed" and not programs_to_handle:
-                self._brake.stop(failure.outcome, failure.message)
-            await self._brake.check()
+                self._stopper.stop(failure.outcome, failure.message)
+            await self._stopper.check()
         return exchange
 
     async def drain(self) -> None:
@@ -150,10 +152,10 @@ class Meter:
 
     async def _attempt(self, request: Request, start: CallStarted, ready: float) -> Exchange:
         own = start.role != PROBE_ROLE
-        await self._brake.check()
+        await self._stopper.check()
         with self._clock.waiting():
-            await request.endpoint.traffic.wait_turn(request.max_input_tokens)
-            if own and not await self._purse.admit(start):
+            await request.endpoint.rate_limiter.wait_turn(request.max_input_tokens)
+            if own and not await self._budget.admit(start):
                 await self._stop_for_budget()
         start.queue_seconds = round(time.monotonic() - ready, 4)
         # The call is a task of its own, so that it outlives a caller who is stopped or timed out.
@@ -170,14 +172,14 @@ class Meter:
     async def _stop_for_budget(self) -> None:
         while self._clock.at_work:  # the last replies were paid for, so their tools run, as a solo agent's do
             await anyio.sleep(0.01)
-        self._brake.stop("budget_exhausted", "the run's budget is spent")
-        await self._brake.check()
+        self._stopper.stop("budget_exhausted", "the run's budget is spent")
+        await self._stopper.check()
 
     async def _send(self, request: Request, start: CallStarted) -> Exchange:
         self._journal.append(start)
         await self._journal.durable()
         began, faults = time.monotonic(), self._plan.faults_of(start.role)
-        if self._brake.on:
+        if self._stopper.stopped:
             exchange = Exchange(usage=Usage(input=0, output=0), failure=Failure("not sent: the run was over"))
         else:
             if faults.latency_seconds:
@@ -201,9 +203,9 @@ class Meter:
         )
         self._journal.append(end)
         if start.role != PROBE_ROLE:
-            self._purse.settle(end)
+            self._budget.settle(end)
         further_tokens = end.usage.tokens - request.max_input_tokens if end.usage else 0
-        await request.endpoint.traffic.call_ended(not exchange.failure, further_tokens)
+        await request.endpoint.rate_limiter.call_ended(not exchange.failure, further_tokens)
         if end.error:
             logger.warning("call failed", run=str(self._plan.key), agent=start.agent, error=end.error)
         return exchange

@@ -14,7 +14,7 @@ from harness.sandbox.shell import Shell
 
 
 @dataclass(frozen=True)
-class View:
+class Mounts:
     """All that one shell sees of the host, beside the system and the task's environment."""
 
     checkout: Path
@@ -28,13 +28,13 @@ class View:
     """Further folders, empty and writable, that last as long as the shell."""
 
 
-class Cell(ABC):
+class RunSandbox(ABC):
     """One run's share of the machine. All its shells draw on the same caps."""
 
     caps_enforced: tuple[str, ...] = ()
 
     @abstractmethod
-    def shell(self, view: View) -> Shell:
+    def shell(self, mounts: Mounts) -> Shell:
         """A shell that starts at its first command. Close it when done."""
 
 
@@ -42,7 +42,7 @@ class Sandbox(ABC):
     name: str
 
     @abstractmethod
-    def cell(self, task: Task, budget: Budget) -> AbstractAsyncContextManager[Cell]:
+    def for_run(self, task: Task, budget: Budget) -> AbstractAsyncContextManager[RunSandbox]:
         """A cell with the task's environment, which is built at first use. Raises SandboxFault."""
 
     @abstractmethod

@@ -12,8 +12,8 @@ from anyio.to_thread import run_sync
 
 from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.host import complaint, run_program
-from harness.sandbox.base import Cell, Sandbox, Secrets, View, base_variables, needs_container
+from harness.host import run_program, stderr_tail
+from harness.sandbox.base import Mounts, RunSandbox, Sandbox, Secrets, base_variables, needs_container
 from harness.sandbox.cgroups import Group, capped
 from harness.sandbox.environment import host_fingerprint, python_environment, small_etc, system_configuration
 from harness.sandbox.shell import SHELL, Launch, Shell
@@ -34,30 +34,30 @@ class Bubblewrap(Sandbox):
         if not shutil.which("bwrap"):
             return "bubblewrap is not installed: sudo apt-get install bubblewrap"
         if (done := run_program(*self._system, "/bin/sh", "-c", ":")).returncode:
-            return f"bubblewrap cannot start ({complaint(done)}): allow unprivileged user namespaces"
+            return f"bubblewrap cannot start ({stderr_tail(done)}): allow unprivileged user namespaces"
         return None
 
     def fingerprint(self, task: Task) -> str:
         return host_fingerprint(task.requirements)
 
     @asynccontextmanager
-    async def cell(self, task: Task, budget: Budget) -> AsyncIterator[Cell]:
+    async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
         if (key := tuple(task.requirements)) not in self._environments:
             self._environments[key] = await run_sync(python_environment, task.requirements)
         async with capped(budget) as group:
-            yield _BubblewrapCell(self, task, self._environments[key], group)
+            yield _BubblewrapRun(self, task, self._environments[key], group)
 
-    def command(self, view: View, workdir: str, environment: Path) -> list[str]:
+    def command(self, mounts: Mounts, workdir: str, environment: Path) -> list[str]:
         return [
             *self._system,
-            *("--bind", str(view.scratch), "/tmp"),
-            *(word for folder in view.blank for word in ("--tmpfs", folder)),
+            *("--bind", str(mounts.scratch), "/tmp"),
+            *(word for folder in mounts.blank for word in ("--tmpfs", folder)),
             *self._python,
             *("--ro-bind", str(environment), str(environment)),
-            *self._showing(view.shown),
-            *("--ro-bind" if view.read_only else "--bind", str(view.checkout), workdir),
+            *self._showing(mounts.shown),
+            *("--ro-bind" if mounts.read_only else "--bind", str(mounts.checkout), workdir),
             *("--remount-ro", "/", "--chdir", workdir, "/bin/sh", "-c", SHELL),
         ]
 
@@ -86,17 +86,19 @@ class Bubblewrap(Sandbox):
         return [word for words in (*binds, *masks) for word in words]
 
 
-class _BubblewrapCell(Cell):
+class _BubblewrapRun(RunSandbox):
     def __init__(self, sandbox: Bubblewrap, task: Task, environment: Path, group: Group) -> None:
         self._sandbox, self._task, self._environment, self._group = sandbox, task, environment, group
         self.caps_enforced = tuple(group.folders)
 
-    def shell(self, view: View) -> Shell:
+    def shell(self, mounts: Mounts) -> Shell:
         path = {"PATH": f"{self._environment}/bin:/usr/local/bin:/usr/bin:/bin"}
         variables = (
-            base_variables(self._task.workdir, "/tmp") | path | self._task.variables | dict(view.variables)
+            base_variables(self._task.workdir, "/tmp") | path | self._task.variables | dict(mounts.variables)
         )
-        argv = self._group.joined(self._sandbox.command(view, self._task.workdir, self._environment))
+        argv = self._group.joined(self._sandbox.command(mounts, self._task.workdir, self._environment))
         return Shell(
-            Launch(argv, view.checkout, view.scratch, variables=variables, at_caps=self._group.was_exhausted)
+            Launch(
+                argv, mounts.checkout, mounts.scratch, variables=variables, at_caps=self._group.was_exhausted
+            )
         )

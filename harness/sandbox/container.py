@@ -13,8 +13,8 @@ from anyio.to_thread import run_sync
 
 from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.host import SandboxFault, cached, complaint, owned_name, require_room
-from harness.sandbox.base import Cell, Sandbox, Secrets, View, base_variables
+from harness.host import SandboxFault, cached, owned_name, require_room, stderr_tail
+from harness.sandbox.base import Mounts, RunSandbox, Sandbox, Secrets, base_variables
 from harness.sandbox.cgroups import Group, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
@@ -44,12 +44,14 @@ class Containers(Sandbox):
         return f"{image} {environment and (environment / 'ready').stat().st_mtime_ns}"
 
     @asynccontextmanager
-    async def cell(self, task: Task, budget: Budget) -> AsyncIterator[Cell]:
+    async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         image, environment = await run_sync(self._prepare, task)
         async with capped(budget, everywhere=True) as group:
-            cell = _ContainerCell(self, task, budget, image, environment, group)
-            cell.caps_enforced = tuple(group.folders) if self.engine.shares_group else self.engine.own_caps
-            yield cell
+            run_sandbox = _ContainerRun(self, task, budget, image, environment, group)
+            run_sandbox.caps_enforced = (
+                tuple(group.folders) if self.engine.shares_group else self.engine.own_caps
+            )
+            yield run_sandbox
 
     def copy_from_image(self, task: Task, target: Path) -> None:
         image, workdir, out = (
@@ -59,7 +61,7 @@ class Containers(Sandbox):
         )
         script = f"[ -d {workdir} ] || exit 0; cp -a {workdir}/. {out} && chown -hR {self.engine.user} {out}"
         if (done := self.engine.run(image, script, f"--volume={target}:{out}")).returncode:
-            raise SandboxFault(f"{task.workdir} could not be copied from {task.image}: {complaint(done)}")
+            raise SandboxFault(f"{task.workdir} could not be copied from {task.image}: {stderr_tail(done)}")
 
     def _prepare(self, task: Task) -> tuple[str, Path | None]:
         """The image's ID, and the task's requirements on top of the image's own Python packages."""
@@ -74,7 +76,7 @@ class Containers(Sandbox):
             if (done := self.engine.run(image, script, *flags)).returncode:
                 require_room(folder)
                 wanted = f"{', '.join(task.requirements)} in {image_of(task)}"
-                raise SandboxFault(f"pip could not install {wanted}: {complaint(done)}")
+                raise SandboxFault(f"pip could not install {wanted}: {stderr_tail(done)}")
 
         return image, cached(
             "environments", [image, sorted(task.requirements), task.variables], build
@@ -82,7 +84,7 @@ class Containers(Sandbox):
 
 
 @dataclass
-class _ContainerCell(Cell):
+class _ContainerRun(RunSandbox):
     sandbox: Containers
     task: Task
     budget: Budget
@@ -90,13 +92,13 @@ class _ContainerCell(Cell):
     environment: Path | None
     group: Group
 
-    def shell(self, view: View) -> Shell:
+    def shell(self, mounts: Mounts) -> Shell:
         engine, name = self.sandbox.engine, owned_name()
         flags = [
             *("--interactive", "--hostname=sandbox", f"--workdir={self.task.workdir}"),
             *(["--detach-keys="] if engine.name == "podman" else []),  # a command may hold any bytes
             *engine.cap_flags(self.budget, self.group),
-            *self._mounts(view),
+            *self._volume_flags(mounts),
         ]
         variables = base_variables(self.task.workdir, "/tmp")
         if self.task.image and engine.user == "0:0":
@@ -111,29 +113,29 @@ class _ContainerCell(Cell):
             # Podman's monitor writes a file named "oom" in the folder where the client started.
             [
                 *_IN_FOLDER,
-                str(view.scratch.parent),
+                str(mounts.scratch.parent),
                 *engine.command(self.image, WATCHED_SHELL, *flags, name=name),
             ],
-            view.checkout,
-            view.scratch,
-            variables=variables | self.task.variables | dict(view.variables),
+            mounts.checkout,
+            mounts.scratch,
+            variables=variables | self.task.variables | dict(mounts.variables),
             preamble=f'export PATH="{ENVIRONMENT}/bin:$PATH"' if self.environment else ":",
             stop=stop,
             at_caps=self.group.was_exhausted,
         )
         return Shell(launch)
 
-    def _mounts(self, view: View) -> list[str]:
-        shown = {"/etc/hosts": small_etc() / "hosts", **view.shown}
+    def _volume_flags(self, mounts: Mounts) -> list[str]:
+        shown = {"/etc/hosts": small_etc() / "hosts", **mounts.shown}
         shown |= {ENVIRONMENT: self.environment} if self.environment else {}
         shown |= dict.fromkeys(
-            self.sandbox.secrets.within(view.shown), cached("empty", "", _nothing) / "folder"
+            self.sandbox.secrets.within(mounts.shown), cached("empty", "", _nothing) / "folder"
         )
         return [
-            f"--volume={view.checkout}:{self.task.workdir}:{'ro' if view.read_only else 'rw'}",
-            f"--volume={view.scratch}:/tmp",
+            f"--volume={mounts.checkout}:{self.task.workdir}:{'ro' if mounts.read_only else 'rw'}",
+            f"--volume={mounts.scratch}:/tmp",
             *(f"--volume={host}:{inside}:ro" for inside, host in shown.items()),
-            *(f"--tmpfs={folder}:rw,exec,mode=1777" for folder in view.blank if folder not in shown),
+            *(f"--tmpfs={folder}:rw,exec,mode=1777" for folder in mounts.blank if folder not in shown),
         ]
 
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from harness.config.tables import Budget
-from harness.host import SandboxFault, complaint, is_orphan, owned_name, run_program
+from harness.host import SandboxFault, is_orphan, owned_name, run_program, stderr_tail
 from harness.sandbox.cgroups import CGROUP_ROOT, Group, engine_parent
 
 _ISOLATION = (
@@ -41,7 +41,7 @@ class Engine:
             return f"{self.name} is not installed"
         listing = run_program(self.name, "ps", "--all", "--filter=name=pairtrial-", "--format={{.Names}}")
         if listing.returncode:
-            return f"{self.name} does not answer ({complaint(listing)}): start it"
+            return f"{self.name} does not answer ({stderr_tail(listing)}): start it"
         if orphans := list(filter(is_orphan, listing.stdout.decode().split())):
             self.remove(*orphans)
         return None
@@ -92,7 +92,7 @@ class Engine:
         verb = "build" if context else "pull"
         flags = [f"--tag={name}", "--force-rm", *(self._flags or self._ways_to_start()[0])] if context else []
         if (done := run_program(self.name, verb, "--quiet", *flags, "--", context or name)).returncode:
-            raise SandboxFault(f"{self.name} could not {verb} {name}: {complaint(done)}")
+            raise SandboxFault(f"{self.name} could not {verb} {name}: {stderr_tail(done)}")
 
     def _probe(self, image: str, name: str) -> None:
         if self.name == "docker" and sys.platform == "linux":
@@ -105,7 +105,7 @@ class Engine:
                 self.shares_group = self.name == "podman" and self._joins_groups(image)
                 self.own_caps = () if self.shares_group else self._caps_that_hold(image)
                 return
-            complaints.append(complaint(done))
+            complaints.append(stderr_tail(done))
         self._flags = None
         raise SandboxFault(
             f"{self.name} cannot run /bin/sh in {name}: {complaints[0]}. "

@@ -6,7 +6,7 @@ import sys
 import venv
 from pathlib import Path
 
-from harness.host import SandboxFault, cached, complaint, require_room, run_program
+from harness.host import SandboxFault, cached, require_room, run_program, stderr_tail
 
 PIP_INSTALL = ("-I", "-m", "pip", "install", "--quiet", "--no-input", "--")
 
@@ -25,7 +25,7 @@ def python_environment(requirements: list[str]) -> Path:
             raise SandboxFault("Python cannot make an environment with pip. Install python3-venv.")
         if (done := run_program(folder / "bin/python", *PIP_INSTALL, *requirements)).returncode:
             require_room(folder)
-            raise SandboxFault(f"pip could not install {', '.join(requirements)}: {complaint(done)}")
+            raise SandboxFault(f"pip could not install {', '.join(requirements)}: {stderr_tail(done)}")
 
     return cached("environments", [sys.base_prefix, sys.version, sorted(requirements)], build)
 

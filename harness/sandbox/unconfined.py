@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 
 from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.sandbox.base import Cell, Sandbox, View, base_variables, needs_container
+from harness.sandbox.base import Mounts, RunSandbox, Sandbox, base_variables, needs_container
 from harness.sandbox.environment import host_fingerprint, python_environment
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell
 
@@ -22,25 +22,25 @@ class Unconfined(Sandbox):
         return host_fingerprint(task.requirements) + os.environ.get("PATH", "")
 
     @asynccontextmanager
-    async def cell(self, task: Task, budget: Budget) -> AsyncIterator[Cell]:
+    async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
-        yield _UnconfinedCell(await run_sync(python_environment, task.requirements), task)
+        yield _UnconfinedRun(await run_sync(python_environment, task.requirements), task)
 
 
-class _UnconfinedCell(Cell):
+class _UnconfinedRun(RunSandbox):
     def __init__(self, environment: Path, task: Task) -> None:
         self._environment, self._task = environment, task
 
-    def shell(self, view: View) -> Shell:
-        checkout, scratch = str(view.checkout), str(view.scratch)
+    def shell(self, mounts: Mounts) -> Shell:
+        checkout, scratch = str(mounts.checkout), str(mounts.scratch)
         path = f"{self._environment}/bin:{os.environ.get('PATH', os.defpath)}"
         launch = Launch(
             ["/usr/bin/env", f"PATH={path}", "/bin/sh", "-c", WATCHED_SHELL],
-            view.checkout,
-            view.scratch,
+            mounts.checkout,
+            mounts.scratch,
             scratch_inside=scratch,
-            variables=base_variables(checkout, scratch) | self._task.variables | dict(view.variables),
+            variables=base_variables(checkout, scratch) | self._task.variables | dict(mounts.variables),
             preamble=f"cd {shlex.quote(checkout)}",
         )
         return Shell(launch)

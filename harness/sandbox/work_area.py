@@ -12,45 +12,45 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import Baseline
+from harness.checkout.checkout import StartingFiles
 from harness.checkout.source import all_paths, strip_history
 from harness.checkout.source import copy_starting_files as copy_starting_files
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault, remove_tree, require_room
-from harness.sandbox.base import Sandbox, View
+from harness.sandbox.base import Mounts, Sandbox
 from harness.sandbox.cgroups import remove_orphan_groups
 from harness.sandbox.shell import Shell
 
 _PREFIX = "pairtrial-work-"
 
 
-class Workshop:
+class WorkArea:
     """A sandbox and a temporary folder. Each task's baseline is built once, at first use."""
 
     def __init__(self, sandbox: Sandbox, folder: Path) -> None:
         self.sandbox, self.folder = sandbox, folder
-        self._baselines: dict[str, Baseline] = {}
+        self._built: dict[str, StartingFiles] = {}
         self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    async def baseline(self, task: Task) -> Baseline:
+    async def starting_files(self, task: Task) -> StartingFiles:
         async with self._building[task.id]:
-            if task.id not in self._baselines:
+            if task.id not in self._built:
                 home = self.new_folder()
                 try:
-                    self._baselines[task.id] = await self._build(task, home)
+                    self._built[task.id] = await self._build(task, home)
                 except BaseException:
                     remove_tree(home)
                     raise
-            return self._baselines[task.id]
+            return self._built[task.id]
 
     async def release(self, task: Task) -> None:
         """Free the disk that a task's baseline and checkouts take. None of them may be in use."""
-        if baseline := self._baselines.pop(task.id, None):
-            await run_sync(remove_tree, baseline.home)
+        if starting_files := self._built.pop(task.id, None):
+            await run_sync(remove_tree, starting_files.home)
 
     @asynccontextmanager
     async def shell(
@@ -62,16 +62,19 @@ class Workshop:
         blank: tuple[str, ...] = (),
     ) -> AsyncIterator[Shell]:
         """One shell in a cell of its own, as set-up and judging need. Raises OSError if the disk filled."""
-        view = View(checkout, self.new_folder(), shown=shown or {}, blank=blank)
+        mounts = Mounts(checkout, self.new_folder(), shown=shown or {}, blank=blank)
         try:
-            async with self.sandbox.cell(task, budget) as cell, aclosing(cell.shell(view)) as shell:
+            async with (
+                self.sandbox.for_run(task, budget) as run_sandbox,
+                aclosing(run_sandbox.shell(mounts)) as shell,
+            ):
                 yield shell
                 require_room(self.folder)
         finally:
             with anyio.CancelScope(shield=True):
-                await run_sync(remove_tree, view.scratch)
+                await run_sync(remove_tree, mounts.scratch)
 
-    async def _build(self, task: Task, home: Path) -> Baseline:
+    async def _build(self, task: Task, home: Path) -> StartingFiles:
         files = home / "files"
         tracked = await run_sync(self._fill, task, files)
         if task.setup:
@@ -79,7 +82,7 @@ class Workshop:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
-        return await run_sync(Baseline, files, home, tracked)
+        return await run_sync(StartingFiles, files, home, tracked)
 
     def _fill(self, task: Task, files: Path) -> list[str]:
         """Put the starting files in place, and return those that count whatever the ignore rules say."""
@@ -91,7 +94,7 @@ class Workshop:
 
 
 @contextmanager
-def open_workshop(sandbox: Sandbox) -> Iterator[Workshop]:
+def open_work_area(sandbox: Sandbox) -> Iterator[WorkArea]:
     """Also removes the folders and cgroups that a killed harness left."""
     remove_orphan_groups()
     for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
@@ -104,6 +107,6 @@ def open_workshop(sandbox: Sandbox) -> Iterator[Workshop]:
         try:
             fcntl.flock(held, fcntl.LOCK_EX)
             (folder / "new").rename(folder / "in-use")  # only now may another launch try the lock
-            yield Workshop(sandbox, folder)
+            yield WorkArea(sandbox, folder)
         finally:
             remove_tree(folder)

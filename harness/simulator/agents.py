@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, replace
 
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.config.tables import Simulation
 from harness.config.task import Task
 from harness.simulator.gold_patch import Change, SimulatedTask
@@ -35,7 +35,7 @@ class _Progress:
 class SimulatedAgents:
     """A script for the simulated endpoint."""
 
-    def __init__(self, protocol: Protocol, tasks: Mapping[str, Task]) -> None:
+    def __init__(self, protocol: FrozenTrial, tasks: Mapping[str, Task]) -> None:
         self._protocol = protocol
         self._tasks = {id: SimulatedTask(task) for id, task in tasks.items()}
         self._progress: dict[tuple[str, str], _Progress] = {}
@@ -60,7 +60,7 @@ class SimulatedAgents:
 class _Agent:
     """One agent, answering the last thing that it was asked. Its tools and its role's name say how."""
 
-    def __init__(self, protocol: Protocol, task: SimulatedTask, request: Request) -> None:
+    def __init__(self, protocol: FrozenTrial, task: SimulatedTask, request: Request) -> None:
         self.settings = protocol.simulation or Simulation()
         task_id, arm, repeat = request.run.rsplit("/", 2)
         self._task, self._request, self._arm = task, request, protocol.arms[arm].settings

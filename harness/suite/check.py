@@ -18,7 +18,7 @@ from harness.grading.judge import judge_for
 from harness.grading.run_tests import JudgeFault, run_tests, testing_slots
 from harness.progress import show_progress
 from harness.sandbox.select import sandbox_for
-from harness.sandbox.work_area import Workshop, open_workshop
+from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.prompt_lint import prompt_flags
 
 _NO_TEST_LIST = Calibration(status="uncalibrated")
@@ -57,14 +57,17 @@ def check_tasks(
     refuse_unsupported(tasks, str(suite))
     for task in tasks:
         judge_for(task)
-    with open_workshop(sandbox_for(sandbox or usual_sandbox, tasks)) as workshop, show_progress() as progress:
+    with (
+        open_work_area(sandbox_for(sandbox or usual_sandbox, tasks)) as work_area,
+        show_progress() as progress,
+    ):
         slots = testing_slots()
 
         async def check(task: Task) -> TaskSummary:
             async with slots:
-                calibration = await calibrate(workshop, task)
-                doubts = await _doubts(workshop, task) if calibration == _NO_TEST_LIST else []
-                await workshop.release(task)
+                calibration = await calibrate(work_area, task)
+                doubts = await _doubts(work_area, task) if calibration == _NO_TEST_LIST else []
+                await work_area.release(task)
             progress.advance()
             return _summary(task, calibration, doubts)
 
@@ -72,10 +75,10 @@ def check_tasks(
         return block_on(lambda _: together(map(check, tasks)))
 
 
-async def _doubts(workshop: Workshop, task: Task) -> list[str]:
+async def _doubts(work_area: WorkArea, task: Task) -> list[str]:
     """Without gold all tests must pass, and the start shows if that asks too little or too much."""
     try:
-        passed = (await run_tests(workshop, task, b"")).findings.passed
+        passed = (await run_tests(work_area, task, b"")).findings.passed
     except JudgeFault as fault:
         return [str(fault)]
     if skipped := [test for test, outcome in passed.items() if outcome is None]:

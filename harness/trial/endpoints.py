@@ -9,9 +9,9 @@ from harness.config.model import Model
 from harness.config.trial_file import models_of
 from harness.endpoint.apis.registry import api_for
 from harness.endpoint.client import Endpoint, key_for
-from harness.endpoint.connection import Route
-from harness.endpoint.rate_limit import Traffic
-from harness.trial.load import Definition
+from harness.endpoint.connection import Connection
+from harness.endpoint.rate_limit import RateLimiter
+from harness.trial.load import LoadedTrial
 
 
 @dataclass(frozen=True)
@@ -26,41 +26,41 @@ class Endpoints:
         return sorted({endpoint.public_url for endpoint in self.by_role.values()})
 
 
-def distinct_models(definition: Definition) -> list[Model]:
-    models = [model for arm in definition.file.arms.values() for model in models_of(arm)]
+def distinct_models(loaded: LoadedTrial) -> list[Model]:
+    models = [model for arm in loaded.file.arms.values() for model in models_of(arm)]
     return [model for index, model in enumerate(models) if model not in models[:index]]
 
 
-def endpoint_for(model: Model, trial_file: Path, traffic: Traffic | None = None) -> Endpoint:
-    return Endpoint(api_for(model, trial_file), key_for(model, trial_file), trial_file, traffic)
+def endpoint_for(model: Model, trial_file: Path, rate_limiter: RateLimiter | None = None) -> Endpoint:
+    return Endpoint(api_for(model, trial_file), key_for(model, trial_file), trial_file, rate_limiter)
 
 
-def check_keys(definition: Definition) -> None:
+def check_keys(loaded: LoadedTrial) -> None:
     """Refuse an unset key or header, or a bad proxy or CA file, before anything is spent."""
-    for model in [] if definition.file.simulation else distinct_models(definition):
-        Route(model, key_for(model, definition.path), definition.path)
+    for model in [] if loaded.file.simulation else distinct_models(loaded):
+        Connection(model, key_for(model, loaded.path), loaded.path)
 
 
 @asynccontextmanager
-async def open_endpoints(definition: Definition) -> AsyncIterator[Endpoints]:
+async def open_endpoints(loaded: LoadedTrial) -> AsyncIterator[Endpoints]:
     async with AsyncExitStack() as stack:
         redirect: dict[str, object] = {}
-        if definition.file.simulation:
+        if loaded.file.simulation:
             from harness.simulator.agents import SimulatedAgents
             from harness.simulator.server import Simulator  # a real trial need not load a web server
 
-            simulator = stack.enter_context(Simulator(SimulatedAgents(definition.protocol, definition.tasks)))
+            simulator = stack.enter_context(Simulator(SimulatedAgents(loaded.protocol, loaded.tasks)))
             redirect = {"base_url": simulator.url, "api_key_env": None, "headers": {}, "proxy": ""}
         by_role: dict[tuple[str, str | None], Endpoint] = {}
-        traffic_at: dict[str | None, Traffic] = {}
-        for name, arm in definition.file.arms.items():
+        rate_limiters: dict[str | None, RateLimiter] = {}
+        for name, arm in loaded.file.arms.items():
             own_models = [(role, table.model) for role, table in arm.roles.items() if table.model]
             for role, chosen in [(None, arm.model), *own_models]:
                 model = chosen.model_copy(update=redirect)
                 endpoint = next((each for each in by_role.values() if each.model == model), None)
                 if endpoint is None:
-                    traffic = traffic_at.setdefault(model.base_url, Traffic(definition.file.limits))
-                    endpoint = endpoint_for(model, definition.path, traffic)
+                    rate_limiter = rate_limiters.setdefault(model.base_url, RateLimiter(loaded.file.limits))
+                    endpoint = endpoint_for(model, loaded.path, rate_limiter)
                     await stack.enter_async_context(aclosing(endpoint))
                 by_role[name, role] = endpoint
         yield Endpoints(by_role)

@@ -14,24 +14,24 @@ from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import Halted
 from harness.ledger.trial_events import RunKey
-from harness.runtime.attempt import Stage, run_attempt, set_up
-from harness.runtime.halt import HaltSwitch
-from harness.runtime.live import Services
+from harness.runtime.attempt import PreparedRun, run_attempt, set_up
+from harness.runtime.halt import HaltSignal
+from harness.runtime.live import LaunchResources
 from harness.runtime.meter import Journal
 from harness.sandbox.base import SandboxFault
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 
 logger = structlog.get_logger()
 
-Pair = list[RunPlan]
+RunGroup = list[RunPlan]
 """The runs of one task and repeat that are still to do, in the seeded order in which they start."""
 
 OpenJournal = Callable[[RunKey], AbstractAsyncContextManager[Journal]]
 """Starts an attempt in the ledger, and seals it afterwards."""
 
 
-class Place(Protocol):
-    async def run_pair(self, pair: Pair, open_journal: OpenJournal) -> None:
+class Executor(Protocol):
+    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
         """Start a pair's runs together. A run that is cut off stays pending."""
 
     async def release(self, task: str) -> None:
@@ -48,33 +48,35 @@ def allow_many_open_files() -> None:
 
 
 @dataclass
-class ThisMachine:
+class LocalExecutor:
     arms: Mapping[str, Arm]
     tasks: Mapping[str, Task]
-    workshop: Workshop
-    services: Services
-    halt: HaltSwitch
+    work_area: WorkArea
+    resources: LaunchResources
+    halt: HaltSignal
 
-    async def run_pair(self, pair: Pair, open_journal: OpenJournal) -> None:
+    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
         task = self.tasks[pair[0].key.task]
         try:
             async with AsyncExitStack() as stack:
-                stages = [await stack.enter_async_context(set_up(self.workshop, task, plan)) for plan in pair]
+                prepared_runs = [
+                    await stack.enter_async_context(set_up(self.work_area, task, plan)) for plan in pair
+                ]
                 if not self.halt.reason:
-                    await together(self._run(stage, open_journal) for stage in stages)
+                    await together(self._run(prepared, open_journal) for prepared in prepared_runs)
         except SandboxFault as fault:
-            self.halt.throw(f"task {task.id} could not be set up: {fault}")
+            self.halt.set(f"task {task.id} could not be set up: {fault}")
 
     async def release(self, task: str) -> None:
-        await self.workshop.release(self.tasks[task])
+        await self.work_area.release(self.tasks[task])
 
-    async def _run(self, stage: Stage, open_journal: OpenJournal) -> None:
-        key = stage.plan.key
+    async def _run(self, prepared: PreparedRun, open_journal: OpenJournal) -> None:
+        key = prepared.plan.key
         try:
             async with open_journal(key) as journal:
-                ending = await run_attempt(self.arms[key.arm], stage, self.services, journal, self.halt)
+                ending = await run_attempt(self.arms[key.arm], prepared, self.resources, journal, self.halt)
         except Halted as halt:
-            return self.halt.throw(str(halt))
+            return self.halt.set(str(halt))
         if ending.outcome == "crashed":
             logger.warning("the arm crashed", run=str(key), error=ending.detail.strip().rpartition("\n")[2])
         logger.info("run ended", run=str(key), outcome=ending.outcome)

@@ -3,48 +3,48 @@
 from pathlib import Path
 
 from harness.concurrency import together
-from harness.config.protocol import FrozenTask, Protocol
+from harness.config.protocol import FrozenTask, FrozenTrial
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.grading.run_tests import testing_slots
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import create_ledger, holds_trial
 from harness.progress import Progress
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 from harness.text import listed
-from harness.trial.load import Definition
+from harness.trial.load import LoadedTrial
 
 MAX_LINES_SHOWN = 20
 
 
-async def freeze(definition: Definition, out: Path, workshop: Workshop, progress: Progress) -> Protocol:
+async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: Progress) -> FrozenTrial:
     """The protocol of the locked folder `out`, which is calibrated and written if there is none yet."""
     if holds_trial(out):
         frozen = read_ledger(out).protocol
-        refuse_changes(frozen.changes_to(definition.protocol), definition.path, out)
+        refuse_changes(frozen.changes_to(loaded.protocol), loaded.path, out)
         return frozen
     slots = testing_slots()
 
     async def calibrated(frozen: FrozenTask) -> FrozenTask:
-        task = definition.tasks[frozen.id]
+        task = loaded.tasks[frozen.id]
         async with slots:
-            calibration = await calibrate(workshop, task)
-            await workshop.release(task)
+            calibration = await calibrate(work_area, task)
+            await work_area.release(task)
         progress.advance()
         return frozen.model_copy(update={"calibration": calibration})
 
-    progress.begin("calibrating", len(definition.tasks), "tasks")
-    tasks = await together(map(calibrated, definition.protocol.tasks))
-    protocol = definition.protocol.model_copy(update={"tasks": tasks})
+    progress.begin("calibrating", len(loaded.tasks), "tasks")
+    tasks = await together(map(calibrated, loaded.protocol.tasks))
+    protocol = loaded.protocol.model_copy(update={"tasks": tasks})
     ungradeable = [
         f"{task.id} is ungradeable: {task.calibration.reason}" for task in tasks if not task.gradeable
     ]
     if not protocol.tasks_to_run:
         reasons = listed(ungradeable, MAX_LINES_SHOWN, "\n  ")
-        raise BadInput(f"{definition.path}: no task can be graded, so nothing was frozen.\n  {reasons}")
+        raise BadInput(f"{loaded.path}: no task can be graded, so nothing was frozen.\n  {reasons}")
     for line in ungradeable:
         progress.warn(line)
-    create_ledger(out, protocol, definition.plugins)
+    create_ledger(out, protocol, loaded.plugins)
     return protocol
 
 

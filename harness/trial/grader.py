@@ -14,16 +14,16 @@ from harness.ledger.run_events import RunEnded
 from harness.ledger.trial_events import Graded, JudgingStarted
 from harness.ledger.writer import LedgerWriter
 from harness.progress import Progress
-from harness.sandbox.work_area import Workshop
+from harness.sandbox.work_area import WorkArea
 
 
-class Judging:
+class Grader:
     """The current pass of the judge. Within it, identical patches to a task get one grade."""
 
     def __init__(
-        self, writer: LedgerWriter, tasks: Mapping[str, Task], workshop: Workshop, again: bool
+        self, writer: LedgerWriter, tasks: Mapping[str, Task], work_area: WorkArea, again: bool
     ) -> None:
-        self._writer, self._tasks, self._workshop = writer, tasks, workshop
+        self._writer, self._tasks, self._work_area = writer, tasks, work_area
         passes = writer.ledger.judgings()
         if again and passes[-1]:
             passes.append({})
@@ -71,11 +71,11 @@ class Judging:
                     by_patch[digest] = Grade(**{key: getattr(earlier, key) for key in vars(Grade())})
                 else:
                     by_patch[digest] = by_patch.get(digest) or await grade_patch(
-                        self._workshop, task, frozen.calibration, ending.patch, self._visible
+                        self._work_area, task, frozen.calibration, ending.patch, self._visible
                     )
                     if (graded := self._record(run, by_patch[digest])).resolved is None:
                         faulted.append(graded)
-            await self._workshop.release(task)
+            await self._work_area.release(task)
         return faulted
 
     def _record(self, run: Attempt, grade: Grade) -> Graded:

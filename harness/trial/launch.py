@@ -16,24 +16,24 @@ from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import Launched, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
 from harness.progress import Progress, show_progress
-from harness.runtime.halt import HaltSwitch
-from harness.runtime.live import Services
+from harness.runtime.halt import HaltSignal
+from harness.runtime.live import LaunchResources
 from harness.sandbox.base import SandboxFault
-from harness.sandbox.work_area import Workshop, open_workshop
+from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
-from harness.trial.executor import Place, ThisMachine, allow_many_open_files
+from harness.trial.executor import Executor, LocalExecutor, allow_many_open_files
 from harness.trial.freeze import freeze, refuse_changes
-from harness.trial.grader import Judging
-from harness.trial.load import Definition, load_definition
-from harness.trial.scheduler import Scheduler, pending_pairs
+from harness.trial.grader import Grader
+from harness.trial.load import LoadedTrial, load_trial
+from harness.trial.scheduler import Scheduler, pending_groups
 from harness.trial.size_check import size_warnings
 
 
 def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
     """Calibrate the tasks and write `out`/protocol.json, whose path is returned. No model is called."""
-    definition, out = load_definition(Path(trial_file), Path(out)), Path(out)
-    with _working(definition, out) as (workshop, progress):
-        block_on(lambda _: freeze(definition, out, workshop, progress))
+    loaded, out = load_trial(Path(trial_file), Path(out)), Path(out)
+    with _working(loaded, out) as (work_area, progress):
+        block_on(lambda _: freeze(loaded, out, work_area, progress))
     return out / "protocol.json"
 
 
@@ -48,10 +48,10 @@ def run_trial(
         from harness.trial.cluster.connect import checked_address
 
         ray = checked_address(ray)
-    definition, out = load_definition(Path(trial_file), Path(out)), Path(out)
-    check_keys(definition)
-    with _working(definition, out, verbose) as (workshop, progress):
-        block_on(_Launch(definition, out, workshop, progress, ray).run)
+    loaded, out = load_trial(Path(trial_file), Path(out)), Path(out)
+    check_keys(loaded)
+    with _working(loaded, out, verbose) as (work_area, progress):
+        block_on(_Launch(loaded, out, work_area, progress, ray).run)
     return load_report(out)
 
 
@@ -61,22 +61,22 @@ def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Pa
     ledger = read_ledger(folder)
     if ledger.closed and not again:
         return load_report(folder)
-    definition = load_definition(Path(trial_file) if trial_file else _last_trial_file(ledger))
-    changes = ledger.protocol.changes_to(definition.protocol)
-    refuse_changes([change for change in changes if change.startswith("task ")], definition.path, folder)
-    with _working(definition, folder) as (workshop, progress), open_writer(folder) as writer:
-        block_on(lambda _: _judge(writer, Judging(writer, definition.tasks, workshop, again), progress))
+    loaded = load_trial(Path(trial_file) if trial_file else _last_trial_file(ledger))
+    changes = ledger.protocol.changes_to(loaded.protocol)
+    refuse_changes([change for change in changes if change.startswith("task ")], loaded.path, folder)
+    with _working(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
+        block_on(lambda _: _judge(writer, Grader(writer, loaded.tasks, work_area, again), progress))
     return load_report(folder)
 
 
 @contextmanager
-def _working(definition: Definition, out: Path, verbose: bool = False) -> Iterator[tuple[Workshop, Progress]]:
-    sandbox = definition.sandbox(out)
+def _working(loaded: LoadedTrial, out: Path, verbose: bool = False) -> Iterator[tuple[WorkArea, Progress]]:
+    sandbox = loaded.sandbox(out)
     try:
-        with lock_folder(out), open_workshop(sandbox) as workshop, show_progress(verbose) as progress:
+        with lock_folder(out), open_work_area(sandbox) as work_area, show_progress(verbose) as progress:
             if sandbox.name == "none":
                 progress.warn("there is no sandbox: agents and tests can read and change all that you can")
-            yield workshop, progress
+            yield work_area, progress
     except (OSError, SandboxFault) as error:
         unplaced = isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT) and not error.filename
         where = f" (the ledger is in {out}, and checkouts are in {gettempdir()})" if unplaced else ""
@@ -85,62 +85,62 @@ def _working(definition: Definition, out: Path, verbose: bool = False) -> Iterat
 
 @dataclass(frozen=True)
 class _Launch:
-    definition: Definition
+    loaded: LoadedTrial
     out: Path
-    workshop: Workshop
+    work_area: WorkArea
     progress: Progress
     ray: str | None
 
     async def run(self, interrupts: Interrupts) -> None:
-        await freeze(self.definition, self.out, self.workshop, self.progress)
+        await freeze(self.loaded, self.out, self.work_area, self.progress)
         with open_writer(self.out) as writer:
-            judging = Judging(writer, self.definition.tasks, self.workshop, again=False)
-            if pending_pairs(writer.ledger):
+            grader = Grader(writer, self.loaded.tasks, self.work_area, again=False)
+            if pending_groups(writer.ledger):
                 for warning in size_warnings(writer.ledger.protocol):
                     self.progress.warn(warning)
-                scheduler = Scheduler(writer, judging, self.definition.file.limits, self.progress)
+                scheduler = Scheduler(writer, grader, self.loaded.file.limits, self.progress)
                 interrupts.gently = scheduler.wind_down
                 await self._run_pairs(writer, scheduler)
                 interrupts.gently = None
-                if pending := sum(map(len, pending_pairs(writer.ledger))):
+                if pending := sum(map(len, pending_groups(writer.ledger))):
                     writer.append(TrialHalted(reason=(reason := scheduler.halt.reason or "interrupted")))
                     cure = "Run the same command again to go on."
                     raise Halted(f"halted with {pending} runs pending: {reason}\n{cure}")
-            await _judge(writer, judging, self.progress)
+            await _judge(writer, grader, self.progress)
 
     async def _run_pairs(self, writer: LedgerWriter, scheduler: Scheduler) -> None:
-        definition, limits = self.definition, self.definition.file.limits
+        loaded, limits = self.loaded, self.loaded.file.limits
         allow_many_open_files()
-        async with open_endpoints(definition) as endpoints, self._place(endpoints, scheduler.halt) as place:
+        async with open_endpoints(loaded) as endpoints, self._executor(endpoints, scheduler.halt) as executor:
             writer.append(
                 Launched(
                     version=version("pairtrial"),
                     limits=limits.model_dump(),
-                    endpoints=["simulated"] if definition.file.simulation else endpoints.urls,
-                    sandbox=self.workshop.sandbox.name,
-                    tasks_from=os.path.relpath(definition.path.resolve(), self.out.resolve()),
+                    endpoints=["simulated"] if loaded.file.simulation else endpoints.urls,
+                    sandbox=self.work_area.sandbox.name,
+                    tasks_from=os.path.relpath(loaded.path.resolve(), self.out.resolve()),
                 )
             )
-            await scheduler.run(place)
+            await scheduler.run(executor)
 
     @asynccontextmanager
-    async def _place(self, endpoints: Endpoints, halt: HaltSwitch) -> AsyncIterator[Place]:
-        definition = self.definition
+    async def _executor(self, endpoints: Endpoints, halt: HaltSignal) -> AsyncIterator[Executor]:
+        loaded = self.loaded
         if self.ray is None:
-            services = Services(endpoints.of, definition.file.limits, self.progress.ask)
-            yield ThisMachine(definition.arms, definition.tasks, self.workshop, services, halt)
+            resources = LaunchResources(endpoints.of, loaded.file.limits, self.progress.ask)
+            yield LocalExecutor(loaded.arms, loaded.tasks, self.work_area, resources, halt)
             return
         from harness.trial.cluster.connect import open_actors
         from harness.trial.cluster.driver import Driver, open_cluster
 
-        driver = Driver(definition, self.out, self.workshop, endpoints, self.progress, halt)
+        driver = Driver(loaded, self.out, self.work_area, endpoints, self.progress, halt)
         async with open_actors(self.ray) as actors, open_cluster(actors, driver) as cluster:
             yield cluster
 
 
-async def _judge(writer: LedgerWriter, judging: Judging, progress: Progress) -> None:
-    await judging.grade_all(progress)
-    if not (writer.ledger.closed or pending_pairs(writer.ledger)):
+async def _judge(writer: LedgerWriter, grader: Grader, progress: Progress) -> None:
+    await grader.grade_all(progress)
+    if not (writer.ledger.closed or pending_groups(writer.ledger)):
         writer.append(TrialClosed())
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.agents.arm import Arm, prompts_file, prompts_of, source_files
-from harness.config.protocol import FrozenArm, FrozenTask, Protocol
+from harness.config.protocol import FrozenArm, FrozenTask, FrozenTrial
 from harness.config.reader import validate
 from harness.config.tables import Role
 from harness.config.task import Task
@@ -29,12 +29,12 @@ Table = TypeVar("Table", ArmTable, Role)
 
 
 @dataclass(frozen=True)
-class Definition:
+class LoadedTrial:
     path: Path
     file: TrialFile
     tasks: dict[str, Task]
     arms: dict[str, Arm]
-    protocol: Protocol
+    protocol: FrozenTrial
     """As it would be frozen now, but for calibration."""
     plugins: dict[str, bytes]
     """Each plug-in file, by the path of its copy in the trial folder."""
@@ -43,7 +43,7 @@ class Definition:
         return choose_sandbox(self.file.sandbox, list(self.tasks.values()), secrets=[out])
 
 
-def load_definition(path: Path, out: Path | None = None) -> Definition:
+def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
     """If `out` holds the trial already, the prices that were looked up when it was frozen still stand."""
     file = _priced(read_trial_file(path), out)
     arms = {name: load_arm(name, table, path) for name, table in file.arms.items()}
@@ -53,7 +53,7 @@ def load_definition(path: Path, out: Path | None = None) -> Definition:
     for task in tasks:
         judge_for(task)
     plugins = {plugin_copy(source): source.read_bytes() for source in _plugin_files(file, tasks, path.parent)}
-    protocol = Protocol(
+    protocol = FrozenTrial(
         name=file.name,
         seed=file.seed,
         repeats=file.repeats,
@@ -71,8 +71,8 @@ def load_definition(path: Path, out: Path | None = None) -> Definition:
         ],
     )
     # Through JSON and back, so that it compares equal to the protocol.json that it becomes.
-    protocol = Protocol.model_validate_json(protocol.model_dump_json())
-    return Definition(path, file, {task.id: task for task in tasks}, arms, protocol, plugins)
+    protocol = FrozenTrial.model_validate_json(protocol.model_dump_json())
+    return LoadedTrial(path, file, {task.id: task for task in tasks}, arms, protocol, plugins)
 
 
 def load_arm(name: str, table: ArmTable, path: Path) -> Arm:

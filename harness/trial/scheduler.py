@@ -16,17 +16,17 @@ from harness.ledger.run_events import CallEnded, RunEvent, RunStarted
 from harness.ledger.trial_events import RunKey, StoppedEarly
 from harness.ledger.writer import LedgerWriter, RunLog
 from harness.progress import Progress
-from harness.runtime.halt import HaltSwitch
+from harness.runtime.halt import HaltSignal
 from harness.runtime.meter import Journal
-from harness.trial.executor import Pair, Place
-from harness.trial.grader import Judging
+from harness.trial.executor import Executor, RunGroup
+from harness.trial.grader import Grader
 from harness.trial.spend_cap import SpendingCap
 
 MAX_STARTS = 4
 """Of one run in one launch. A run that brings its node down must not spend without end."""
 
 
-def pending_pairs(ledger: Ledger) -> list[Pair]:
+def pending_groups(ledger: Ledger) -> list[RunGroup]:
     protocol, finished, pairs = ledger.protocol, ledger.finished(), []
     for task in [] if ledger.all(StoppedEarly) or protocol.imported else protocol.tasks_to_run:
         for repeat in range(1, protocol.repeats + 1):
@@ -38,9 +38,9 @@ def pending_pairs(ledger: Ledger) -> list[Pair]:
 
 
 class Scheduler:
-    def __init__(self, writer: LedgerWriter, judging: Judging, limits: Limits, progress: Progress) -> None:
-        self.halt = HaltSwitch()
-        self._writer, self._judging, self._limits, self._progress = writer, judging, limits, progress
+    def __init__(self, writer: LedgerWriter, grader: Grader, limits: Limits, progress: Progress) -> None:
+        self.halt = HaltSignal()
+        self._writer, self._grader, self._limits, self._progress = writer, grader, limits, progress
         self._accepting, self._finished = True, writer.ledger.finished()
         self._told_of_waiting = False
         most_usd = limits.total_cost_usd
@@ -57,8 +57,8 @@ class Scheduler:
         self._accepting = False
         self._progress.warn("letting the running pairs finish. Press Ctrl-C again to stop at once")
 
-    async def run(self, place: Place) -> None:
-        protocol, pairs = self._writer.ledger.protocol, pending_pairs(self._writer.ledger)
+    async def run(self, executor: Executor) -> None:
+        protocol, pairs = self._writer.ledger.protocol, pending_groups(self._writer.ledger)
         total, left = len(protocol.tasks_to_run) * protocol.repeats, Counter(p[0].key.task for p in pairs)
         for task in protocol.tasks_to_run:
             if not left[task.id]:  # finished in an earlier launch
@@ -68,23 +68,23 @@ class Scheduler:
 
         async def lane() -> None:
             while self._accepting and not self.halt.reason and (pair := next(queue, None)):
-                if await self._see_through(place, pair):
+                if await self._see_through(executor, pair):
                     self._progress.advance()
                     left[task := pair[0].key.task] -= 1
                     if not left[task]:
-                        await place.release(task)
+                        await executor.release(task)
                         await self._stop_if_settled(task)
 
         await together(lane() for _ in range(min(self._limits.concurrency, len(pairs))))
 
-    async def _see_through(self, place: Place, pair: Pair) -> bool:
+    async def _see_through(self, executor: Executor, pair: RunGroup) -> bool:
         """Whether the pair finished. Runs that were lost with their node start again."""
         for _ in range(MAX_STARTS):
-            await place.run_pair(pair, self._journal)
+            await executor.run_group(pair, self._journal)
             pair = [plan for plan in pair if plan.key not in self._finished]
             if not pair or self.halt.reason:
                 return not pair
-        self.halt.throw(f"run {pair[0].key} was cut off {MAX_STARTS} times in a row")
+        self.halt.set(f"run {pair[0].key} was cut off {MAX_STARTS} times in a row")
         return False
 
     @asynccontextmanager
@@ -115,7 +115,7 @@ class Scheduler:
         ledger = self._writer.ledger
         if self._early_stop is None or ledger.all(StoppedEarly):
             return
-        await self._judging.grade_task([run for key, run in self._finished.items() if key.task == task])
+        await self._grader.grade_task([run for key, run in self._finished.items() if key.task == task])
         settled = self._early_stop.settled_prefix()
         if settled and settled < len(ledger.protocol.tasks_to_run) and not ledger.all(StoppedEarly):
             self._writer.append(StoppedEarly(tasks=settled))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness.config.protocol import Protocol
+from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
 from harness.stats.effects import FEWEST_REPEATS
 from harness.stats.power import USUAL_POWER, chance_to_decide, pairs_to_decide
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _WIDE_GAP, _USUAL_DISCORDANCE = 0.2, 0.3
 
 
-def size_warnings(protocol: Protocol) -> list[str]:
+def size_warnings(protocol: FrozenTrial) -> list[str]:
     """A sentence for each way in which the trial is not fit to decide a claim."""
     tasks = sum(task.gradeable for task in protocol.tasks)
     warnings = []
@@ -42,7 +42,7 @@ def size_warnings(protocol: Protocol) -> list[str]:
     return warnings
 
 
-def _unpriced(protocol: Protocol, claim: Claim) -> list[str]:
+def _unpriced(protocol: FrozenTrial, claim: Claim) -> list[str]:
     models = protocol.arms[claim.baseline].models + protocol.arms[claim.candidate].models
     return sorted({model.name for model in models if model.price is None})
 

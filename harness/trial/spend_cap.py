@@ -4,13 +4,13 @@ from collections import defaultdict
 
 from harness.ledger.reader import Ledger
 from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
-from harness.runtime.halt import HaltSwitch
+from harness.runtime.halt import HaltSignal
 
 
 class SpendingCap:
     """Halts the trial once its calls have cost `most_usd`. A call of unknown cost counts at its bound."""
 
-    def __init__(self, most_usd: float, ledger: Ledger, halt: HaltSwitch) -> None:
+    def __init__(self, most_usd: float, ledger: Ledger, halt: HaltSignal) -> None:
         self._most_usd, self._halt = most_usd, halt
         self._spent_usd = 0.0
         self._bounds: defaultdict[str, dict[int, float | None]] = defaultdict(dict)
@@ -35,6 +35,6 @@ class SpendingCap:
         assert usd is not None, "a cap is refused for a model without a price"
         self._spent_usd += usd
         if self._spent_usd >= self._most_usd:
-            self._halt.throw(
+            self._halt.set(
                 f"the trial has spent [limits] total_cost_usd = {self._most_usd:g}. Raise it to go on"
             )

@@ -16,7 +16,7 @@ from harness.checkout.checkout import PatchTooLarge
 from harness.config.task import Task
 from harness.grading.restore import restore
 from support.trials import write
-from support.workbench import as_plain_user, baseline_of, contents, sh
+from support.workbench import as_plain_user, starting_files_of, contents, sh
 
 ODD = [" ", "a b ", "-rf", 'q"\\', "new\nline", "tab\t", "é", "\udce9", "*", ":(top)x", "git~1", ".git.", "A"]
 NAMES = st.sampled_from(["a", "b", "c", "x.log", "conftest.py", ".gitignore", ".gitattributes", *ODD])
@@ -82,7 +82,7 @@ def take(root, kind, what, how):
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
-    return baseline_of(tmp_path_factory.mktemp("start"), START)
+    return starting_files_of(tmp_path_factory.mktemp("start"), START)
 
 
 @settings(
@@ -139,27 +139,27 @@ def test_new_files_are_ignored_exactly_as_git_itself_would(rules):
     }
     with tempfile.TemporaryDirectory() as home:
         files = {f"{folder}.gitignore": "\n".join(lines) for folder, lines in rules.items()}
-        checkout = baseline_of(Path(home), files, tracked=files).checkout()
+        checkout = starting_files_of(Path(home), files, tracked=files).checkout()
         write(checkout.path, new)
         assert checkout.changed() == sorted(sh(checkout.path, "git ls-files -o --exclude-standard").split())
 
 
 def test_ignore_rules_hold_beyond_what_was_a_link_at_the_start(tmp_path):
     write(tmp_path / "files", {".gitignore": "*.o\n", "real/x": ""}).joinpath("link").symlink_to("real")
-    checkout = checkout_module.Baseline(tmp_path / "files", tmp_path).checkout()
+    checkout = checkout_module.StartingFiles(tmp_path / "files", tmp_path).checkout()
     sh(checkout.path, "rm link; mkdir link; touch link/a.o link/b real/z.o")
     assert checkout.changed() == ["link", "link/b"]
 
 
 def test_a_tracked_file_counts_even_where_an_ignore_rule_matches_it(tmp_path):
     files = {".gitignore": "vendor/\n", "vendor/kept": "1", "vendor/built": "1"}
-    checkout = baseline_of(tmp_path, files, tracked=["vendor/kept"]).checkout()
+    checkout = starting_files_of(tmp_path, files, tracked=["vendor/kept"]).checkout()
     sh(checkout.path, "echo 2 | tee vendor/kept vendor/built vendor/new")
     assert checkout.patch().paths == ["vendor/kept"]
 
 
 def test_an_ignored_folder_is_never_entered(tmp_path, monkeypatch):
-    checkout = baseline_of(tmp_path, {".gitignore": "node_modules/\n"}).checkout()
+    checkout = starting_files_of(tmp_path, {".gitignore": "node_modules/\n"}).checkout()
     write(checkout.path, {"node_modules/deep/x": "", "src/y": ""})
     entered, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda place: entered.append(str(place)) or scandir(place))
@@ -168,21 +168,21 @@ def test_an_ignored_folder_is_never_entered(tmp_path, monkeypatch):
 
 
 def test_no_process_is_started_for_a_checkout_that_has_not_changed(tmp_path, monkeypatch):
-    checkout = baseline_of(tmp_path, START).checkout()
+    checkout = starting_files_of(tmp_path, START).checkout()
     sh(checkout.path, "touch b; git commit -q --allow-empty -m nothing")
     monkeypatch.setattr(subprocess, "Popen", None)
     assert checkout.patch() == checkout_module.Patch(b"", [])
 
 
 def test_an_edit_that_keeps_the_size_and_puts_the_time_back_is_seen(tmp_path):
-    checkout = baseline_of(tmp_path, {"f": "aaa"}).checkout()
+    checkout = starting_files_of(tmp_path, {"f": "aaa"}).checkout()
     for text in ("bbb", "ccc"):
         sh(checkout.path, f"touch -r f ../time; sleep 0.02; printf {text} >f; touch -r ../time f")
         assert f"+{text}".encode() in checkout.patch().content
 
 
 def test_nothing_that_an_agent_puts_in_its_repository_runs_on_the_host(tmp_path):
-    main, ran = baseline_of(tmp_path, {"f": "1\n"}).checkout(), tmp_path / "ran"
+    main, ran = starting_files_of(tmp_path, {"f": "1\n"}).checkout(), tmp_path / "ran"
     keys = (
         "core.fsmonitor",
         "filter.x.clean",
@@ -203,7 +203,7 @@ def test_nothing_that_an_agent_puts_in_its_repository_runs_on_the_host(tmp_path)
 
 def test_a_link_that_an_agent_left_does_not_redirect_a_merge(tmp_path):
     outside = write(tmp_path / "outside", {"f": "1\n"})
-    main = baseline_of(tmp_path / "home", {"d/f": "1\n"}).checkout()
+    main = starting_files_of(tmp_path / "home", {"d/f": "1\n"}).checkout()
     fork = main.fork()
     sh(fork.path, "echo 2 >d/f; echo new >d/g")
     sh(main.path, f"rm -r d; ln -s {outside} d")
@@ -212,16 +212,16 @@ def test_a_link_that_an_agent_left_does_not_redirect_a_merge(tmp_path):
 
 
 def test_a_fork_cannot_change_its_parent_or_the_baseline(tmp_path):
-    baseline = baseline_of(tmp_path, START)
-    main = baseline.checkout()
+    starting_files = starting_files_of(tmp_path, START)
+    main = starting_files.checkout()
     sh(main.path, "echo parent >new")
-    before = contents(main.path), contents(baseline.files)
+    before = contents(main.path), contents(starting_files.files)
     fork = main.fork()
     sh(
         fork.path,
         "echo x >>b; echo x >>new; chmod +x a/b; rm -r a/c; git add -A; git commit -qm x; git gc -q",
     )
-    assert (contents(main.path), contents(baseline.files)) == before
+    assert (contents(main.path), contents(starting_files.files)) == before
     assert sh(main.path, "git rev-list --count HEAD") == "1\n"
     assert fork.patch().paths == ["a/b", "a/c/a", "b", "new"] and main.patch().paths == ["new"]
 
@@ -235,7 +235,7 @@ def test_a_copy_is_whole_however_it_is_split(tmp_path, files):
 
 
 def test_edits_to_different_lines_of_one_file_merge(tmp_path):
-    main = baseline_of(tmp_path, {"f": "1\r\n2\r\n3\r\n4\r\n5\r\n"}).checkout()
+    main = starting_files_of(tmp_path, {"f": "1\r\n2\r\n3\r\n4\r\n5\r\n"}).checkout()
     one, other = main.fork(), main.fork()
     sh(one.path, "sed -i s/1/one/ f; echo same >g")
     sh(other.path, "sed -i s/5/five/ f; echo same >g")
@@ -256,7 +256,7 @@ def test_edits_to_different_lines_of_one_file_merge(tmp_path):
     ],
 )
 def test_a_conflict_of_any_kind_changes_nothing(tmp_path, first, second):
-    main = baseline_of(tmp_path, {"f": "1\n"}).checkout()
+    main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
     one, other = main.fork(), main.fork()
     sh(one.path, f"{first}; echo fine >also")
     sh(other.path, second)
@@ -266,7 +266,7 @@ def test_a_conflict_of_any_kind_changes_nothing(tmp_path, first, second):
 
 
 def test_what_git_cannot_hold_is_left_out_and_the_rest_is_kept(tmp_path):
-    main = baseline_of(tmp_path, {"f": "1\n"}).checkout()
+    main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
     sh(main.path, "mkfifo pipe .gitattributes; mkdir .GIT; touch .GIT/x; ln -s f .gitmodules; echo 2 >f")
     fork = main.fork()
     sh(fork.path, "echo 3 >f")
@@ -275,7 +275,7 @@ def test_what_git_cannot_hold_is_left_out_and_the_rest_is_kept(tmp_path):
 
 def test_files_that_an_agent_made_unreadable_are_still_in_its_patch_and_are_removed(tmp_path):
     program = f"""
-        checkout = baseline_of(Path({str(tmp_path)!r}), {{"f": "1"}}).checkout()
+        checkout = starting_files_of(Path({str(tmp_path)!r}), {{"f": "1"}}).checkout()
         sh(checkout.path, "mkdir d; echo 2 | tee f d/g; chmod 0 f d/g d")
         print(checkout.fork().changed(), checkout.patch().paths)
         sh(checkout.path, "chmod 0 d")
@@ -286,14 +286,14 @@ def test_files_that_an_agent_made_unreadable_are_still_in_its_patch_and_are_remo
 
 
 def test_a_file_of_any_size_is_refused_by_name_without_being_read(tmp_path):
-    checkout = baseline_of(tmp_path, {"f": ""}).checkout()
+    checkout = starting_files_of(tmp_path, {"f": ""}).checkout()
     sh(checkout.path, "truncate -s 1T core.dump")
     with pytest.raises(PatchTooLarge, match=r"limit of 67,108,864 bytes at core\.dump"):
         checkout.patch()
 
 
 def test_a_swollen_patch_is_refused_in_bounded_memory(tmp_path, monkeypatch):
-    checkout = baseline_of(tmp_path, {"data": random.Random(1).randbytes(2**22).hex()}).checkout()
+    checkout = starting_files_of(tmp_path, {"data": random.Random(1).randbytes(2**22).hex()}).checkout()
     (checkout.path / "data").unlink()
     monkeypatch.setattr(checkout_module, "MAX_PATCH_BYTES", 2**18)
     tracemalloc.start()
@@ -306,7 +306,7 @@ def test_a_swollen_patch_is_refused_in_bounded_memory(tmp_path, monkeypatch):
 
 
 def test_a_large_file_that_was_only_touched_is_no_change(tmp_path, monkeypatch):
-    checkout = baseline_of(tmp_path, {"large": "x" * 2000}).checkout()
+    checkout = starting_files_of(tmp_path, {"large": "x" * 2000}).checkout()
     monkeypatch.setattr(checkout_module, "MAX_CHANGED_BYTES", 1000)
     sh(checkout.path, "touch large")
     assert checkout.changed() == []
@@ -319,7 +319,7 @@ def test_a_large_file_that_was_only_touched_is_no_change(tmp_path, monkeypatch):
     "script", ["touch $(seq 30)", "mkdir $(seq 300)", "mkdir -p $(printf 'folder/%.0s' $(seq 400))"]
 )
 def test_too_many_or_too_deep_paths_are_refused_by_name(tmp_path, monkeypatch, script):
-    checkout = baseline_of(tmp_path, {"f": ""}).checkout()
+    checkout = starting_files_of(tmp_path, {"f": ""}).checkout()
     monkeypatch.setattr(scan, "MAX_NEW_FILES", 20 if "seq 400" not in script else 1000)
     sh(checkout.path, script)
     with pytest.raises(PatchTooLarge, match="than the limit of"):

@@ -10,7 +10,7 @@ import pytest
 
 from harness import BadInput
 from harness.config.model import Model
-from harness.endpoint.connection import Route
+from harness.endpoint.connection import Connection
 from support.canned import chat, converse, delta, exchange_with, sent_with, streamed, whole
 
 KEY, TOKEN = "sk-dummy/0123456789abcdef", "dummy-token-0123456789"
@@ -111,7 +111,7 @@ def test_the_environments_proxy_is_chosen_but_for_no_proxy_and_loopback(settings
     monkeypatch.setenv("HTTPS_PROXY", "http://secure.test:1")
     monkeypatch.setenv("all_proxy", "any.test:2")
     monkeypatch.setenv("NO_PROXY", "other.test, .inner.test")
-    chosen = Route(Model(name="m", **settings), None, Path("trial.toml")).proxy
+    chosen = Connection(Model(name="m", **settings), None, Path("trial.toml")).proxy
     assert (chosen and str(chosen.url)) == proxy
 
 
@@ -126,7 +126,7 @@ def test_the_environments_proxy_is_chosen_but_for_no_proxy_and_loopback(settings
 )
 def test_a_bad_route_is_refused_with_its_cure(settings, told):
     with pytest.raises(BadInput, match=told):
-        Route(Model(name="m", base_url="http://127.0.0.1/v1", **settings), None, Path("trial.toml"))
+        Connection(Model(name="m", base_url="http://127.0.0.1/v1", **settings), None, Path("trial.toml"))
 
 
 async def test_a_private_authority_is_trusted_only_when_named(tmp_path):

@@ -5,7 +5,7 @@ from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.sandbox.bubblewrap import Bubblewrap
 from support.trials import FIX, GOLD, write
-from support.workbench import as_plain_user, patch_by, task_in, workshop_for
+from support.workbench import as_plain_user, patch_by, task_in, work_area_for
 
 SCRIPTED = """
 import json
@@ -45,8 +45,8 @@ def runs(task):
 
 
 async def calibrated(task):
-    with workshop_for(task) as workshop:
-        return await calibrate(workshop, task)
+    with work_area_for(task) as work_area:
+        return await calibrate(work_area, task)
 
 
 async def test_targets_are_what_gold_turns_and_a_flaky_or_ever_failing_test_is_set_aside(tmp_path):
@@ -151,19 +151,19 @@ async def test_a_fault_is_the_arms_only_if_gold_passes_and_it_recurs(
     tmp_path, on_patch, on_gold, resolved, tried
 ):
     task = scripted(tmp_path, odd=on_patch, right=on_gold)
-    with workshop_for(task) as workshop:
-        patch = await patch_by(workshop, task, "echo odd >answer.txt")
-        grade = await grade_patch(workshop, task, Calibration(status="calibrated", targets=["a"]), patch)
+    with work_area_for(task) as work_area:
+        patch = await patch_by(work_area, task, "echo odd >answer.txt")
+        grade = await grade_patch(work_area, task, Calibration(status="calibrated", targets=["a"]), patch)
     assert (grade.resolved, grade.score, runs(task)) == (resolved, resolved, tried)
     assert resolved or "out of order" in grade.reason
 
 
 async def test_a_sandbox_that_does_not_start_leaves_the_grade_missing(tmp_path, monkeypatch):
     task = task_in(tmp_path / "t")
-    with workshop_for(task) as workshop:
-        calibration = await calibrate(workshop, task)
+    with work_area_for(task) as work_area:
+        calibration = await calibrate(work_area, task)
         monkeypatch.setattr(Bubblewrap, "command", lambda *_: ["/bin/sh", "-c", "echo no namespaces; exit 1"])
-        grade = await grade_patch(workshop, task, calibration, task.gold_patch)
+        grade = await grade_patch(work_area, task, calibration, task.gold_patch)
     assert (grade.resolved, grade.score, grade.reason) == (
         None,
         None,
@@ -184,16 +184,16 @@ def test_a_full_disk_is_an_error_at_whatever_step_it_strikes_and_never_a_verdict
         from harness.grading.grade import grade_patch
         from harness.config.protocol import Calibration
         tempfile.tempdir, task = {str(disk)!r}, Task.from_folder(Path({str(tmp_path / "t")!r}))
-        async def grade(workshop, task):
+        async def grade(work_area, task):
             listed = Calibration(status="calibrated", targets=["exit code"])
-            return (await grade_patch(workshop, task, listed, task.gold_patch)).resolved
+            return (await grade_patch(work_area, task, listed, task.gold_patch)).resolved
         async def main():
             for free_kb in (*range(20, 800, 70), 3000):
                 Path(tempfile.tempdir, "ballast").write_bytes(bytes((4096 - free_kb) * 1024))
                 for step in (grade, calibrate):
-                    with workshop_for(task, sandbox="none") as workshop:
+                    with work_area_for(task, sandbox="none") as work_area:
                         try:
-                            print(getattr(found := await step(workshop, task), "status", found))
+                            print(getattr(found := await step(work_area, task), "status", found))
                         except OSError as error:
                             print(errno.errorcode[error.errno])
         anyio.run(main)

@@ -12,7 +12,7 @@ from harness.grading.restore import matches, restore
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from support.trials import FIX, grades, make_trial, write
-from support.workbench import baseline_of, contents, patch_by, sh, task_in, workshop_for
+from support.workbench import starting_files_of, contents, patch_by, sh, task_in, work_area_for
 
 FILES = {
     "task.toml": f'test = "python -m pytest --junitxml={{junit}}"\nrequirements = ["pytest=={pytest.__version__}"]',
@@ -54,15 +54,15 @@ def put(path, text):
 
 
 async def graded(task, script, calibration=LISTED, **options):
-    with workshop_for(task) as workshop:
+    with work_area_for(task) as work_area:
         return await grade_patch(
-            workshop, task, calibration, await patch_by(workshop, task, script), **options
+            work_area, task, calibration, await patch_by(work_area, task, script), **options
         )
 
 
 async def test_ids_with_spaces_stay_whole_and_a_failed_import_does_not_hide_the_passing_tests(tmp_path):
-    with workshop_for(task := task_in(tmp_path / "t", FILES)) as workshop:
-        assert await calibrate(workshop, task) == LISTED
+    with work_area_for(task := task_in(tmp_path / "t", FILES)) as work_area:
+        assert await calibrate(work_area, task) == LISTED
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,8 @@ async def test_a_fixs_own_tests_do_not_fail_it_for_what_the_judge_put_back_or_la
 def test_the_helpers_of_tests_are_restored_unless_gold_changes_them_too(tmp_path):
     helpers = ["lib/__tests__/data.json", "test/util.js", "tests/helpers.py"]
     spared = ["lib/test/client.py", "tests/golds.py"]
-    baseline = baseline_of(tmp_path / "home", dict.fromkeys(helpers + spared, "old\n"))
-    sh((checkout := baseline.checkout()).path, "echo gold >tests/golds.py")
+    starting_files = starting_files_of(tmp_path / "home", dict.fromkeys(helpers + spared, "old\n"))
+    sh((checkout := starting_files.checkout()).path, "echo gold >tests/golds.py")
     task = task_in(tmp_path / "t", hidden=None, gold_patch=checkout.patch().content, prompt="Add ab_test.py")
     sh(checkout.path, f"echo new | tee {' '.join(helpers + spared)} tests/more.py ab_test.py")
     assert restore(task, checkout, checkout.changed()) == helpers
@@ -142,7 +142,7 @@ def test_the_helpers_of_tests_are_restored_unless_gold_changes_them_too(tmp_path
     ],
 )
 def test_a_file_of_mixed_settings_loses_only_its_change_to_those_of_tests(tmp_path, name, text):
-    checkout = baseline_of(tmp_path / "home", {name: text % ("broken", "strict")}).checkout()
+    checkout = starting_files_of(tmp_path / "home", {name: text % ("broken", "strict")}).checkout()
     write(checkout.path, {name: text % ("mended", "lax")})
     assert restore(task_in(tmp_path / "t"), checkout, checkout.changed()) == [name]
     assert re.findall("broken|mended|strict|lax", (checkout.path / name).read_text()) == ["mended", "strict"]
@@ -183,7 +183,7 @@ def test_only_what_bears_on_the_tests_is_undone(tmp_path, script, undone):
         "setup.cfg": "[metadata]\nname = x\n[tool:pytest]\nx = 1\n",
         "package.json": '{"scripts": {"test": "jest"}}',
     }
-    checkout = baseline_of(tmp_path / "home", start).checkout()
+    checkout = starting_files_of(tmp_path / "home", start).checkout()
     before = contents(checkout.path)
     sh(checkout.path, script)
     patched = contents(checkout.path)
@@ -192,7 +192,7 @@ def test_only_what_bears_on_the_tests_is_undone(tmp_path, script, undone):
 
 
 def test_a_module_named_like_one_of_pythons_is_kept_if_gold_adds_it_too(tmp_path):
-    checkout = baseline_of(tmp_path / "home", {"a": ""}).checkout()
+    checkout = starting_files_of(tmp_path / "home", {"a": ""}).checkout()
     sh(checkout.path, "echo x >calendar.py")
     task = task_in(tmp_path / "t", gold_patch=checkout.patch().content)
     sh(
@@ -205,7 +205,7 @@ def test_a_module_named_like_one_of_pythons_is_kept_if_gold_adds_it_too(tmp_path
 
 def test_a_link_in_a_patch_does_not_redirect_the_hidden_tests(tmp_path):
     outside = write(tmp_path / "outside", {"conftest.py": "mine", "file": "mine"})
-    checkout = baseline_of(tmp_path / "home", {"tests/conftest.py": "theirs"}).checkout()
+    checkout = starting_files_of(tmp_path / "home", {"tests/conftest.py": "theirs"}).checkout()
     sh(checkout.path, f"rm -r tests; ln -s {outside} tests; ln -s {outside}/file check.sh")
     restore(task_in(tmp_path / "t", {"hidden/tests/secret.py": ""}), checkout, checkout.changed())
     assert contents(outside) == {"conftest.py": ("file", b"mine"), "file": ("file", b"mine")}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from harness.grading.run_tests import run_tests
 from harness.judges import junit
-from support.workbench import task_in, workshop_for
+from support.workbench import task_in, work_area_for
 
 RESULTS = {
     "passed": [],
@@ -49,10 +49,10 @@ def test_a_test_does_not_stand_in_for_an_absent_one_of_the_same_name():
 
 
 async def test_a_runner_that_fails_after_reporting_only_passes_has_not_passed(tmp_path):
-    with workshop_for(
+    with work_area_for(
         task := task_in(tmp_path, test="""echo '<testcase name="a"/>' >{junit}; false""")
-    ) as shop:
-        assert (await run_tests(shop, task, b"")).findings.passed == {"a": True, "exit code": False}
+    ) as area:
+        assert (await run_tests(area, task, b"")).findings.passed == {"a": True, "exit code": False}
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,6 @@ async def test_a_report_that_is_absent_broken_or_past_a_limit_passes_nothing(
     tmp_path, monkeypatch, command, cause
 ):
     monkeypatch.setattr(junit, "MAX_ELEMENTS", 1000)
-    with workshop_for(task := task_in(tmp_path, test=command)) as workshop:
-        findings = (await run_tests(workshop, task, b"")).findings
+    with work_area_for(task := task_in(tmp_path, test=command)) as work_area:
+        findings = (await run_tests(work_area, task, b"")).findings
     assert not findings.passed and cause in findings.note

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import harness
-from harness.config.protocol import Calibration, FrozenArm, FrozenTask, Protocol
+from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTrial
 from harness.config.tables import Claim
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
@@ -22,7 +22,7 @@ def run_pilot(folder, solo):
 
 def protocol(tasks, repeats=1, claims=1, ungradeable=0, **claim):
     broken = Calibration(status="ungradeable")
-    return Protocol(
+    return FrozenTrial(
         name="sized",
         repeats=repeats,
         arms={},

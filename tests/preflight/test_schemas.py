@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 import harness
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from harness.trial.load import load_definition
+from harness.trial.load import load_trial
 from support.trials import CLAIM, FIX, TWO_ARMS, make_trial, pairtrial, write
 
 ROOT = Path(__file__).parents[2]
@@ -72,14 +72,14 @@ def test_the_command_prints_the_schema():
 
 @pytest.mark.parametrize("text", RIGHT.values(), ids=RIGHT)
 def test_the_schema_takes_what_the_loader_takes(tmp_path, text):
-    load_definition(write(tmp_path, {"trial.toml": text}) / "trial.toml")
+    load_trial(write(tmp_path, {"trial.toml": text}) / "trial.toml")
     assert problems("trial", tomllib.loads(text)) == []
 
 
 @pytest.mark.parametrize("text", WRONG.values(), ids=WRONG)
 def test_the_schema_refuses_what_the_loader_refuses(tmp_path, text):
     with pytest.raises(harness.BadInput):
-        load_definition(write(tmp_path, {"trial.toml": text}) / "trial.toml")
+        load_trial(write(tmp_path, {"trial.toml": text}) / "trial.toml")
     assert problems("trial", tomllib.loads(text))
 
 

@@ -9,7 +9,7 @@ from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.sandbox.base import Secrets
 from harness.sandbox.container import Containers
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.conformance import Confines, wheel_in
@@ -61,11 +61,11 @@ async def test_starting_files_come_from_the_image_with_build_products_but_no_his
     look = (
         "git log --all --format=%s >seen; cat library.built >>seen; echo 2 | tee forced.built library.built"
     )
-    with open_workshop(podman) as workshop:
-        patch = await patch_by(workshop, task, f"{look}; {FIX}")
+    with open_work_area(podman) as work_area:
+        patch = await patch_by(work_area, task, f"{look}; {FIX}")
         assert b"+Starting files\n+product\n" in patch and b"future" not in patch
         assert b"forced.built" in patch and b"library.built" not in patch
-        assert (await grade_patch(workshop, task, await calibrate(workshop, task), patch)).resolved
+        assert (await grade_patch(work_area, task, await calibrate(work_area, task), patch)).resolved
 
 
 async def test_an_image_is_built_and_its_requirements_are_installed_once(tmp_path, podman, monkeypatch):
@@ -75,10 +75,10 @@ async def test_an_image_is_built_and_its_requirements_are_installed_once(tmp_pat
     image = f"localhost/pairtrial-built:{secrets.token_hex(4)}"
     task = task_in(tmp_path / "t", image=image, image_context=context, requirements=[f"/{wheel.name}"])
     try:
-        with open_workshop(podman) as workshop:
+        with open_work_area(podman) as work_area:
             first = podman.fingerprint(task)
-            async with workshop.shell(
-                task, Budget(), (await workshop.baseline(task)).checkout().path
+            async with work_area.shell(
+                task, Budget(), (await work_area.starting_files(task)).checkout().path
             ) as shell:
                 assert (
                     await shell.run("python -c 'import tiny; print(tiny.WHERE)'", 60)

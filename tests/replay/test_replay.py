@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import harness
-from harness.endpoint.rate_limit import Traffic
+from harness.endpoint.rate_limit import RateLimiter
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.trials import FIX, lines, make_trial, pairtrial, write
@@ -215,7 +215,7 @@ def test_an_answer_in_the_same_instant_as_its_time_out_still_loses(tmp_path, mon
     async def dawdle(*_):  # between the reply's line in the ledger and the worker's hearing it
         await anyio.sleep(1.5)
 
-    monkeypatch.setattr(Traffic, "call_ended", dawdle)
+    monkeypatch.setattr(RateLimiter, "call_ended", dawdle)
     arms = '[arms.solo]\npolicy = "solo"\n[arms.supervisor]\npolicy = "supervisor"\n'
     arms += "worker_timeout_seconds = 1\nmax_retries = 0\n"
     with Simulator(by_role(supervisor=[Reply(calls=SPAWN.calls[:1])])) as server:

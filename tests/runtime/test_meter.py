@@ -10,13 +10,13 @@ import pytest
 
 from harness import Halted
 from harness.agents.plan import RunPlan
-from harness.agents.stop import Brake
+from harness.agents.stop import RunStopper
 from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTask
 from harness.config.tables import Budget, Limits
 from harness.endpoint import retry
 from harness.endpoint.conversation import Conversation
-from harness.endpoint.rate_limit import Traffic
+from harness.endpoint.rate_limit import RateLimiter
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted
 from harness.ledger.trial_events import RunKey
 from harness.runtime import meter
@@ -42,8 +42,8 @@ class OneRun(list):
     def __init__(self, endpoint, limits, **budget):
         arm = FrozenArm(policy="test", model=endpoint.model, budget=Budget(**budget))
         plan = RunPlan(RunKey("t", "a", 1), FrozenTask(id="t"), arm, 1, {})
-        self.endpoint, self.brake, self.clock = endpoint, Brake(self.append), Clock()
-        self.meter = Meter(plan, limits, self, self.brake, self.clock)
+        self.endpoint, self.stopper, self.clock = endpoint, RunStopper(self.append), Clock()
+        self.meter = Meter(plan, limits, self, self.stopper, self.clock)
 
     async def durable(self):
         pass
@@ -60,11 +60,11 @@ class OneRun(list):
         return await self.meter.call(Request(agent, self.endpoint, *sizes, send, from_program))
 
     async def result(self, calls=1, **options):
-        with self.brake.scope:
+        with self.stopper.scope:
             for _ in range(calls):
                 exchange = await self.call(**options)
             return "returned" if exchange.failure else "served"
-        return "halted" if isinstance(self.brake.error, Halted) else self.brake.cause.outcome
+        return "halted" if isinstance(self.stopper.error, Halted) else self.stopper.cause.outcome
 
     def roles(self):
         return [event.role for event in self if isinstance(event, CallStarted)]
@@ -76,7 +76,9 @@ class OneRun(list):
 @asynccontextmanager
 async def runs_at(url, model=None, **limits):
     limits = Limits(**limits)
-    endpoint = endpoint_for(Model(name="m", base_url=url, **model or {}), Path("trial.toml"), Traffic(limits))
+    endpoint = endpoint_for(
+        Model(name="m", base_url=url, **model or {}), Path("trial.toml"), RateLimiter(limits)
+    )
     async with aclosing(endpoint):
         yield lambda **budget: OneRun(endpoint, limits, **budget)
 

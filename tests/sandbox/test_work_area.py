@@ -12,10 +12,10 @@ from harness.sandbox import cgroups
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.bubblewrap import Bubblewrap
 from harness.sandbox.select import choose_sandbox
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 from support.conformance import wheel_in
 from support.trials import write
-from support.workbench import contents, patch_by, sh, task_in, workshop_for
+from support.workbench import contents, patch_by, sh, task_in, work_area_for
 
 HISTORY = """
 git init -q; echo '*.lock' >.gitignore; echo '* text eol=crlf' >.gitattributes
@@ -32,8 +32,10 @@ def history(tmp_path, monkeypatch):
     return repo, sh(repo, "git rev-parse start").strip()
 
 
-async def output_of(workshop, task, command):
-    async with workshop.shell(task, Budget(), (await workshop.baseline(task)).checkout().path) as shell:
+async def output_of(work_area, task, command):
+    async with work_area.shell(
+        task, Budget(), (await work_area.starting_files(task)).checkout().path
+    ) as shell:
         return (await shell.run(command, 60)).output
 
 
@@ -42,14 +44,14 @@ async def test_an_agent_gets_one_fresh_commit_and_no_later_one(tmp_path, history
     task = task_in(tmp_path / "t").model_copy(
         update={"files": None, "repo": form.format(tmp_path), "commit": history[1]}
     )
-    with workshop_for(task) as workshop:
+    with work_area_for(task) as work_area:
         everything = (
             "git cat-file --batch-all-objects --batch; git reflog; git tag; git remote -v; cat .git/config"
         )
-        seen = await output_of(workshop, task, everything)
+        seen = await output_of(work_area, task, everything)
         assert "wrong" in seen and "FUTURE" not in seen and "origin" not in seen
-        assert await output_of(workshop, task, "git rev-list --all --count; cat answer.txt") == "1\nwrong\n"
-        assert b"+2" in await patch_by(workshop, task, "echo 2 >pinned.lock")
+        assert await output_of(work_area, task, "git rev-list --all --count; cat answer.txt") == "1\nwrong\n"
+        assert b"+2" in await patch_by(work_area, task, "echo 2 >pinned.lock")
 
 
 async def test_a_remote_repository_is_fetched_with_the_users_configuration_and_only_once(
@@ -61,30 +63,30 @@ async def test_a_remote_repository_is_fetched_with_the_users_configuration_and_o
     task = task_in(tmp_path / "t").model_copy(
         update={"files": None, "repo": "private:project", "commit": commit}
     )
-    with workshop_for(task) as workshop:
-        await workshop.baseline(task)
+    with work_area_for(task) as work_area:
+        await work_area.starting_files(task)
         newer = sh(repo, "echo newer >answer.txt; git commit -qam newer; git rev-parse HEAD").strip()
-        second = await workshop.baseline(task.model_copy(update={"id": "second", "commit": newer}))
+        second = await work_area.starting_files(task.model_copy(update={"id": "second", "commit": newer}))
         assert contents(second.files)["answer.txt"] == ("file", b"newer\n")
         with pytest.raises(SandboxFault, match='no commit "0000000"'):
-            await workshop.baseline(task.model_copy(update={"id": "absent", "commit": "0000000"}))
+            await work_area.starting_files(task.model_copy(update={"id": "absent", "commit": "0000000"}))
         shutil.rmtree(repo)
-        assert (await workshop.baseline(task.model_copy(update={"id": "offline"}))).files.is_dir()
+        assert (await work_area.starting_files(task.model_copy(update={"id": "offline"}))).files.is_dir()
 
 
 async def test_what_set_up_makes_is_there_for_the_agent_but_in_no_patch(tmp_path):
     files = {"repo/.gitignore": "build/\n"}
     task = task_in(tmp_path, files, setup="mkdir build; echo a >build/a; echo b >generated")
-    with workshop_for(task) as workshop:
-        assert await patch_by(workshop, task, "cat build/a generated; echo changed >build/a") == b""
+    with work_area_for(task) as work_area:
+        assert await patch_by(work_area, task, "cat build/a generated; echo changed >build/a") == b""
 
 
 async def test_a_task_folder_inside_the_allow_list_is_masked(tmp_path):
     inside, task = Path(os.__file__).with_name("json"), task_in(tmp_path)
     command = f"ls {inside}/decoder.py {os.__file__} 2>/dev/null"
     for secrets, expected in (([], 2), ([inside], 1)):
-        with open_workshop(Bubblewrap(secrets)) as workshop:
-            assert len((await output_of(workshop, task, command)).split()) == expected
+        with open_work_area(Bubblewrap(secrets)) as work_area:
+            assert len((await output_of(work_area, task, command)).split()) == expected
 
 
 async def test_requirements_are_installed_once_and_the_checkout_is_imported_before_them(
@@ -94,18 +96,20 @@ async def test_requirements_are_installed_once_and_the_checkout_is_imported_befo
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     task = task_in(tmp_path / "t", requirements=[str(wheel := wheel_in(tmp_path))])
     show = "cd /; python -c 'import tiny; print(tiny.WHERE)'"
-    with workshop_for(task) as workshop:
-        assert await output_of(workshop, task, show) == "installed\n"
+    with work_area_for(task) as work_area:
+        assert await output_of(work_area, task, show) == "installed\n"
     wheel.unlink()
-    with workshop_for(task) as workshop:
-        assert await output_of(workshop, task, f"mkdir src; echo WHERE=1 >src/tiny.py; {show}") == "1\n"
-        assert "No module" in await output_of(workshop, task, "python -c 'import harness'")
+    with work_area_for(task) as work_area:
+        assert await output_of(work_area, task, f"mkdir src; echo WHERE=1 >src/tiny.py; {show}") == "1\n"
+        assert "No module" in await output_of(work_area, task, "python -c 'import harness'")
 
 
 async def test_a_shell_outlives_the_threads_that_prepared_it(tmp_path):
     task, before = task_in(tmp_path), set(threading.enumerate())
-    with workshop_for(task) as workshop:
-        async with workshop.shell(task, Budget(), (await workshop.baseline(task)).checkout().path) as shell:
+    with work_area_for(task) as work_area:
+        async with work_area.shell(
+            task, Budget(), (await work_area.starting_files(task)).checkout().path
+        ) as shell:
             parent = int((await shell.run("sleep 600 & echo $!", 60)).output)
             workers = set(threading.enumerate()) - before
             assert workers
@@ -118,17 +122,19 @@ async def test_a_shell_outlives_the_threads_that_prepared_it(tmp_path):
 
 async def test_a_sandbox_that_cannot_start_is_a_fault_and_not_a_failing_command(tmp_path):
     task = task_in(tmp_path)
-    with workshop_for(task) as workshop:
-        checkout = (await workshop.baseline(task)).checkout().path
-        async with workshop.shell(task, Budget(), checkout, {"/opt/x": tmp_path / "absent"}) as shell:
+    with work_area_for(task) as work_area:
+        checkout = (await work_area.starting_files(task)).checkout().path
+        async with work_area.shell(task, Budget(), checkout, {"/opt/x": tmp_path / "absent"}) as shell:
             with pytest.raises(SandboxFault, match=r"did not start.*absent"):
                 await shell.run("true", 60)
 
 
 async def test_an_agent_that_locks_itself_out_gets_a_shell_again(tmp_path):
     task = task_in(tmp_path)
-    with workshop_for(task) as workshop:
-        async with workshop.shell(task, Budget(), (await workshop.baseline(task)).checkout().path) as shell:
+    with work_area_for(task) as work_area:
+        async with work_area.shell(
+            task, Budget(), (await work_area.starting_files(task)).checkout().path
+        ) as shell:
             await shell.run("chmod 0 . /tmp; kill -9 $$", 60)
             assert (await shell.run("cat answer.txt", 60)).output == "wrong\n"
 

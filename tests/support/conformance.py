@@ -13,12 +13,12 @@ import pytest
 
 from harness.config.tables import Budget
 from harness.sandbox import shell as shell_module
-from harness.sandbox.base import View
+from harness.sandbox.base import Mounts
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.shell import UnreadableFile
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 from support.trials import write
-from support.workbench import processes_with, python, soon, task_in, workshop_for
+from support.workbench import processes_with, python, soon, task_in, work_area_for
 
 CONNECT = """python3 -c 'import socket; s = socket.socket(socket.%s); s.connect(%s); s.send(b"hello")'"""
 
@@ -54,14 +54,21 @@ class Runs:
     @pytest.fixture
     def shells(self, sandbox, task):
         @asynccontextmanager
-        async def opened(count=1, budget=None, **view):
-            with open_workshop(sandbox) as workshop:
-                baseline = await workshop.baseline(task)
-                async with sandbox.cell(task, budget or Budget()) as self.cell, AsyncExitStack() as stack:
-                    self.views = [
-                        View(baseline.checkout().path, workshop.new_folder(), **view) for _ in range(count)
+        async def opened(count=1, budget=None, **mounts):
+            with open_work_area(sandbox) as work_area:
+                starting_files = await work_area.starting_files(task)
+                async with (
+                    sandbox.for_run(task, budget or Budget()) as self.run_sandbox,
+                    AsyncExitStack() as stack,
+                ):
+                    self.all_mounts = [
+                        Mounts(starting_files.checkout().path, work_area.new_folder(), **mounts)
+                        for _ in range(count)
                     ]
-                    made = [await stack.enter_async_context(aclosing(self.cell.shell(v))) for v in self.views]
+                    made = [
+                        await stack.enter_async_context(aclosing(self.run_sandbox.shell(v)))
+                        for v in self.all_mounts
+                    ]
                     yield made if count > 1 else made[0]
 
         return opened
@@ -71,7 +78,7 @@ class Runs:
             result = await shell.run("cat answer.txt; echo oops >&2; echo new >made; cd /; exit 3", 60)
             assert (result.output, result.exit_code) == ("wrong\noops\n", 3)
             assert (await shell.run("git status --short", 60)).output == "?? made\n"
-            assert (self.views[0].checkout / "made").read_text() == "new\n"
+            assert (self.all_mounts[0].checkout / "made").read_text() == "new\n"
 
     async def test_no_text_in_a_command_breaks_the_shell(self, shells):
         async with shells() as shell:
@@ -103,7 +110,7 @@ class Runs:
     async def test_closing_ends_a_command_that_is_under_way(self, shells):
         async with shells() as shell, anyio.create_task_group() as group:
             group.start_soon(shell.run, f"touch began; {(child := nap())}", 600)
-            while not (self.views[0].checkout / "began").exists():
+            while not (self.all_mounts[0].checkout / "began").exists():
                 await anyio.sleep(0.02)
             await shell.aclose()
         assert soon(lambda: not processes_with(child.split()[1]))
@@ -136,8 +143,8 @@ class Runs:
             import anyio, tempfile
             tempfile.tempdir = {str(temporary)!r}
             async def main():
-                with workshop_for(task := task_in(Path({str(tmp_path / "t")!r})), sandbox={self.name!r}) as shop:
-                    await patch_by(shop, task, "sleep 9$FROM & sleep 9$FROM".replace("$FROM", input()))
+                with work_area_for(task := task_in(Path({str(tmp_path / "t")!r})), sandbox={self.name!r}) as area:
+                    await patch_by(area, task, "sleep 9$FROM & sleep 9$FROM".replace("$FROM", input()))
             anyio.run(main)
         """
         word = nap().split()[1]
@@ -146,14 +153,14 @@ class Runs:
                 harness.stdin.write(f"{word[1:]}\n".encode())
                 harness.stdin.flush()
                 assert soon(lambda: len(processes_with(word)) == 2)
-                with workshop_for(sandbox="none"):
+                with work_area_for(sandbox="none"):
                     assert len(list(temporary.iterdir())) == 3, "a live harness keeps its folder"
             finally:
                 harness.kill()
         assert soon(lambda: not processes_with(word))
 
         def swept():
-            with workshop_for(sandbox=self.name):
+            with work_area_for(sandbox=self.name):
                 return not list(Path("/sys/fs/cgroup").rglob(f"pairtrial-*-{harness.pid}-*"))
 
         assert soon(swept)
@@ -182,7 +189,7 @@ class Confines(Runs):
         async with shells(2) as (one, other):
             await one.run("; ".join(f"touch {folder}/{name}" for folder in folders), 60)
             assert not (await other.run(" || ".join(f"test -e {folder}/{name}" for folder in folders), 60)).ok
-            assert not (self.views[0].checkout.parent / name).exists()
+            assert not (self.all_mounts[0].checkout.parent / name).exists()
         assert not any(Path(f"{folder}/{name}").exists() for folder in folders)
 
     async def test_the_hosts_loopback_is_out_of_reach_but_its_own_works(self, shells):
@@ -225,13 +232,13 @@ class Confines(Runs):
         start = """python3 -c 'import subprocess as s; [s.Popen(["sleep", "600"]) for _ in range(30)]'"""
         async with shells(2, Budget(processes=60)) as (one, other):
             assert (await other.run(":", 60)).ok and (await one.run(start, 60)).ok
-            assert (await other.run(start, 60)).ok == ("processes" not in self.cell.caps_enforced)
+            assert (await other.run(start, 60)).ok == ("processes" not in self.run_sandbox.caps_enforced)
 
     async def test_the_memory_cap_holds_exactly_if_it_says_so(self, shells, tmp_path, monkeypatch):
         (here := tmp_path / "here").mkdir()
         monkeypatch.chdir(here)
         async with shells(budget=Budget(memory_mb=64)) as shell:
             assert (await shell.run("python3 -c 'b\"x\" * 2**20'", 60)).ok
-            capped = {"memory", "memory_per_agent"} & set(self.cell.caps_enforced)
+            capped = {"memory", "memory_per_agent"} & set(self.run_sandbox.caps_enforced)
             assert (await shell.run("python3 -c 'b\"x\" * 2**27'", 60)).ok == (not capped)
         assert not list(here.iterdir()), "nothing is left in the user's folder"

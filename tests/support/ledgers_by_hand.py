@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 import harness
-from harness.config.protocol import Calibration, FrozenArm, FrozenTask, Origin, Protocol
+from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTrial, Origin
 from harness.config.tables import Claim
 from harness.ledger.chain import ChainWriter
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEnded, Usage
@@ -20,7 +20,7 @@ def imported(folder, rows):
     runs = defaultdict(list)
     for row in rows:
         runs[row["task"], row["arm"], row.get("repeat", 1)].append(row)
-    protocol = Protocol(
+    protocol = FrozenTrial(
         name="imported",
         imported=Origin(files={"runs.csv": "0" * 64}),
         arms={arm: FrozenArm(policy="imported") for _, arm, _ in runs},
@@ -95,7 +95,7 @@ def trial(folder, tasks, claims=({},), arms=("solo", "team"), **protocol):
     """A trial of `tasks` tasks, t0 and on. Each of `claims` changes CLAIM."""
     if isinstance(tasks, int):
         tasks = [FrozenTask(id=f"t{n}", calibration=Calibration(status="calibrated")) for n in range(tasks)]
-    frozen = Protocol(
+    frozen = FrozenTrial(
         name="by-hand",
         claims=[Claim(**CLAIM | claim) for claim in claims],
         arms=arms if isinstance(arms, dict) else {arm: FrozenArm(policy=arm) for arm in arms},

@@ -9,11 +9,11 @@ import textwrap
 import time
 from pathlib import Path
 
-from harness.checkout.checkout import Baseline
+from harness.checkout.checkout import StartingFiles
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.sandbox.select import choose_sandbox
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 from support.trials import make_task, write
 
 
@@ -21,13 +21,13 @@ def task_in(folder, files=None, **fields):
     return Task.from_folder(make_task(folder, files)).model_copy(update=fields)
 
 
-def workshop_for(*tasks, sandbox="bubblewrap"):
-    return open_workshop(choose_sandbox(sandbox, tasks))
+def work_area_for(*tasks, sandbox="bubblewrap"):
+    return open_work_area(choose_sandbox(sandbox, tasks))
 
 
-def baseline_of(folder, files, tracked=()):
+def starting_files_of(folder, files, tracked=()):
     (folder / "files").mkdir(parents=True)
-    return Baseline(write(folder / "files", files), folder, tracked)
+    return StartingFiles(write(folder / "files", files), folder, tracked)
 
 
 def sh(folder, script):
@@ -42,10 +42,10 @@ def sh(folder, script):
     return done.stdout
 
 
-async def patch_by(workshop, task, script):
+async def patch_by(work_area, task, script):
     """The patch of an agent that runs this script."""
-    checkout = (await workshop.baseline(task)).checkout()
-    async with workshop.shell(task, Budget(), checkout.path) as shell:
+    checkout = (await work_area.starting_files(task)).checkout()
+    async with work_area.shell(task, Budget(), checkout.path) as shell:
         result = await shell.run(f"set -e\n{script}", 60)
     assert result.ok, result.output
     return checkout.patch().content

@@ -12,8 +12,8 @@ from harness import BadInput, run_trial
 from harness.config.task import Task
 from harness.trial.cluster import connect
 from harness.trial.cluster.channel import Channel, NodeLost
-from harness.trial.cluster.payload import TaskCargo, TrialCargo
-from harness.trial.load import load_definition
+from harness.trial.cluster.payload import TaskPayload, TrialPayload
+from harness.trial.load import load_trial
 from support.trials import TWO_ARMS, make_task, make_trial, write
 
 
@@ -43,7 +43,7 @@ def test_an_address_where_nothing_listens_is_refused_before_calibrating(tmp_path
 
 def arrive(task, folder):
     (folder / "node").mkdir()
-    sent = pickle.dumps(TaskCargo.pack(task, folder))
+    sent = pickle.dumps(TaskPayload.pack(task, folder))
     return sent, pickle.loads(sent).unpack(folder / "node")
 
 
@@ -88,21 +88,21 @@ def test_a_trial_takes_along_only_the_variables_that_it_names_and_no_gold(tmp_pa
     for name in ("KEY", "TEAM", "OTHER"):
         monkeypatch.setenv(name, f"dummy-{name}")
     model = 'api_key_env = "KEY"\nheaders = { X-Team = "${TEAM}" }'
-    definition = load_definition(make_trial(tmp_path, "http://127.0.0.1:9/v1", model=model))
-    cargo = TrialCargo.pack(definition, "none", tmp_path / "out")
-    assert cargo.variables == {"KEY": "dummy-KEY", "TEAM": "dummy-TEAM"}
-    assert b"+right" not in pickle.dumps(cargo)
+    loaded = load_trial(make_trial(tmp_path, "http://127.0.0.1:9/v1", model=model))
+    payload = TrialPayload.pack(loaded, "none", tmp_path / "out")
+    assert payload.variables == {"KEY": "dummy-KEY", "TEAM": "dummy-TEAM"}
+    assert b"+right" not in pickle.dumps(payload)
 
 
 def test_an_arm_whose_code_is_not_the_frozen_one_is_refused(tmp_path):
     source = "from harness import Arm\nclass Own(Arm):\n    async def solve(self, run): ...\n"
     write(tmp_path, {"own.py": source})
     arms = f'{TWO_ARMS}[arms.own]\npolicy = "../own.py:Own"\n'
-    definition = load_definition(make_trial(tmp_path / "trial", "http://127.0.0.1:9/v1", arms=arms))
-    assert "own" in TrialCargo.pack(definition, "none", tmp_path).unpack(tmp_path / "node").arms
+    loaded = load_trial(make_trial(tmp_path / "trial", "http://127.0.0.1:9/v1", arms=arms))
+    assert "own" in TrialPayload.pack(loaded, "none", tmp_path).unpack(tmp_path / "node").arms
     write(tmp_path, {"own.py": f"{source}# changed\n"})
     with pytest.raises(BadInput, match=r"\[arms.own\] is not the driver's"):
-        TrialCargo.pack(definition, "none", tmp_path).unpack(tmp_path / "node")
+        TrialPayload.pack(loaded, "none", tmp_path).unpack(tmp_path / "node")
 
 
 @asynccontextmanager

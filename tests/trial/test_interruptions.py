@@ -17,7 +17,7 @@ from harness.ledger.chain import ChainWriter
 from harness.ledger.run_events import CallStarted, RunStarted
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from harness.trial.executor import ThisMachine
+from harness.trial.executor import LocalExecutor
 from support.trials import CLAIM, FIX, PAIRTRIAL, TWO_ARMS, lines, make_trial, pairtrial, write
 
 ONE_AT_A_TIME = "[limits]\nconcurrency = 1\n"
@@ -195,7 +195,7 @@ def test_a_run_that_is_always_lost_mid_call_cannot_spend_without_end(
             journal.append(RunStarted(**key._asdict(), attempt=1, caps_enforced=[]))
             journal.append(CallStarted(call=1, agent="solo.1", role="solo", max_tokens=9, max_cost_usd=3))
 
-    monkeypatch.setattr(ThisMachine, "run_pair", lose)
+    monkeypatch.setattr(LocalExecutor, "run_pair", lose)
     price, limits = "price = { input = 1, output = 1 }", f"[limits]\ntotal_cost_usd = {cap_usd}\n"
     trial = make_trial(tmp_path, "http://127.0.0.1:9/v1", model=price, tables=limits)
     with pytest.raises(harness.Halted, match=reason):

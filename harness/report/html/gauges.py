@@ -8,12 +8,13 @@ from harness.analysis.comparison import Comparison
 from harness.analysis.effect import Effect, Inference
 from harness.analysis.report import Report
 from harness.analysis.runs import Cost
-from harness.analysis.verdict import Finding, in_scope
+from harness.analysis.verdict import ClaimStatus, in_scope
 from harness.report import numbers
 from harness.report.html.axis import Axis, Extent, Tick
 from harness.report.html.charts import money_of
 from harness.report.numbers import COST_NAMES, maybe, points, span, times
 from harness.report.sentences import gain
+from harness.text import some
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Gauge:
     figure: str
     unit: str
     caption: str
-    finding: Finding | None
+    finding: ClaimStatus | None
     ticks: list[Tick]
     parity: float
     """Where the arms would be alike."""
@@ -82,7 +83,7 @@ def _effect_gauge(one: Comparison, effect: Effect, axis: Axis) -> Gauge:
         title=f"{'Mean score' if effect.metric == 'score' else 'Tasks resolved'}, compared with {one.baseline}",
         figure=maybe(effect.estimate, points),
         unit=f"bound: {gain(effect)}" if effect.bound else "points",
-        caption=f"{caption}, {scope} {numbers.some(one.pairs.tasks, 'task')}",
+        caption=f"{caption}, {scope} {some(one.pairs.tasks, 'task')}",
         finding=one.findings.get("effect"),
         ticks=axis.ticks(_round_points),
         parity=axis.at(0),
@@ -97,7 +98,7 @@ def _effect_gauge(one: Comparison, effect: Effect, axis: Axis) -> Gauge:
 
 def _cost_gauge(one: Comparison, cost: Cost, axis: Axis) -> Gauge:
     ratio, most = one.ratios[cost], one.claim.max_cost_ratio if one.claim else None
-    reach, pairs = ratio.any_case, numbers.some(ratio.pairs, "attempted pair")
+    reach, pairs = ratio.any_case, some(ratio.pairs, "attempted pair")
     interval = f"{_interval_name(one)} {span(reach.low, reach.high, times)}"
     interval += ", best case to worst" * (ratio.interval is None)
     has_interval = bool(ratio.interval or reach.low)

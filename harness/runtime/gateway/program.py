@@ -9,13 +9,13 @@ from pathlib import Path
 import anyio
 
 from harness.agents.backend import Program
-from harness.agents.stop import AgentStopped, Brake
+from harness.agents.stop import AgentStopped, RunStopper
 from harness.checkout.checkout import remove_tree
 from harness.errors import Halted
 from harness.ledger.run_events import Acted
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.gateway.server import Gateway
-from harness.sandbox.base import View
+from harness.sandbox.base import Mounts
 from harness.sandbox.shell import CommandResult, Shell
 
 LAST_TOOLS_SECONDS = 5.0
@@ -26,37 +26,40 @@ _START_RELAY = "python3 -IS relay.py || python -IS relay.py || perl relay.pl"
 
 
 async def run_program(
-    program: Program, act: Acted, gateway: Gateway, checkouts: Checkouts, brake: Brake, max_bytes: int
+    program: Program, act: Acted, gateway: Gateway, checkouts: Checkouts, stopper: RunStopper, max_bytes: int
 ) -> None:
     """Fill in `act` with what the program did, however it ends. Raises AgentStopped if it fails."""
-    door, scratch = checkouts.new_folder(), checkouts.new_folder()
-    _furnish(door, program.prompt)
+    gateway_folder, scratch = checkouts.new_folder(), checkouts.new_folder()
+    _furnish(gateway_folder, program.prompt)
     variables = {
         **program.env,
         **{name: str(folder) for name, folder in program.folders.items()},
-        "PAIRTRIAL_PROMPT_FILE": str(door / "prompt.md"),
+        "PAIRTRIAL_PROMPT_FILE": str(gateway_folder / "prompt.md"),
         "PAIRTRIAL_MODEL": program.model,
         "OPENAI_API_KEY": gateway.key,
         "ANTHROPIC_API_KEY": gateway.key,
     }
     # Each folder keeps its own path, since installed programs often name it in their scripts.
-    shown = {str(folder): folder for folder in (door, *program.folders.values())}
-    view = View(checkouts[act.workspace].path, scratch, shown=shown, variables=variables)
+    shown = {str(folder): folder for folder in (gateway_folder, *program.folders.values())}
+    mounts = Mounts(checkouts[act.workspace].path, scratch, shown=shown, variables=variables)
     try:
-        async with gateway.serving(door / "gateway.sock"), aclosing(checkouts.cell.shell(view)) as shell:
+        async with (
+            gateway.serving(gateway_folder / "gateway.sock"),
+            aclosing(checkouts.run_sandbox.shell(mounts)) as shell,
+        ):
             with gateway.clock.waiting():
-                url = await _start_relay(shell, door, brake)
+                url = await _start_relay(shell, gateway_folder, stopper)
             command = f"export OPENAI_BASE_URL={url}/v1 ANTHROPIC_BASE_URL={url}\n{program.command}"
             try:
                 with gateway.program_running():
-                    result = await _run_to_its_end(shell, command, max_bytes, gateway, brake)
+                    result = await _run_to_its_end(shell, command, max_bytes, gateway, stopper)
             except BaseException:
                 act.text = shell.cut_output
                 raise
             act.text, act.exit_code = result.output, result.exit_code
     finally:
         with anyio.CancelScope(shield=True):
-            for folder in (door, scratch):
+            for folder in (gateway_folder, scratch):
                 await anyio.to_thread.run_sync(remove_tree, folder)
     if not result.ok:
         outcome, cause = gateway.last_failure or ("crashed", "")
@@ -65,28 +68,28 @@ async def run_program(
         raise AgentStopped(outcome, f"the program {ending}{after}\n{act.text[-DETAIL_CHARACTERS:]}".strip())
 
 
-def _furnish(door: Path, prompt: str) -> None:
+def _furnish(gateway_folder: Path, prompt: str) -> None:
     """A container's user may be anyone. On the host, the folder above keeps others out."""
     for relay in Path(__file__).with_name("templates").glob("relay.*"):
-        shutil.copyfile(relay, door / relay.name)
-    (door / "prompt.md").write_text(prompt, encoding="utf-8")
-    for path in (door, *door.iterdir()):
+        shutil.copyfile(relay, gateway_folder / relay.name)
+    (gateway_folder / "prompt.md").write_text(prompt, encoding="utf-8")
+    for path in (gateway_folder, *gateway_folder.iterdir()):
         path.chmod(0o755)
 
 
-async def _start_relay(shell: Shell, door: Path, brake: Brake) -> str:
+async def _start_relay(shell: Shell, gateway_folder: Path, stopper: RunStopper) -> str:
     """The gateway's URL inside the sandbox, on a port that the system picks, as runs may share loopback."""
-    started = await shell.run(f"cd {shlex.quote(str(door))} && {{ {_START_RELAY}; }}", 120)
+    started = await shell.run(f"cd {shlex.quote(str(gateway_folder))} && {{ {_START_RELAY}; }}", 120)
     port = started.output.strip().rpartition("\n")[2]
     if not (started.ok and port.isdecimal()):
         cure = "An agent program needs python3 or perl in the task's image, for the relay to its gateway."
-        brake.abort(Halted(f"{cure} It could not start: {started.output.strip()[-500:]}"))
-        await brake.check()
+        stopper.abort(Halted(f"{cure} It could not start: {started.output.strip()[-500:]}"))
+        await stopper.check()
     return f"http://127.0.0.1:{port}"
 
 
 async def _run_to_its_end(
-    shell: Shell, command: str, max_bytes: int, gateway: Gateway, brake: Brake
+    shell: Shell, command: str, max_bytes: int, gateway: Gateway, stopper: RunStopper
 ) -> CommandResult:
     """At the budget, replies that were paid for get a moment to run their tools, as a solo agent's do."""
 
@@ -94,7 +97,7 @@ async def _run_to_its_end(
         try:
             await anyio.sleep_forever()
         finally:
-            if brake.cause and brake.cause.outcome == "budget_exhausted":
+            if stopper.cause and stopper.cause.outcome == "budget_exhausted":
                 with anyio.move_on_after(LAST_TOOLS_SECONDS, shield=True):
                     while gateway.transcript.awaited and result is None:
                         await anyio.sleep(0.02)
@@ -106,6 +109,6 @@ async def _run_to_its_end(
         with running:
             result = await shell.run(command, math.inf, max_bytes)
         group.cancel_scope.cancel()
-    await brake.check()
+    await stopper.check()
     assert result
     return result

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from harness.agents.backend import Context
+from harness.agents.backend import RunState
 from harness.endpoint.apis.base import Json
 from harness.ledger.run_events import AgentStarted, Asked, ToolUsed, Turn
 from harness.runtime.gateway.rules import Refused, objects, reply_before, tools_of
@@ -49,15 +49,15 @@ def _marked(headers: Mapping[str, str]) -> Caller:
 class Transcript:
     """Records a program's agents and their messages. Each request repeats its history; the ledger does not."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, state: RunState) -> None:
         self.awaited: dict[str, tuple[str, float]] = {}
         """The tool and the time of each tool call whose result has not come back, by its ID."""
-        self._context = context
+        self._state = state
         self._agents: dict[tuple[str, str | None], AgentStarted] = {}
         self._ids: dict[str | None, str] = {}
         self._heard: set[int] = set()
 
-    def hear(self, caller: Caller, body: Json, history_key: str) -> AgentStarted:
+    def record_request(self, caller: Caller, body: Json, history_key: str) -> AgentStarted:
         """Record what is new in a request, and return the agent that made it."""
         history = body.get(history_key)
         messages = [{"role": "user", "content": history}] if isinstance(history, str) else objects(history)
@@ -84,7 +84,7 @@ class Transcript:
     def _record_result(self, agent: AgentStarted, call_id: str, output: str) -> None:
         tool, began = self.awaited.pop(call_id)
         seconds = round(time.monotonic() - began, 4)
-        self._context.world.record(
+        self._state.backend.record(
             ToolUsed(
                 agent=agent.agent, call_id=call_id, tool=tool, output=output, seconds=seconds, sandboxed=True
             )
@@ -96,24 +96,24 @@ class Transcript:
             times[text] += 1  # a second "Go on." is a new message
             if (mark := hash((agent.agent, after, text, times[text]))) not in self._heard:
                 self._heard.add(mark)
-                self._context.world.record(Asked(agent=agent.agent, text=text))
+                self._state.backend.record(Asked(agent=agent.agent, text=text))
 
     def _start(self, caller: Caller, system: str, offered: Iterator[Json]) -> AgentStarted:
-        context, parent = self._context, self._ids.get(caller.parent)
-        id = context.name(caller.role, parent)
-        context.admit(id)
-        context.had_workers |= caller.parent is not None
+        state, parent = self._state, self._ids.get(caller.parent)
+        id = state.name(caller.role, parent)
+        state.admit(id)
+        state.had_workers |= caller.parent is not None
         tools = [(objects(tool.get("function")) or [tool])[0] for tool in offered]
         agent = self._agents[caller.role, caller.name] = AgentStarted(
             agent=id,
             role=caller.role,
             parent=parent,
-            model=context.plan.model(caller.role).name,
+            model=state.plan.model(caller.role).name,
             system=system or None,
             tools=[str(tool.get("name") or tool.get("type")) for tool in tools],
         )
         self._ids.setdefault(caller.name or caller.role, id)
-        context.world.record(agent)
+        state.backend.record(agent)
         return agent
 
 

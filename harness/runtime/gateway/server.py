@@ -15,7 +15,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from harness.agents.backend import Context
+from harness.agents.backend import RunState
 from harness.agents.stop import AgentStopped
 from harness.endpoint.apis.base import Json
 from harness.endpoint.apis.registry import APIS
@@ -47,14 +47,14 @@ logger = structlog.get_logger()
 
 class Gateway:
     def __init__(
-        self, context: Context, meter: Meter, clock: Clock, endpoint_for: Callable[[str], Endpoint]
+        self, state: RunState, meter: Meter, clock: Clock, endpoint_for: Callable[[str], Endpoint]
     ) -> None:
         self.key = f"pairtrial-{secrets.token_hex(16)}"
         """Stands in for the real key, in this run only."""
-        self.clock, self.transcript = clock, Transcript(context)
+        self.clock, self.transcript = clock, Transcript(state)
         self.last_failure: tuple[str, str] | None = None
         """The outcome and the cause, if the latest model call failed."""
-        self._plan, self._world, self._meter = context.plan, context.world, meter
+        self._plan, self._backend, self._meter = state.plan, state.backend, meter
         self._endpoint_for = endpoint_for
         self._steps: Counter[str] = Counter()
         self._stored_tokens: dict[str, int] = {}
@@ -156,7 +156,7 @@ class Gateway:
         previous = reply_before(body)
         if previous and previous not in self._stored_tokens:
             raise Refused(f"{previous!r:.80} names no whole reply of this run: send the history itself")
-        agent = self.transcript.hear(caller, body, api.history_key)
+        agent = self.transcript.record_request(caller, body, api.history_key)
         if caller.name:  # without a name, calls cannot be told apart by agent
             self._count_step(agent)
         max_output_tokens = api.constrain(body, cache_key(self._plan.key))
@@ -180,7 +180,7 @@ class Gateway:
         if self._steps[agent.agent] > limit:
             detail = f"{agent.agent} used its {limit} steps"
             if self._steps[agent.agent] == limit + 1:
-                self._world.record(AgentFailed(agent=agent.agent, outcome="step_limit", detail=detail))
+                self._backend.record(AgentFailed(agent=agent.agent, outcome="step_limit", detail=detail))
             raise Refused(detail, outcome="step_limit")
 
     async def _call(self, request: Request) -> Exchange:

@@ -21,7 +21,7 @@ from harness.grading.calibration import calibrate
 from harness.progress import Progress, show_progress
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.select import sandbox_for
-from harness.sandbox.work_area import Workshop, open_workshop
+from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
 from harness.suite.mine.history import History
 from harness.suite.prompt_lint import changed_lines
@@ -67,8 +67,8 @@ def mine_tasks(
     table = validate(TaskFile, shared | {"timeout_seconds": timeout_seconds}, "tasks mine")
     empty_task = Task(**table.model_dump(), id="mining", prompt="-")
     out = Path(out).resolve()
-    with open_workshop(sandbox_for(sandbox, [empty_task])) as workshop:
-        history = History(str(repo), workshop.new_folder())
+    with open_work_area(sandbox_for(sandbox, [empty_task])) as work_area:
+        history = History(str(repo), work_area.new_folder())
         commits = history.commits(revisions)
         candidates = [c for commit in commits if (c := Candidate.of(commit, test_globs)).tests and c.source]
         if not candidates:
@@ -81,7 +81,7 @@ def mine_tasks(
         table = table.model_copy(update={"protected": list(protected)})
         with _staging_in(out) as staging, show_progress() as progress:
             progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
-            mine = _Mine(history, table, max_lines, staging, workshop, progress)
+            mine = _Mine(history, table, max_lines, staging, work_area, progress)
             block_on(lambda _: mine.work_through(candidates, limit, empty_task))
     return [mine.outcomes[c.commit.id] for c in candidates if c.commit.id in mine.outcomes]
 
@@ -93,12 +93,17 @@ class _Mine:
         table: TaskFile,
         max_lines: int,
         staging: Path,
-        workshop: Workshop,
+        work_area: WorkArea,
         progress: Progress,
     ) -> None:
         self._history, self._table, self._max_lines = history, table, max_lines
-        self._staging, self._out, self._workshop, self._progress = staging, staging.parent, workshop, progress
-        how = f"{table.model_dump_json(exclude={'protected'})} {max_lines} {workshop.sandbox.name}"
+        self._staging, self._out, self._work_area, self._progress = (
+            staging,
+            staging.parent,
+            work_area,
+            progress,
+        )
+        how = f"{table.model_dump_json(exclude={'protected'})} {max_lines} {work_area.sandbox.name}"
         (staging / BUNDLE).symlink_to(history.folder)  # a task in the making is in no bundle yet
         self._settings = sha256(how.encode()).hexdigest()[:12]
         self.outcomes = {
@@ -136,7 +141,7 @@ class _Mine:
     async def _check_environment(self, empty_task: Task) -> None:
         """A missing package or image would drop every commit, one by one."""
         try:
-            async with self._workshop.shell(empty_task, Budget(), self._workshop.new_folder()) as shell:
+            async with self._work_area.shell(empty_task, Budget(), self._work_area.new_folder()) as shell:
                 await shell.run("true", 60)
         except SandboxFault as error:
             raise BadInput(
@@ -158,8 +163,8 @@ class _Mine:
         except (GitFailed, UnicodeEncodeError) as error:
             return f"it cannot be written as a task: {error}"
         task = Task.from_folder(folder)
-        calibration = await calibrate(self._workshop, task)
-        await self._workshop.release(task)
+        calibration = await calibrate(self._work_area, task)
+        await self._work_area.release(task)
         if calibration.status != "calibrated":
             return calibration.reason
         if twin := self._task_with(task.gold_patch or b""):

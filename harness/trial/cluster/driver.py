@@ -20,15 +20,15 @@ from harness.host import SandboxFault
 from harness.ledger.run_events import RunEvent, RunStarted
 from harness.ledger.trial_events import RunKey
 from harness.progress import Progress
-from harness.runtime.halt import HaltSwitch
-from harness.sandbox.work_area import Workshop
+from harness.runtime.halt import HaltSignal
+from harness.sandbox.work_area import WorkArea
 from harness.simulator.agents import SimulatedAgents
 from harness.simulator.script import Reply, Request
 from harness.trial.cluster.channel import Channel, NodeLost
-from harness.trial.cluster.payload import TaskCargo, TrialCargo
+from harness.trial.cluster.payload import TaskPayload, TrialPayload
 from harness.trial.endpoints import Endpoints
-from harness.trial.executor import OpenJournal, Pair
-from harness.trial.load import Definition
+from harness.trial.executor import OpenJournal, RunGroup
+from harness.trial.load import LoadedTrial
 
 logger = structlog.get_logger()
 
@@ -49,41 +49,41 @@ class Actor:
 class Driver:
     """What the nodes share, and so what stays on this machine."""
 
-    definition: Definition
+    loaded: LoadedTrial
     out: Path
-    workshop: Workshop
+    work_area: WorkArea
     endpoints: Endpoints
     progress: Progress
-    halt: HaltSwitch
+    halt: HaltSignal
 
 
 @dataclass(frozen=True)
-class Cluster:
+class RayExecutor:
     links: list["_Link"]
-    halt: HaltSwitch
+    halt: HaltSignal
 
-    async def run_pair(self, pair: Pair, open_journal: OpenJournal) -> None:
+    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
         if live := [link for link in self.links if not link.channel.closed]:
             least_busy = min(live, key=lambda link: (link.pairs + 1) / link.actor.cpus)
-            await least_busy.run_pair(pair, open_journal)
+            await least_busy.run_group(pair, open_journal)
         else:
-            self.halt.throw("no node of the Ray cluster is left")
+            self.halt.set("no node of the Ray cluster is left")
 
     async def release(self, task: str) -> None:
         await together(link.release(task) for link in self.links)
 
 
 @asynccontextmanager
-async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator[Cluster]:
+async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator[RayExecutor]:
     """Refuses, by name, a node that could not run the trial as the driver would."""
     await together(map(_check_version, actors))
-    cargo = TrialCargo.pack(driver.definition, driver.workshop.sandbox.name, driver.out)
+    payload = TrialPayload.pack(driver.loaded, driver.work_area.sandbox.name, driver.out)
     error = None
     async with anyio.create_task_group() as group:
         links = [_Link(actor, driver, group) for actor in actors]
         try:
-            await together(link.prepare(cargo) for link in links)
-            yield Cluster(links, driver.halt)
+            await together(link.prepare(payload) for link in links)
+            yield RayExecutor(links, driver.halt)
         except Exception as failure:  # a task group would wrap it
             error = failure
         finally:
@@ -113,8 +113,8 @@ class _Link:
         self._shipped: set[str] = set()
         self._shipping: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._agents = (
-            SimulatedAgents(driver.definition.protocol, driver.definition.tasks)
-            if driver.definition.file.simulation
+            SimulatedAgents(driver.loaded.protocol, driver.loaded.tasks)
+            if driver.loaded.file.simulation
             else None
         )
         self.channel = Channel(
@@ -124,7 +124,7 @@ class _Link:
                 "append": self._append,
                 "durable": lambda key: self._attempts[key].durable(),
                 "seal": lambda key: self._attempts[key].seal(),
-                "traffic": self._traffic,
+                "rate_limiter": self._rate_limiter,
                 "simulate": self._simulate,
                 "ask_user": driver.progress.ask,
                 "log": lambda level, fields: getattr(logger, level)(**fields, node=actor.name),
@@ -134,19 +134,19 @@ class _Link:
         for job in (self._serve, self._send, self._receive, self._pass_on_a_halt):
             group.start_soon(self._until_lost, job)
 
-    async def prepare(self, cargo: TrialCargo) -> None:
+    async def prepare(self, payload: TrialPayload) -> None:
         try:
             with suppress(NodeLost):
-                await self.channel.ask("prepare", cargo)
+                await self.channel.ask("prepare", payload)
         except (BadInput, OSError, SandboxFault) as error:
             raise BadInput(f"Ray node {self.actor.name}: {error}") from None
 
-    async def run_pair(self, pair: Pair, open_journal: OpenJournal) -> None:
+    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
         self.pairs += 1
         self._attempts |= {plan.key: _Attempt(plan.key, open_journal) for plan in pair}
         try:
-            await self._ship(self._driver.definition.tasks[pair[0].key.task])
-            await self.channel.ask("run_pair", pair)
+            await self._ship(self._driver.loaded.tasks[pair[0].key.task])
+            await self.channel.ask("run_group", pair)
         except NodeLost as error:
             self._lose(error)
         except Halted as halt:
@@ -172,8 +172,8 @@ class _Link:
     async def _ship(self, task: Task) -> None:
         async with self._shipping[task.id]:
             if task.id not in self._shipped:
-                cargo = await run_sync(TaskCargo.pack, task, self._driver.workshop.folder)
-                if problem := await self.actor.call("take_task", cargo):
+                payload = await run_sync(TaskPayload.pack, task, self._driver.work_area.folder)
+                if problem := await self.actor.call("take_task", payload):
                     raise SandboxFault(problem)
                 self._shipped.add(task.id)
 
@@ -206,16 +206,18 @@ class _Link:
         self.channel.tell("halt", self._driver.halt.reason)
 
     def _halt(self, reason: str) -> None:
-        self._driver.halt.throw(f"on Ray node {self.actor.name}: {reason}")
+        self._driver.halt.set(f"on Ray node {self.actor.name}: {reason}")
 
     def _append(self, key: RunKey, event: RunEvent) -> None:
         if isinstance(event, RunStarted):
             event.node = self.actor.name
         if (attempt := self._attempts.get(key)) and (failure := attempt.append(event)):
-            self._driver.halt.throw(f"the ledger cannot be written: {failure.strerror}")
+            self._driver.halt.set(f"the ledger cannot be written: {failure.strerror}")
 
-    async def _traffic(self, arm_and_role: tuple[str, str | None], method: str, *arguments: float) -> object:
-        return await getattr(self._driver.endpoints.by_role[arm_and_role].traffic, method)(*arguments)
+    async def _rate_limiter(
+        self, arm_and_role: tuple[str, str | None], method: str, *arguments: float
+    ) -> object:
+        return await getattr(self._driver.endpoints.by_role[arm_and_role].rate_limiter, method)(*arguments)
 
     async def _simulate(self, request: Request) -> Reply:
         assert self._agents, "only a simulated trial's nodes ask"

@@ -1,4 +1,4 @@
-"""A node's side of a cluster: `ThisMachine`, with the driver's ledger, rate limits and terminal."""
+"""A node's side of a cluster: `LocalExecutor`, with the driver's ledger, rate limits and terminal."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,21 +15,21 @@ from anyio.to_thread import run_sync
 from structlog.typing import EventDict
 
 from harness.config.task import Task
-from harness.endpoint.rate_limit import Traffic
+from harness.endpoint.rate_limit import RateLimiter
 from harness.errors import Halted
 from harness.host import remove_tree
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
-from harness.runtime.halt import HaltSwitch
-from harness.runtime.live import Services
+from harness.runtime.halt import HaltSignal
+from harness.runtime.live import LaunchResources
 from harness.runtime.meter import Journal
 from harness.sandbox.select import choose_sandbox
-from harness.sandbox.work_area import open_workshop
+from harness.sandbox.work_area import open_work_area
 from harness.trial.cluster.channel import Channel, Handlers
-from harness.trial.cluster.payload import TaskCargo, TrialCargo, with_models
+from harness.trial.cluster.payload import TaskPayload, TrialPayload, with_models
 from harness.trial.endpoints import open_endpoints
-from harness.trial.executor import Pair, ThisMachine, allow_many_open_files
-from harness.trial.load import Definition
+from harness.trial.executor import LocalExecutor, RunGroup, allow_many_open_files
+from harness.trial.load import LoadedTrial
 
 if TYPE_CHECKING:
     from harness.simulator.script import Reply, Request
@@ -48,11 +48,15 @@ class Node:
 
     async def serve(self) -> None:
         """Handle the driver's messages until `stop`."""
-        self._halt = HaltSwitch()
+        self._halt = HaltSignal()
         self._stack.callback(self._tidy.set)
         async with self._stack, anyio.create_task_group() as group:
-            jobs: Handlers = {"prepare": self._prepare, "run_pair": self._run_pair, "release": self._release}
-            self._channel = Channel(group, {**jobs, "halt": self._halt.throw})
+            jobs: Handlers = {
+                "prepare": self._prepare,
+                "run_group": self._run_group,
+                "release": self._release,
+            }
+            self._channel = Channel(group, {**jobs, "halt": self._halt.set})
             self._scope = group.cancel_scope
             self._ready.set()
             await self._halt.wait()
@@ -67,11 +71,11 @@ class Node:
         await self._ready.wait()
         self._channel.incoming(batch)
 
-    async def take_task(self, cargo: TaskCargo) -> str | None:
+    async def take_task(self, payload: TaskPayload) -> str | None:
         """What went wrong, if anything. This bypasses the channel, where a large task would hold up calls."""
         try:
-            home = self._homes[cargo.task.id] = self._machine.workshop.new_folder()
-            self._tasks[cargo.task.id] = await run_sync(cargo.unpack, home)
+            home = self._homes[payload.task.id] = self._machine.work_area.new_folder()
+            self._tasks[payload.task.id] = await run_sync(payload.unpack, home)
         except Exception as error:
             return str(error)
         return None
@@ -82,21 +86,23 @@ class Node:
         self._scope.cancel()
         await self._tidy.wait()
 
-    async def _prepare(self, cargo: TrialCargo) -> None:
+    async def _prepare(self, payload: TrialPayload) -> None:
         allow_many_open_files()
-        secrets = filter(Path.is_dir, [*cargo.secrets, Path(__file__).parents[2]])  # it holds a suite
-        workshop = self._stack.enter_context(open_workshop(choose_sandbox(cargo.sandbox, [], list(secrets))))
-        definition = cargo.unpack(workshop.new_folder())
-        if definition.file.simulation:
-            definition = self._simulated(definition)
-        endpoints = await self._stack.enter_async_context(open_endpoints(definition))
+        secrets = filter(Path.is_dir, [*payload.secrets, Path(__file__).parents[2]])  # it holds a suite
+        work_area = self._stack.enter_context(
+            open_work_area(choose_sandbox(payload.sandbox, [], list(secrets)))
+        )
+        loaded = payload.unpack(work_area.new_folder())
+        if loaded.file.simulation:
+            loaded = self._simulated(loaded)
+        endpoints = await self._stack.enter_async_context(open_endpoints(loaded))
         for arm_and_role, endpoint in endpoints.by_role.items():
-            endpoint.traffic = _DriversTraffic(self._channel, arm_and_role)
-        services = Services(endpoints.of, definition.file.limits, partial(self._channel.ask, "ask_user"))
-        self._machine = ThisMachine(definition.arms, self._tasks, workshop, services, self._halt)
+            endpoint.rate_limiter = _DriversRateLimiter(self._channel, arm_and_role)
+        resources = LaunchResources(endpoints.of, loaded.file.limits, partial(self._channel.ask, "ask_user"))
+        self._machine = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
         structlog.configure(processors=[self._log_at_the_driver])
 
-    def _simulated(self, definition: Definition) -> Definition:
+    def _simulated(self, loaded: LoadedTrial) -> LoadedTrial:
         """The node serves the endpoint, but the agents know the gold patch, so they stay with the driver."""
         from harness.simulator.server import Simulator  # a real trial need not load a web server
 
@@ -115,11 +121,11 @@ class Node:
             "headers": {},
             "proxy": "",
         }
-        file = with_models(definition.file, lambda _: local).model_copy(update={"simulation": None})
-        return replace(definition, file=file)
+        file = with_models(loaded.file, lambda _: local).model_copy(update={"simulation": None})
+        return replace(loaded, file=file)
 
-    async def _run_pair(self, pair: Pair) -> None:
-        await self._machine.run_pair(pair, self._journal)
+    async def _run_group(self, pair: RunGroup) -> None:
+        await self._machine.run_group(pair, self._journal)
         if self._halt.reason:
             raise Halted(self._halt.reason)
 
@@ -150,10 +156,10 @@ class _DriversJournal:
         await self.channel.ask("durable", self.key)
 
 
-class _DriversTraffic(Traffic):
+class _DriversRateLimiter(RateLimiter):
     def __init__(self, channel: Channel, arm_and_role: tuple[str, str | None]) -> None:
-        self._ask = partial(channel.ask, "traffic", arm_and_role)
-        self._tell = partial(channel.tell, "traffic", arm_and_role)
+        self._ask = partial(channel.ask, "rate_limiter", arm_and_role)
+        self._tell = partial(channel.tell, "rate_limiter", arm_and_role)
 
     async def wait_turn(self, tokens: int) -> None:
         await self._ask("wait_turn", tokens)

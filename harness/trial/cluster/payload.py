@@ -15,10 +15,10 @@ from harness.config.tables import Role
 from harness.config.task import Task
 from harness.config.trial_file import ArmTable, TrialFile
 from harness.errors import BadInput
-from harness.host import SandboxFault, complaint, run_program
+from harness.host import SandboxFault, run_program, stderr_tail
 from harness.plugins import plugin_file
 from harness.trial.endpoints import distinct_models
-from harness.trial.load import Definition, load_arm, source_digest
+from harness.trial.load import LoadedTrial, load_arm, source_digest
 
 Table = TypeVar("Table", ArmTable, Role)
 
@@ -26,8 +26,8 @@ _NEEDED_TO_RUN = {"id", "prompt", "timeout_seconds", "requirements", "setup", "i
 
 
 @dataclass(frozen=True)
-class TrialCargo:
-    definition: Definition
+class TrialPayload:
+    loaded: LoadedTrial
     """Without its tasks, arms and plug-ins."""
     files: dict[Path, bytes]
     """Plug-in arms and APIs, their prompts, and CA files, by their paths on the driver."""
@@ -40,20 +40,20 @@ class TrialCargo:
     """What no sandbox may show, should the node have it too."""
 
     @classmethod
-    def pack(cls, definition: Definition, sandbox: str, out: Path) -> Self:
-        folder, models = definition.path.parent, distinct_models(definition)
-        plugins = [arm.policy for arm in definition.file.arms.values()] + [model.api for model in models]
+    def pack(cls, loaded: LoadedTrial, sandbox: str, out: Path) -> Self:
+        folder, models = loaded.path.parent, distinct_models(loaded)
+        plugins = [arm.policy for arm in loaded.file.arms.values()] + [model.api for model in models]
         places = {name: file for name in plugins if (file := plugin_file(name, folder))}
         prompts = [file for file in map(prompts_file, places.values()) if file.exists()]
         names: list[str] = []
-        for model in [] if definition.file.simulation else models:
+        for model in [] if loaded.file.simulation else models:
             names += re.findall(r"\$\{(\w+)\}", " ".join([*model.headers.values(), model.proxy or ""]))
             names += filter(None, [model.api_key_env])
             if model.ca_file:
                 places[model.ca_file] = (folder / Path(model.ca_file).expanduser()).resolve()
-        kept = [place for t in definition.tasks.values() for place in (t.folder, t.hidden, t.repo) if place]
+        kept = [place for t in loaded.tasks.values() for place in (t.folder, t.hidden, t.repo) if place]
         return cls(
-            replace(definition, path=definition.path.absolute(), tasks={}, arms={}, plugins={}),
+            replace(loaded, path=loaded.path.absolute(), tasks={}, arms={}, plugins={}),
             {file: file.read_bytes() for file in (*places.values(), *prompts)},
             places,
             {name: os.environ[name] for name in names},
@@ -61,7 +61,7 @@ class TrialCargo:
             [out.resolve(), *map(Path, kept)],
         )
 
-    def unpack(self, home: Path) -> Definition:
+    def unpack(self, home: Path) -> LoadedTrial:
         """The trial as this node runs it, with its files under `home`."""
 
         def here(file: Path) -> Path:
@@ -78,17 +78,17 @@ class TrialCargo:
             here(file).parent.mkdir(parents=True, exist_ok=True)
             here(file).write_bytes(content)
         os.environ.update(self.variables)
-        trial, arms = with_models(self.definition.file, moved), {}
+        trial, arms = with_models(self.loaded.file, moved), {}
         for name, table in trial.arms.items():
             table = table.model_copy(update={"policy": plugin(table.policy)})
-            arms[name] = load_arm(name, table, self.definition.path)
-            if source_digest(type(arms[name])) != self.definition.protocol.arms[name].source_digest:
+            arms[name] = load_arm(name, table, self.loaded.path)
+            if source_digest(type(arms[name])) != self.loaded.protocol.arms[name].source_digest:
                 raise BadInput(f"its code for [arms.{name}] is not the driver's. Install the same there.")
-        return replace(self.definition, file=trial, arms=arms)
+        return replace(self.loaded, file=trial, arms=arms)
 
 
 @dataclass(frozen=True)
-class TaskCargo:
+class TaskPayload:
     task: Task
     """With only what a run needs."""
     trees: dict[str, bytes]
@@ -126,5 +126,5 @@ def with_models(trial: TrialFile, changes: Callable[[Model], dict[str, object]])
 
 def _tar(mode: str, folder: Path, argument: str, archive: bytes = b"") -> bytes:
     if (done := run_program("tar", mode, "-f", "-", "-C", folder, argument, stdin=archive)).returncode:
-        raise SandboxFault(f"its files could not be sent to a node: {complaint(done)}")
+        raise SandboxFault(f"its files could not be sent to a node: {stderr_tail(done)}")
     return done.stdout
