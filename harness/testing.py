@@ -108,6 +108,8 @@ def try_arm(
 
 
 class _Lines(list[RunEvent]):
+    attempt = 1
+
     async def durable(self) -> None:
         """Nothing is kept on disk."""
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import jinja2
 
-from harness.agents.prompts import compile_template
 from harness.config.base import Settings
 from harness.config.reader import read_toml
 from harness.errors import BadInput
 from harness.plugins import source_file
+from harness.templates import compile_template
 
 if TYPE_CHECKING:
     from harness.agents.run import Run

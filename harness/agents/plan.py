@@ -3,11 +3,11 @@
 import random
 from dataclasses import dataclass
 
-from harness.agents.prompts import render
 from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTask, FrozenTrial
 from harness.config.tables import Budget, Faults, Role
 from harness.ledger.trial_events import RunKey
+from harness.templates import render
 from harness.text import suggest
 
 _PLAIN_ROLE, _NO_FAULTS = Role(), Faults()

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import logging
 import os
 import sys
 from typing import Annotated
@@ -57,6 +58,11 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale must not cost the report
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's and scipy's idle threads spin, on every core
     gc.set_threshold(50_000)  # at the usual 700, what the imports made is searched for garbage over and over
+    notices = logging.getLogger(
+        "pairtrial"
+    )  # the library logs what it has to say, and only the command prints it
+    notices.addHandler(logging.StreamHandler())
+    notices.setLevel(logging.INFO)
     try:
         app(prog_name="pairtrial")
     except PairtrialError as error:

@@ -19,8 +19,8 @@ from harness.errors import Halted
 from harness.ledger.run_events import RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.halt import HaltSignal
+from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources, LiveBackend
-from harness.runtime.meter import Journal
 from harness.sandbox.work_area import WorkArea
 
 DRAIN_SECONDS_AT_A_HALT = 10.0
@@ -46,12 +46,19 @@ async def set_up(work_area: WorkArea, task: Task, plan: RunPlan) -> AsyncIterato
 
 
 async def run_attempt(
-    arm: Arm, prepared: PreparedRun, resources: LaunchResources, journal: Journal, halt: HaltSignal
+    arm: Arm, prepared: PreparedRun, resources: LaunchResources, journal: AttemptJournal, halt: HaltSignal
 ) -> RunEnded:
     """Run an arm to its outcome. If this raises or is cancelled, the attempt was cut off and has no ending."""
     plan, checkouts = prepared.plan, prepared.checkouts
     journal.append(
-        RunStarted(**plan.key._asdict(), attempt=1, caps_enforced=list(checkouts.run_sandbox.caps_enforced))
+        RunStarted(
+            task=plan.key.task,
+            arm=plan.key.arm,
+            repeat=plan.key.repeat,
+            attempt=journal.attempt,
+            node=resources.node,
+            caps_enforced=list(checkouts.run_sandbox.caps_enforced),
+        )
     )
     backend = LiveBackend(plan, resources, journal, checkouts)
     state, stopper = RunState(plan, backend), backend.stopper

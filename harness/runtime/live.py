@@ -23,7 +23,8 @@ from harness.errors import Halted
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
-from harness.runtime.meter import Journal, Meter, Request, cache_key, label_headers
+from harness.runtime.journal import Journal
+from harness.runtime.meter import Meter, Request, cache_key, label_headers
 from harness.sandbox.base import SandboxFault
 
 MAX_DIFF_BYTES = 60_000
@@ -37,6 +38,8 @@ class LaunchResources:
     """The endpoint for an arm and a role."""
     limits: Limits
     ask_user: Callable[[str, list[str]], Awaitable[str]]
+    node: str | None = None
+    """The name of the cluster node that this is, if any."""
 
 
 class LiveBackend:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Protocol
 from urllib.parse import quote
 
 import anyio
@@ -23,24 +22,17 @@ from harness.endpoint.prices import cost_usd, max_cost_usd
 from harness.endpoint.probe import probe
 from harness.endpoint.retry import Patience
 from harness.errors import Halted
-from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEvent, Usage
+from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, Usage
 from harness.ledger.trial_events import RunKey
 from harness.runtime.budget import RunBudget
 from harness.runtime.clock import Clock
+from harness.runtime.journal import Journal
 
 logger = structlog.get_logger()
 
 PROBE_ROLE = "(probe)"
 COSTLY_SECONDS = 30.0
 """Failed attempts that have taken this much of a run's time are worth a probe at once."""
-
-
-class Journal(Protocol):
-    """Where a run's events go."""
-
-    def append(self, event: RunEvent) -> None: ...
-
-    async def durable(self) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from harness.errors import Halted
 from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import PreparedRun, run_attempt, set_up
 from harness.runtime.halt import HaltSignal
+from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
-from harness.runtime.meter import Journal
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea
 
@@ -26,7 +26,7 @@ logger = structlog.get_logger()
 RunGroup = list[RunPlan]
 """The runs of one task and repeat that are still to do, in the seeded order in which they start."""
 
-OpenJournal = Callable[[RunKey], AbstractAsyncContextManager[Journal]]
+OpenJournal = Callable[[RunKey], AbstractAsyncContextManager[AttemptJournal]]
 """Starts an attempt in the ledger, and seals it afterwards."""
 
 

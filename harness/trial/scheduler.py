@@ -12,12 +12,12 @@ from harness.agents.plan import RunPlan
 from harness.concurrency import together
 from harness.config.tables import Limits
 from harness.ledger.reader import Ledger
-from harness.ledger.run_events import CallEnded, RunEvent, RunStarted
+from harness.ledger.run_events import CallEnded, RunEvent
 from harness.ledger.trial_events import RunKey, StoppedEarly
 from harness.ledger.writer import LedgerWriter, RunLog
 from harness.progress import Progress
 from harness.runtime.halt import HaltSignal
-from harness.runtime.meter import Journal
+from harness.runtime.journal import AttemptJournal
 from harness.trial.executor import Executor, RunGroup
 from harness.trial.grader import Grader
 from harness.trial.spend_cap import SpendingCap
@@ -88,7 +88,7 @@ class Scheduler:
         return False
 
     @asynccontextmanager
-    async def _journal(self, key: RunKey) -> AsyncIterator[Journal]:
+    async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
         log = await self._writer.start_attempt(key)
         try:
             yield _Watched(log, self._call_ended, self._cap)
@@ -130,9 +130,11 @@ class _Watched:
     call_ended: Callable[[CallEnded], None]
     cap: SpendingCap | None
 
+    @property
+    def attempt(self) -> int:
+        return self.log.attempt.number
+
     def append(self, event: RunEvent) -> None:
-        if isinstance(event, RunStarted):
-            event.attempt = self.log.attempt.number
         self.log.append(event)
         if isinstance(event, CallEnded):
             self.call_ended(event)

@@ -16,7 +16,7 @@ from harness.checkout.checkout import PatchTooLarge
 from harness.config.task import Task
 from harness.grading.restore import restore
 from support.trials import write
-from support.workbench import as_plain_user, starting_files_of, contents, sh
+from support.workbench import as_plain_user, contents, sh, starting_files_of
 
 ODD = [" ", "a b ", "-rf", 'q"\\', "new\nline", "tab\t", "é", "\udce9", "*", ":(top)x", "git~1", ".git.", "A"]
 NAMES = st.sampled_from(["a", "b", "c", "x.log", "conftest.py", ".gitignore", ".gitattributes", *ODD])

@@ -12,7 +12,7 @@ from harness.grading.restore import matches, restore
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from support.trials import FIX, grades, make_trial, write
-from support.workbench import starting_files_of, contents, patch_by, sh, task_in, work_area_for
+from support.workbench import contents, patch_by, sh, starting_files_of, task_in, work_area_for
 
 FILES = {
     "task.toml": f'test = "python -m pytest --junitxml={{junit}}"\nrequirements = ["pytest=={pytest.__version__}"]',

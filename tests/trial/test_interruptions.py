@@ -195,7 +195,7 @@ def test_a_run_that_is_always_lost_mid_call_cannot_spend_without_end(
             journal.append(RunStarted(**key._asdict(), attempt=1, caps_enforced=[]))
             journal.append(CallStarted(call=1, agent="solo.1", role="solo", max_tokens=9, max_cost_usd=3))
 
-    monkeypatch.setattr(LocalExecutor, "run_pair", lose)
+    monkeypatch.setattr(LocalExecutor, "run_group", lose)
     price, limits = "price = { input = 1, output = 1 }", f"[limits]\ntotal_cost_usd = {cap_usd}\n"
     trial = make_trial(tmp_path, "http://127.0.0.1:9/v1", model=price, tables=limits)
     with pytest.raises(harness.Halted, match=reason):

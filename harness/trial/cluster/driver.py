@@ -17,7 +17,7 @@ from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import BadInput, Halted
 from harness.host import SandboxFault
-from harness.ledger.run_events import RunEvent, RunStarted
+from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
 from harness.progress import Progress
 from harness.runtime.halt import HaltSignal
@@ -137,7 +137,7 @@ class _Link:
     async def prepare(self, payload: TrialPayload) -> None:
         try:
             with suppress(NodeLost):
-                await self.channel.ask("prepare", payload)
+                await self.channel.ask("prepare", payload, self.actor.name)
         except (BadInput, OSError, SandboxFault) as error:
             raise BadInput(f"Ray node {self.actor.name}: {error}") from None
 
@@ -209,8 +209,6 @@ class _Link:
         self._driver.halt.set(f"on Ray node {self.actor.name}: {reason}")
 
     def _append(self, key: RunKey, event: RunEvent) -> None:
-        if isinstance(event, RunStarted):
-            event.node = self.actor.name
         if (attempt := self._attempts.get(key)) and (failure := attempt.append(event)):
             self._driver.halt.set(f"the ledger cannot be written: {failure.strerror}")
 
@@ -232,10 +230,12 @@ class _Attempt:
         self._stack, self._lock = AsyncExitStack(), anyio.Lock()
         self._failure: OSError | None = None
 
-    async def open(self) -> None:
+    async def open(self) -> int:
+        """Start the attempt in the ledger, and return its number."""
         async with self._lock:
             with anyio.CancelScope(shield=True):
                 self._journal = await self._stack.enter_async_context(self._open_journal(self._key))
+        return self._journal.attempt
 
     def append(self, event: RunEvent) -> OSError | None:
         try:

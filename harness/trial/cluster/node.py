@@ -21,8 +21,8 @@ from harness.host import remove_tree
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
 from harness.runtime.halt import HaltSignal
+from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
-from harness.runtime.meter import Journal
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
 from harness.trial.cluster.channel import Channel, Handlers
@@ -86,7 +86,7 @@ class Node:
         self._scope.cancel()
         await self._tidy.wait()
 
-    async def _prepare(self, payload: TrialPayload) -> None:
+    async def _prepare(self, payload: TrialPayload, name: str) -> None:
         allow_many_open_files()
         secrets = filter(Path.is_dir, [*payload.secrets, Path(__file__).parents[2]])  # it holds a suite
         work_area = self._stack.enter_context(
@@ -98,7 +98,9 @@ class Node:
         endpoints = await self._stack.enter_async_context(open_endpoints(loaded))
         for arm_and_role, endpoint in endpoints.by_role.items():
             endpoint.rate_limiter = _DriversRateLimiter(self._channel, arm_and_role)
-        resources = LaunchResources(endpoints.of, loaded.file.limits, partial(self._channel.ask, "ask_user"))
+        resources = LaunchResources(
+            endpoints.of, loaded.file.limits, partial(self._channel.ask, "ask_user"), node=name
+        )
         self._machine = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
         structlog.configure(processors=[self._log_at_the_driver])
 
@@ -134,9 +136,9 @@ class Node:
         await run_sync(remove_tree, self._homes.pop(task))
 
     @asynccontextmanager
-    async def _journal(self, key: RunKey) -> AsyncIterator[Journal]:
-        await self._channel.ask("open", key)
-        yield _DriversJournal(self._channel, key)
+    async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
+        attempt = await self._channel.ask("open", key)
+        yield _DriversJournal(self._channel, key, attempt)
         await self._channel.ask("seal", key)  # the driver seals a cut-off attempt by itself
 
     def _log_at_the_driver(self, _: object, level: str, fields: EventDict) -> NoReturn:
@@ -148,6 +150,7 @@ class Node:
 class _DriversJournal:
     channel: Channel
     key: RunKey
+    attempt: int
 
     def append(self, event: RunEvent) -> None:
         self.channel.tell("append", self.key, event)
