@@ -61,6 +61,24 @@ def test_no_address_names_a_file(served, path):
     assert served.get(path).status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("path", "host"), [("/", "localhost"), ("/absent", "localhost"), ("/", "example.test")]
+)
+def test_every_answer_carries_the_security_headers(served, path, host):
+    headers = served.get(path, headers={"Host": host}).headers
+
+    assert headers["content-security-policy"].endswith("frame-ancestors 'none'")
+    assert headers["cross-origin-resource-policy"] == "same-origin"
+    assert (headers["x-content-type-options"], headers["cache-control"]) == ("nosniff", "no-store")
+
+
+def test_a_malformed_request_is_refused_without_a_traceback(served):
+    """`viewing` fails at the end if the server wrote anything to standard error."""
+    with socket.create_connection(("127.0.0.1", served.base_url.port)) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nno colon\r\n\r\n")
+        assert b" 400 " in connection.recv(100)
+
+
 def test_it_follows_the_trial_reports_damage_and_follows_no_link_out_of_it(tmp_path):
     with trial(out := tmp_path / "out", 2) as made, viewing(out) as address:
         assert urlsplit(address).hostname == "127.0.0.1"
@@ -105,7 +123,7 @@ def test_a_run_that_is_still_going_is_shown_as_far_as_it_has_come(tmp_path):
 def test_a_port_in_use_and_a_folder_without_a_trial_are_refused_with_the_cure(tmp_path):
     with trial(out := tmp_path / "out", 1), socket.create_server(("127.0.0.1", 0)) as taken:
         for port in (taken.getsockname()[1], 70_000):
-            with pytest.raises(harness.BadInput, match=f"--port {port}: .* Choose another"):
+            with pytest.raises(harness.BadInput, match=rf"Port {port} cannot .* Choose another \(--port\)"):
                 harness.view_trial(out, port=port)
     with pytest.raises(harness.BadInput, match="holds no trial"):
         harness.view_trial(tmp_path)
