@@ -1,113 +1,157 @@
-"""When to try a call again, and when to give up on the run or on the launch."""
+"""The decision that follows a failed model call: send it again, probe the endpoint, or give up.
 
-import random
-import time
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+A probe is a tiny call that tells a request that fails alone from an endpoint that fails every request. A run is
+given up only if its request fails between two probes that were served, or is rejected while a probe is served.
+So an outage never ends a run, and one bad request never halts a trial.
 
-import tenacity
+`next_step` is a pure function. The loop that acts on it is `Meter.call`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from harness.config.tables import Limits
-from harness.endpoint.client import Exchange
 from harness.endpoint.failures import Failure
-from harness.endpoint.rate_limit import RateLimiter
 
-FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 30.0
+FIRST_WAIT_SECONDS = 0.25
+LONGEST_WAIT_SECONDS = 30.0
 MAX_OUTAGES = 5
-"""A request that never gets through between so many outages is what brings the server down."""
+"""A request that never gets through between this many outages is taken to be what brings the server down."""
 
 
-class Patience:
-    """Sees one call through. A probe tells a request that fails alone from an endpoint that fails them all.
+@dataclass(frozen=True)
+class Observation:
+    """What the latest attempt showed, and the circumstances in which it ended."""
 
-    A run is given up only for a failure that lies between two probes that were served, or for a rejection
-    that a probe does not share. So an outage never ends a run, and one bad request never halts a trial.
-    """
-
-    def __init__(
-        self,
-        rate_limiter: RateLimiter,
-        limits: Limits,
-        probe: Callable[[], Awaitable[Failure | None]],
-        costly: Callable[[], bool],
-        sleep: Callable[[float], Awaitable[None]],
-    ) -> None:
-        """`costly` says whether the failures are eating the run's budget or time, so that a probe is urgent."""
-        self._costly = costly
-        self._rate_limiter, self._limits, self._probe, self._sleep = rate_limiter, limits, probe, sleep
-        self._first_failure: float | None = None
-        self._backoff, self._wait_seconds = FIRST_WAIT_SECONDS, 0.0
-        self._strikes = self._outages = 0
-
-    async def persist(self, attempt: Callable[[], Awaitable[Exchange]], from_program: bool) -> Exchange:
-        """Make attempts until one succeeds, has been relayed, or has a remedy other than "retry"."""
-
-        async def judged() -> Exchange:
-            exchange = await attempt()
-            if (failure := exchange.failure) and not exchange.relayed:
-                if failure.remedy == "retry":
-                    exchange.failure = await self._weigh(failure)
-                elif failure.rejected and not from_program:
-                    exchange.failure = await self._weigh_rejection(failure)
-            return exchange
-
-        # The first attempt goes without tenacity, whose set-up is dear for a call that needs none.
-        if not _retryable(exchange := await judged()):
-            return exchange
-        await self._sleep(self._wait_seconds)
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_result(_retryable), wait=lambda _: self._wait_seconds, sleep=self._sleep
-        )
-        return await retrying(judged)
-
-    async def _weigh_rejection(self, failure: Failure) -> Failure:
-        trouble = await self._probe()
-        if trouble is None:
-            return failure
-        if trouble.remedy == "retry":  # nothing was learnt
-            return await self._wait_or_halt(trouble)
-        return replace(failure, remedy="halt", message=f"it refuses even a minimal call: {trouble.message}")
-
-    async def _weigh(self, failure: Failure) -> Failure:
-        verdict = await self._wait_or_halt(failure)
-        if failure.cause != "unclear":
-            return verdict
-        last_but_one = self._limits.max_attempts - 1
-        self._strikes += 1
-        if verdict.remedy == "halt":
-            self._strikes = max(self._strikes, last_but_one)
-        if self._strikes < last_but_one and not self._costly():
-            return verdict
-        # An outage is waited out with probes, which cost next to nothing. A rejected one shows life too.
-        while (trouble := await self._probe()) and trouble.remedy != "end_run":
-            self._strikes = 0
-            if trouble.remedy == "halt":
-                return trouble
-            if verdict.remedy == "halt" or (verdict := await self._wait_or_halt(trouble)).remedy == "halt":
-                return verdict
-            await self._sleep(self._wait_seconds)
-        self._outages += not self._strikes
-        if self._strikes > last_but_one or self._outages > MAX_OUTAGES:
-            return replace(failure, remedy="end_run")
-        if verdict.remedy == "halt" and self._wait_seconds > LONGEST_WAIT_SECONDS:
-            return verdict  # told to stay away for longer than the launch will wait
-        if not self._strikes:
-            self._first_failure, self._backoff, self._wait_seconds = None, FIRST_WAIT_SECONDS, 0.0
-        return failure
-
-    async def _wait_or_halt(self, failure: Failure) -> Failure:
-        now = time.monotonic()
-        self._first_failure = self._first_failure or now
-        self._wait_seconds = failure.retry_after_seconds or self._backoff * random.uniform(0.75, 1)
-        self._backoff = min(2 * self._backoff, LONGEST_WAIT_SECONDS)
-        unserved = min(now - self._first_failure, await self._rate_limiter.seconds_since_success())
-        if unserved + self._wait_seconds > self._limits.outage_seconds:
-            waited = f"no service within outage_seconds = {self._limits.outage_seconds:g}"
-            return replace(failure, remedy="halt", message=f"{waited}; last: {failure.message}")
-        if failure.cause == "rate_limit":
-            await self._rate_limiter.pause(self._wait_seconds)
-        return failure
+    failure: Failure | None
+    """None means that a probe was served. A request that succeeds needs no decision."""
+    is_probe: bool
+    now: float
+    seconds_since_success: float
+    """The time since the endpoint last served any run."""
+    costly: bool = False
+    """Whether the failures are using up the run's budget or time, which makes a probe urgent."""
+    jitter: float = 1.0
+    """A random factor for the wait, so that runs do not retry in step."""
 
 
-def _retryable(exchange: Exchange) -> bool:
-    return exchange.failure is not None and exchange.failure.remedy == "retry" and not exchange.relayed
+@dataclass(frozen=True)
+class RetryState:
+    """What the earlier attempts at one call have shown."""
+
+    failure: Failure | None = None
+    """The request's own latest failure."""
+    strikes: int = 0
+    """The request's unexplained failures since the last outage."""
+    outages: int = 0
+    failing_since: float | None = None
+    wait_seconds: float = 0.0
+    """The wait that the latest failure called for."""
+    backoff_seconds: float = 0.0
+    overdue: Failure | None = None
+    """The reason to halt, if that wait would pass `outage_seconds`."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What to do next, after waiting `wait_seconds`."""
+
+    action: Literal["send", "probe", "give_up"]
+    state: RetryState
+    wait_seconds: float = 0.0
+    failure: Failure | None = None
+    """For "give_up", the cause. Its remedy says whether the run ends or the trial halts."""
+
+
+def next_step(state: RetryState, seen: Observation, limits: Limits) -> Step:
+    """Decide what follows a failed request, or a probe that was sent because of one."""
+    if not seen.is_probe:
+        return _after_request(replace(state, failure=seen.failure), seen, limits)
+    assert state.failure, "a probe follows a failed request"
+    if state.failure.rejected:
+        return _after_probe_of_rejection(state, state.failure, seen, limits)
+    if seen.failure is None or seen.failure.remedy == "end_run":  # A rejected probe shows life too.
+        return _after_served_probe(state, state.failure, limits)
+    return _after_failed_probe(state, seen.failure, seen, limits)
+
+
+def _after_request(state: RetryState, seen: Observation, limits: Limits) -> Step:
+    failure = seen.failure
+    assert failure, "a request that succeeds needs no decision"
+    if failure.rejected:
+        return Step("probe", state)
+    if failure.remedy != "retry":
+        return _give_up(state, failure)
+
+    state = _back_off(state, failure, seen, limits)
+    if failure.cause != "unclear":
+        return _wait_then("send", state)
+
+    strikes = state.strikes + 1
+    last_but_one = limits.max_attempts - 1
+    if state.overdue:  # There is no time for more attempts, so find out now who is at fault.
+        strikes = max(strikes, last_but_one)
+    state = replace(state, strikes=strikes)
+    if strikes >= last_but_one or seen.costly:
+        return Step("probe", state)
+    return _wait_then("send", state)
+
+
+def _after_probe_of_rejection(
+    state: RetryState, rejection: Failure, seen: Observation, limits: Limits
+) -> Step:
+    if seen.failure is None:
+        return _give_up(state, rejection)
+    if seen.failure.remedy == "retry":  # The probe showed nothing, so the request is tried again.
+        return _wait_then("send", _back_off(state, seen.failure, seen, limits))
+    message = f"it refuses even a minimal call: {seen.failure.message}"
+    return _give_up(state, replace(rejection, remedy="halt", message=message))
+
+
+def _after_failed_probe(state: RetryState, failure: Failure, seen: Observation, limits: Limits) -> Step:
+    """The endpoint is down. The outage is waited out with probes, which cost next to nothing."""
+    if failure.remedy == "halt":
+        return _give_up(state, failure)
+    if state.overdue:
+        return _give_up(state, state.overdue)
+    return _wait_then("probe", _back_off(replace(state, strikes=0), failure, seen, limits))
+
+
+def _after_served_probe(state: RetryState, failure: Failure, limits: Limits) -> Step:
+    outage_ended = state.strikes == 0
+    if outage_ended:
+        state = RetryState(failure=failure, outages=state.outages + 1)
+    if state.strikes >= limits.max_attempts or state.outages > MAX_OUTAGES:
+        return _give_up(state, replace(failure, remedy="end_run"))
+    if state.overdue and state.wait_seconds > LONGEST_WAIT_SECONDS:
+        return _give_up(state, state.overdue)  # The endpoint asked for a longer wait than the trial allows.
+    return Step("send", state, state.wait_seconds)
+
+
+def _back_off(state: RetryState, failure: Failure, seen: Observation, limits: Limits) -> RetryState:
+    """Work out the wait that a failure calls for, and whether the trial can afford it."""
+    failing_since = seen.now if state.failing_since is None else state.failing_since
+    backoff_seconds = min(2 * state.backoff_seconds or FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS)
+    wait_seconds = failure.retry_after_seconds or backoff_seconds * seen.jitter
+    unserved_seconds = min(seen.now - failing_since, seen.seconds_since_success)
+    overdue = None
+    if unserved_seconds + wait_seconds > limits.outage_seconds:
+        message = f"no service within outage_seconds = {limits.outage_seconds:g}; last: {failure.message}"
+        overdue = replace(failure, remedy="halt", message=message)
+    return replace(
+        state,
+        failing_since=failing_since,
+        backoff_seconds=backoff_seconds,
+        wait_seconds=wait_seconds,
+        overdue=overdue,
+    )
+
+
+def _wait_then(action: Literal["send", "probe"], state: RetryState) -> Step:
+    if state.overdue:
+        return _give_up(state, state.overdue)
+    return Step(action, state, state.wait_seconds)
+
+
+def _give_up(state: RetryState, failure: Failure) -> Step:
+    return Step("give_up", state, failure=failure)

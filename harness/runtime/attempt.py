@@ -16,6 +16,7 @@ from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Patch, PatchTooLarge
 from harness.config.task import Task
 from harness.errors import Halted
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.halt import HaltSignal
@@ -37,7 +38,7 @@ class PreparedRun:
 
 @asynccontextmanager
 async def set_up(work_area: WorkArea, task: Task, plan: RunPlan) -> AsyncIterator[PreparedRun]:
-    """A run's cell and first checkout, made before its clock starts."""
+    """Make a run's sandbox and first checkout, before its clock starts."""
     starting_files = await work_area.starting_files(task)
     async with work_area.sandbox.for_run(task, plan.budget) as run_sandbox:
         main = await anyio.to_thread.run_sync(starting_files.checkout)
@@ -49,7 +50,8 @@ async def run_attempt(
     arm: Arm, prepared: PreparedRun, resources: LaunchResources, journal: AttemptJournal, halt: HaltSignal
 ) -> RunEnded:
     """Run an arm to its outcome. If this raises or is cancelled, the attempt was cut off and has no ending."""
-    plan, checkouts = prepared.plan, prepared.checkouts
+    plan = prepared.plan
+    checkouts = prepared.checkouts
     journal.append(
         RunStarted(
             task=plan.key.task,
@@ -61,26 +63,30 @@ async def run_attempt(
         )
     )
     backend = LiveBackend(plan, resources, journal, checkouts)
-    state, stopper = RunState(plan, backend), backend.stopper
+    state = RunState(plan, backend)
+    stopper = backend.stopper
     try:
         wall_seconds, held_seconds = await _solve_in_time(arm, state, backend, halt)
-        await checkouts.quiet(MAIN)
+        await checkouts.end_processes(MAIN)
         if isinstance(stopper.error, Halted):
-            halt.set(str(stopper.error))  # the other runs need not wait for this one to drain
+            halt.set(str(stopper.error))  # The other runs need not wait for this one to drain.
         with anyio.move_on_after(DRAIN_SECONDS_AT_A_HALT if stopper.error else None):
             await backend.meter.drain()
     finally:
-        backend.meter.drop()
-        backend.end()
+        backend.meter.cancel_calls()
+        backend.journal.close()
     if stopper.error:
         raise stopper.error
-    if shutil.disk_usage(checkouts[MAIN].path).free < MIN_FREE_BYTES:  # its commands may have failed for that
+    if shutil.disk_usage(checkouts[MAIN].path).free < MIN_FREE_BYTES:
+        # The run's commands may have failed for that reason.
         raise Halted(f"the disk that holds {tempfile.gettempdir()} is full")
     try:
         patch = await checkouts.patch(MAIN)
         outcome, detail = outcome_of(state, bool(patch.content))
     except PatchTooLarge as error:
-        patch, outcome, detail = Patch(b"", []), "limit_exceeded", str(error)
+        patch = Patch(b"", [])
+        outcome = Outcome.LIMIT_EXCEEDED
+        detail = str(error)
     ending = RunEnded(
         outcome=outcome,
         detail=detail,
@@ -96,13 +102,13 @@ async def run_attempt(
 async def _solve_in_time(
     arm: Arm, state: RunState, backend: LiveBackend, halt: HaltSignal
 ) -> tuple[float, float]:
-    """Solve under the deadline and the halt switch, and return the wall and held seconds."""
+    """Solve under the deadline and the halt signal, and return the wall and held seconds."""
     solving = True
 
     async def cut_off() -> None:
         try:
             await halt.wait()
-        finally:  # also when the launch is cancelled: the arm must not go on to deliver
+        finally:  # This also runs when the launch is cancelled, so that the arm does not go on to deliver.
             if solving:
                 backend.stopper.abort(Halted(halt.reason or "interrupted"))
 
@@ -110,7 +116,9 @@ async def _solve_in_time(
         group.start_soon(backend.clock.watch, backend.stopper, state.plan.budget.wall_seconds)
         group.start_soon(cut_off)
         await solve(arm, state)
-        solving, seconds = False, (backend.clock.wall_seconds, backend.clock.held_seconds)
+        solving = False
+        wall_seconds = backend.clock.wall_seconds
+        held_seconds = backend.clock.held_seconds
         group.cancel_scope.cancel()
     await anyio.lowlevel.checkpoint_if_cancelled()
-    return seconds
+    return wall_seconds, held_seconds

@@ -9,12 +9,13 @@ from harness.ledger.run_events import CallEnded, CallStarted
 class RunBudget:
     """Admits a call while the spend, plus the most that the calls in flight can use, is under the budget.
 
-    So a team overruns by at most one call, as one agent does. These sums steer the run; no report reads them.
+    A team therefore overruns by at most one call, as one agent does. No report reads these sums.
     """
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._tokens, self._usd = 0, 0.0
+        self._tokens = 0
+        self._usd = 0.0
         self._in_flight: dict[int, CallStarted] = {}
         self._call_ended: anyio.Event | None = None
 
@@ -29,15 +30,16 @@ class RunBudget:
         return True
 
     def settle(self, end: CallEnded) -> None:
-        """Unknown usage draws on the budget at its bound."""
+        """Charge a call that has ended. If its usage is unknown, charge the most that it can have used."""
         call = self._in_flight.pop(end.call)
         self._tokens += end.usage.tokens if end.usage else call.max_tokens
-        if (usd := call.max_cost_usd if end.cost_usd is None else end.cost_usd) is not None:
+        usd = call.max_cost_usd if end.cost_usd is None else end.cost_usd
+        if usd is not None:
             self._usd += usd
         self._wake()
 
     def refund(self, call: CallStarted) -> None:
-        """Give back what an unknown call drew, once it is clear that an outage took it."""
+        """Undo the charge for a call of unknown usage, once it is clear that it failed in an outage."""
         self._tokens -= call.max_tokens
         if call.max_cost_usd is not None:
             self._usd -= call.max_cost_usd
@@ -49,9 +51,11 @@ class RunBudget:
             self._call_ended = None
 
     def has_room(self) -> bool:
-        calls, budget = self._in_flight.values(), self._budget
+        """Return whether another call may start now."""
+        calls = self._in_flight.values()
+        budget = self._budget
         if self._tokens + sum(call.max_tokens for call in calls) >= budget.tokens:
             return False
-        if budget.cost_usd is None:  # freezing refuses a dollar budget for an unpriced model
+        if budget.cost_usd is None:  # Freezing refuses a dollar budget for a model that has no price.
             return True
         return self._usd + sum(call.max_cost_usd for call in calls if call.max_cost_usd) < budget.cost_usd

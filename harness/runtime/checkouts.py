@@ -14,8 +14,11 @@ from harness.sandbox.shell import Shell
 
 
 class Checkouts:
+    """Holds the checkout behind each of a run's workspaces, by the workspace's name."""
+
     def __init__(self, run_sandbox: RunSandbox, main: Checkout, new_folder: Callable[[], Path]) -> None:
-        self.run_sandbox, self.new_folder = run_sandbox, new_folder
+        self.run_sandbox = run_sandbox
+        self.new_folder = new_folder
         self._checkouts = {MAIN: main}
         self._shells: defaultdict[str, dict[str, tuple[Shell, Mounts]]] = defaultdict(dict)
         self._busy: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -26,6 +29,7 @@ class Checkouts:
         return self._checkouts[workspace]
 
     def shell(self, workspace: str, user: str, read_only: bool = False) -> Shell:
+        """Return the shell that `user` has in a workspace. The user is an agent's ID, or "" for the arm."""
         shells = self._shells[workspace]
         if user not in shells:
             mounts = Mounts(self[workspace].path, self.new_folder(), read_only)
@@ -43,19 +47,21 @@ class Checkouts:
             return await run_sync(self[workspace].patch)
 
     async def merge(self, workspace: str, forks: list[str]) -> list[str]:
+        """Merge forks into a workspace, and return the paths that conflict."""
         for fork in forks:
-            await self.quiet(fork)
+            await self.end_processes(fork)
         async with self._busy[workspace]:
             return await run_sync(self[workspace].merge, [self[fork] for fork in forks])
 
-    async def quiet(self, workspace: str) -> None:
+    async def end_processes(self, workspace: str) -> None:
         """End every process that could still write to a workspace."""
         for shell, _ in list(self._shells[workspace].values()):
             await shell.aclose()
 
     async def discard(self, workspace: str) -> None:
+        """End a workspace's processes and remove its files."""
         with anyio.CancelScope(shield=True):
-            await self.quiet(workspace)
+            await self.end_processes(workspace)
             folders = [mounts.scratch for _, mounts in self._shells.pop(workspace).values()]
             if checkout := self._checkouts.pop(workspace, None):
                 folders.append(checkout.path.parent)

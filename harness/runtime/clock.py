@@ -1,4 +1,4 @@
-"""A run's time: what counts towards its deadline, and what is held apart."""
+"""A run's time: the part that counts towards its deadline, and the part that is held apart."""
 
 import time
 from collections.abc import Iterator
@@ -7,16 +7,22 @@ from contextlib import contextmanager
 import anyio
 
 from harness.agents.stop import RunStopper
+from harness.ledger.outcomes import Outcome
 
-TICK_SECONDS, IDLE_TICKS_TO_STALL = 0.25, 4
+TICK_SECONDS = 0.25
+IDLE_TICKS_TO_STALL = 4
 
 
 class Clock:
-    """Time is held while something waits on the harness or the endpoint and nothing else is at work."""
+    """Times a run. Time does not count while something waits on the harness and nothing else is at work."""
 
     def __init__(self) -> None:
-        self.at_work = self._waiting = self._changes = 0
-        self._began = self._last_change = time.monotonic()
+        self.at_work = 0
+        """The number of model calls and commands under way."""
+        self._waiting = 0
+        self._changes = 0
+        self._began = time.monotonic()
+        self._last_change = self._began
         self._held = 0.0
 
     @property
@@ -25,8 +31,9 @@ class Clock:
 
     @property
     def held_seconds(self) -> float:
-        holding = self._waiting and not self.at_work
-        return self._held + (time.monotonic() - self._last_change if holding else 0.0)
+        if self._waiting and not self.at_work:
+            return self._held + time.monotonic() - self._last_change
+        return self._held
 
     @property
     def counted_seconds(self) -> float:
@@ -34,43 +41,49 @@ class Clock:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        self._change(1, 0)
+        """Mark a model call or a command, whose time counts."""
+        self._change(at_work=1)
         try:
             yield
         finally:
-            self._change(-1, 0)
+            self._change(at_work=-1)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        self._change(0, 1)
+        """Mark a wait for the harness, the endpoint's rate limit or the user."""
+        self._change(waiting=1)
         try:
             yield
         finally:
-            self._change(0, -1)
+            self._change(waiting=-1)
 
-    def excuse(self, counted_seconds: float) -> None:
-        """Hold apart all the time since the count stood at this: it went to an outage."""
-        self._held += max(0.0, self.counted_seconds - counted_seconds)
+    def exclude_since(self, mark: float) -> None:
+        """Exclude the time since `counted_seconds` stood at `mark`, because the endpoint was down."""
+        self._held += max(0.0, self.counted_seconds - mark)
 
     async def sleep(self, seconds: float) -> None:
-        """Sleep for counted seconds."""
+        """Sleep until this many more seconds have been counted."""
         until = self.counted_seconds + seconds
         while (left := until - self.counted_seconds) > 0:
             await anyio.sleep(max(left, 0.01))
 
     async def watch(self, stopper: RunStopper, deadline_seconds: float) -> None:
         """Stop the run at its deadline, or as soon as nothing is in flight and nothing happens."""
-        idle_ticks, seen = 0, -1
+        idle_ticks = 0
+        changes_seen = -1
         while (left := deadline_seconds - self.counted_seconds) > 0:
-            idle = not (self.at_work or self._waiting) and seen == self._changes
-            idle_ticks, seen = idle_ticks + 1 if idle else 0, self._changes
+            idle = not (self.at_work or self._waiting) and changes_seen == self._changes
+            idle_ticks = idle_ticks + 1 if idle else 0
+            changes_seen = self._changes
             if idle_ticks >= IDLE_TICKS_TO_STALL:
-                return stopper.stop("stalled", "nothing was in flight and nothing happened")
+                stopper.stop(Outcome.STALLED, "nothing was in flight and nothing happened")
+                return
             await anyio.sleep(min(max(left, 0.01), TICK_SECONDS))
-        return stopper.stop("timed_out", f"the run used its {deadline_seconds:g} s")
+        stopper.stop(Outcome.TIMED_OUT, f"the run used its {deadline_seconds:g} s")
 
-    def _change(self, at_work: int, waiting: int) -> None:
-        self._held, self._last_change = self.held_seconds, time.monotonic()
+    def _change(self, at_work: int = 0, waiting: int = 0) -> None:
+        self._held = self.held_seconds
+        self._last_change = time.monotonic()
         self.at_work += at_work
         self._waiting += waiting
         self._changes += 1

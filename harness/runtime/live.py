@@ -1,4 +1,4 @@
-"""The world of a real run: endpoints, a sandbox and a clock, with everything written to the ledger."""
+"""The backend of a real run. It calls endpoints and sandboxes, and writes all that happens to the ledger."""
 
 import errno
 import time
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from msgspec.structs import replace
 
 from harness.agents.backend import Program, RunState, ToolResult
 from harness.agents.builtin_tools import use_shell_tool
@@ -20,11 +21,15 @@ from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint
 from harness.endpoint.conversation import Conversation
 from harness.errors import Halted
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
-from harness.runtime.journal import Journal
-from harness.runtime.meter import Meter, Request, cache_key, label_headers
+from harness.runtime.gateway.program import run_program
+from harness.runtime.gateway.server import Gateway
+from harness.runtime.journal import GuardedJournal, Journal
+from harness.runtime.meter import Meter
+from harness.runtime.request import Request, cache_key, label_headers
 from harness.sandbox.base import SandboxFault
 
 MAX_DIFF_BYTES = 60_000
@@ -32,10 +37,10 @@ MAX_DIFF_BYTES = 60_000
 
 @dataclass(frozen=True)
 class LaunchResources:
-    """What a launch lends to each of its runs."""
+    """What all the runs of one launch share."""
 
     endpoint: Callable[[str, str], Endpoint]
-    """The endpoint for an arm and a role."""
+    """Returns the endpoint for an arm and a role."""
     limits: Limits
     ask_user: Callable[[str, list[str]], Awaitable[str]]
     node: str | None = None
@@ -43,36 +48,21 @@ class LaunchResources:
 
 
 class LiveBackend:
+    """Carries out what a run's agents, workspaces and delegations ask for. `Backend` documents each method."""
+
     def __init__(
         self, plan: RunPlan, resources: LaunchResources, journal: Journal, checkouts: Checkouts
     ) -> None:
-        self.plan, self.resources, self.checkouts = plan, resources, checkouts
-        self.stopper, self.clock = RunStopper(self.record), Clock()
-        self._journal: Journal | None = journal
-        self.meter = Meter(plan, resources.limits, self, self.stopper, self.clock)
+        self.plan = plan
+        self.resources = resources
+        self.checkouts = checkouts
+        self.journal = GuardedJournal(journal, self._halt_for_ledger)
+        self.stopper = RunStopper(self.journal.append)
+        self.clock = Clock()
+        self.meter = Meter(plan, resources.limits, self.journal, self.stopper, self.clock)
 
     def record(self, event: RunEvent) -> None:
-        try:
-            if self._journal:
-                self._journal.append(event)
-        except OSError as error:
-            self._lose_ledger(error)
-
-    append = record
-
-    async def durable(self) -> None:
-        try:
-            if self._journal:
-                await self._journal.durable()
-        except OSError as error:
-            self._lose_ledger(error)
-
-    def end(self) -> None:
-        """Whatever the arm left running can no longer write to the ledger."""
-        self._journal = None
-
-    def _lose_ledger(self, error: OSError) -> None:
-        self.stopper.abort(Halted(f"the ledger cannot be written: {error.strerror}"))
+        self.journal.append(event)
 
     def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "LiveSession":
         return LiveSession(self, agent, tools)
@@ -85,28 +75,27 @@ class LiveBackend:
         await self.clock.sleep(seconds)
 
     async def act(self, request: Acted) -> Acted:
-        if self.stopper.error:  # a run that is cut off delivers nothing
+        if self.stopper.error:  # A run that is cut off delivers nothing.
             raise self.stopper.error
         began = time.monotonic()
+        result = request
         with self.clock.working() if request.action in ("run", "sleep") else self.clock.waiting():
             try:
-                async with self.sandboxed():
-                    await self._perform(request)
+                async with self.halting_on_sandbox_faults():
+                    result = await self._perform(request)
             except PatchTooLarge as error:
-                self.stopper.stop("limit_exceeded", str(error))
-        request.seconds = round(time.monotonic() - began, 4)
-        self.record(request)
-        return request
+                self.stopper.stop(Outcome.LIMIT_EXCEEDED, str(error))
+        result = replace(result, seconds=round(time.monotonic() - began, 4))
+        self.record(result)
+        return result
 
     async def run_program(self, program: Program, state: RunState) -> Acted:
-        from harness.runtime.gateway.program import run_program
-        from harness.runtime.gateway.server import Gateway  # other arms need not load a web server
-
         await self.stopper.check()
-        act, began = Acted(action="program", workspace=MAIN, arguments=[program.command]), time.monotonic()
+        act = Acted(action="program", workspace=MAIN, arguments=[program.command])
+        began = time.monotonic()
         gateway = Gateway(state, self.meter, self.clock, partial(self.resources.endpoint, self.plan.key.arm))
         try:
-            async with self.sandboxed():
+            async with self.halting_on_sandbox_faults():
                 await run_program(
                     program, act, gateway, self.checkouts, self.stopper, self.plan.budget.output_bytes
                 )
@@ -116,8 +105,8 @@ class LiveBackend:
         return act
 
     @asynccontextmanager
-    async def sandboxed(self) -> AsyncIterator[None]:
-        """A sandbox that cannot start, or a full disk, is not the arm's doing: it cuts the attempt off."""
+    async def halting_on_sandbox_faults(self) -> AsyncIterator[None]:
+        """Cut the attempt off if the sandbox cannot start or the disk is full. Neither is the arm's doing."""
         try:
             yield
         except (SandboxFault, OSError) as error:
@@ -126,39 +115,44 @@ class LiveBackend:
                 await self.stopper.check()
             raise
 
-    async def _perform(self, act: Acted) -> None:
-        checkouts, budget = self.checkouts, self.plan.budget
-        match act.action:
+    async def _perform(self, request: Acted) -> Acted:
+        """Carry out an action, and return it with its result."""
+        workspace = request.workspace
+        match request.action:
             case "fork":
-                await checkouts.fork(act.workspace, act.arguments[0])
+                await self.checkouts.fork(workspace, request.arguments[0])
             case "merge":
-                act.paths = await checkouts.merge(act.workspace, act.arguments)
+                return replace(request, paths=await self.checkouts.merge(workspace, request.arguments))
             case "changed":
-                act.paths = (await checkouts.patch(act.workspace)).paths
+                patch = await self.checkouts.patch(workspace)
+                return replace(request, paths=patch.paths)
             case "diff":
-                content = (await checkouts.patch(act.workspace)).content
-                cut = (
-                    f"\n[{len(content) - MAX_DIFF_BYTES:,} more bytes]"
-                    if len(content) > MAX_DIFF_BYTES
-                    else ""
-                )
-                act.text = content[:MAX_DIFF_BYTES].decode(errors="replace") + cut
+                patch = await self.checkouts.patch(workspace)
+                return replace(request, text=_as_text(patch.content))
             case "run":
-                shell = checkouts.shell(act.workspace, user="")
-                result = await shell.run(act.arguments[0], budget.command_seconds, budget.output_bytes)
-                act.text, act.exit_code = result.output, result.exit_code
+                budget = self.plan.budget
+                shell = self.checkouts.shell(workspace, user="")
+                result = await shell.run(request.arguments[0], budget.command_seconds, budget.output_bytes)
+                return replace(request, text=result.output, exit_code=result.exit_code)
             case "ask_user":
-                act.text = await self.resources.ask_user(
-                    f"{self.plan.key}: {act.arguments[0]}", act.arguments[1:]
-                )
+                question, *choices = request.arguments
+                answer = await self.resources.ask_user(f"{self.plan.key}: {question}", choices)
+                return replace(request, text=answer)
             case "sleep":
-                await anyio.sleep(float(act.arguments[0]))
+                await anyio.sleep(float(request.arguments[0]))
+        return request
+
+    def _halt_for_ledger(self, error: OSError) -> None:
+        self.stopper.abort(Halted(f"the ledger cannot be written: {error.strerror}"))
 
 
 class LiveSession:
+    """One agent's conversation with its model, and its shell. `AgentSession` documents each method."""
+
     def __init__(self, backend: LiveBackend, agent: AgentStarted, tools: Sequence[ToolSpec]) -> None:
         key = backend.plan.key
-        self._backend, self._agent = backend, agent
+        self._backend = backend
+        self._agent = agent
         self._endpoint = backend.resources.endpoint(key.arm, agent.role)
         self._conversation = Conversation(self._endpoint.api, agent.system or "", tools, cache_key(key))
         self._headers = label_headers(key, agent)
@@ -170,26 +164,36 @@ class LiveSession:
         self._conversation.add_results(results)
 
     async def query(self) -> Turn:
-        conversation, endpoint = self._conversation, self._endpoint
         request = Request(
-            self._agent,
-            endpoint,
-            conversation.max_input_tokens,
-            endpoint.model.max_output_tokens,
-            send=lambda: endpoint.send(conversation.request(), self._headers),
+            agent=self._agent,
+            endpoint=self._endpoint,
+            content=self._conversation.request(),
+            headers=self._headers,
+            max_input_tokens=self._conversation.max_input_tokens,
+            max_output_tokens=self._endpoint.model.max_output_tokens,
         )
         exchange = await self._backend.meter.call(request)
         if exchange.failure:
             raise AgentStopped(exchange.failure.outcome, exchange.failure.message)
         assert exchange.turn
         if exchange.turn.stop == "refused":
-            raise AgentStopped("refused", exchange.turn.text[:500])
-        conversation.add_reply(exchange.body, exchange.turn, exchange.usage)
+            raise AgentStopped(Outcome.REFUSED, exchange.turn.text[:500])
+        self._conversation.add_reply(exchange.body, exchange.turn, exchange.usage)
         return exchange.turn
 
     async def use(self, call: ToolCall) -> ToolResult:
-        agent, backend = self._agent, self._backend
-        async with backend.sandboxed():
+        backend = self._backend
+        async with backend.halting_on_sandbox_faults():
             with backend.clock.working():
-                shell = backend.checkouts.shell(agent.workspace, agent.agent, agent.read_only)
+                shell = backend.checkouts.shell(
+                    self._agent.workspace, self._agent.agent, self._agent.read_only
+                )
                 return await use_shell_tool(call, shell, backend.plan.budget)
+
+
+def _as_text(patch: bytes) -> str:
+    """Return as much of a patch as a model should read."""
+    text = patch[:MAX_DIFF_BYTES].decode(errors="replace")
+    if len(patch) > MAX_DIFF_BYTES:
+        text += f"\n[{len(patch) - MAX_DIFF_BYTES:,} more bytes]"
+    return text

@@ -21,7 +21,8 @@ from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted
 from harness.ledger.trial_events import RunKey
 from harness.runtime import meter
 from harness.runtime.clock import Clock
-from harness.runtime.meter import Meter, Request
+from harness.runtime.meter import Meter
+from harness.runtime.request import Request
 from harness.simulator.script import Reply
 from harness.simulator.server import Simulator
 from harness.trial.endpoints import endpoint_for
@@ -36,6 +37,12 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(retry, "LONGEST_WAIT_SECONDS", 0.02)
 
 
+class Program:
+    """The relay of an outside program that ignores its replies."""
+
+    start = chunk = staticmethod(lambda *_: None)
+
+
 class OneRun(list):
     """A run's meter, and its journal."""
 
@@ -48,16 +55,19 @@ class OneRun(list):
     async def durable(self):
         pass
 
-    async def call(self, relay=None, from_program=False):
+    async def call(self, relay=None):
         conversation = Conversation(self.endpoint.api, "", [], "")
         conversation.add_user("Hello.")
-
-        def send():
-            return self.endpoint.send(conversation.request(), {"X-Pairtrial-Role": "solo"}, relay=relay)
-
-        sizes = conversation.max_input_tokens, self.endpoint.model.max_output_tokens
-        agent = AgentStarted(agent="solo.1", role="solo")
-        return await self.meter.call(Request(agent, self.endpoint, *sizes, send, from_program))
+        request = Request(
+            agent=AgentStarted(agent="solo.1", role="solo"),
+            endpoint=self.endpoint,
+            content=conversation.request(),
+            headers={"X-Pairtrial-Role": "solo"},
+            max_input_tokens=conversation.max_input_tokens,
+            max_output_tokens=self.endpoint.model.max_output_tokens,
+            relay=relay,
+        )
+        return await self.meter.call(request)
 
     async def result(self, calls=1, **options):
         with self.stopper.scope:
@@ -179,18 +189,15 @@ async def test_what_would_fail_every_run_halts_at_once(server, reply, roles):
 async def test_a_programs_own_rejected_request_goes_back_to_it(server):
     server.script = lambda request: Reply(status=400)
     async with runs_at(server.url) as new_run:
-        assert await new_run().result(from_program=True) == "returned"
+        assert await new_run().result(relay=Program()) == "returned"
 
 
 async def test_a_call_that_was_relayed_is_not_tried_again():
-    class Relay:
-        start = chunk = staticmethod(lambda *_: None)
-
     async with (
         serving(streamed({"choices": []})) as (port, received),
         runs_at(f"http://127.0.0.1:{port}") as new,
     ):
-        assert await new().result(relay=Relay(), from_program=True) == "returned"
+        assert await new().result(relay=Program()) == "returned"
     assert len(received) == 1
 
 

@@ -1,4 +1,4 @@
-"""A program's only way out: model calls of its own run, through the meter, on a Unix socket."""
+"""The server to which an outside program sends its model calls. It passes them through the run's meter."""
 
 import asyncio
 import os
@@ -20,11 +20,13 @@ from harness.agents.stop import AgentStopped
 from harness.endpoint.apis.base import Json
 from harness.endpoint.apis.registry import APIS
 from harness.endpoint.client import Endpoint, Exchange
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import AgentFailed, AgentStarted
 from harness.runtime.clock import Clock
 from harness.runtime.gateway.recorder import Transcript, caller_of
 from harness.runtime.gateway.rules import Refused, check_request, reply_before
-from harness.runtime.meter import Meter, Request, cache_key, label_headers
+from harness.runtime.meter import Meter
+from harness.runtime.request import Request, cache_key, label_headers
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_CONNECTIONS = 256
@@ -46,30 +48,37 @@ logger = structlog.get_logger()
 
 
 class Gateway:
+    """Serves one run's program on a Unix socket, which is the only way out of its sandbox."""
+
     def __init__(
         self, state: RunState, meter: Meter, clock: Clock, endpoint_for: Callable[[str], Endpoint]
     ) -> None:
         self.key = f"pairtrial-{secrets.token_hex(16)}"
-        """Stands in for the real key, in this run only."""
-        self.clock, self.transcript = clock, Transcript(state)
+        """The program gets this in place of the real key. It works in this run only."""
+        self.clock = clock
+        self.transcript = Transcript(state)
         self.last_failure: tuple[str, str] | None = None
         """The outcome and the cause, if the latest model call failed."""
-        self._plan, self._backend, self._meter = state.plan, state.backend, meter
+        self._plan = state.plan
+        self._backend = state.backend
+        self._meter = meter
         self._endpoint_for = endpoint_for
         self._steps: Counter[str] = Counter()
         self._stored_tokens: dict[str, int] = {}
         self._handlers: set[asyncio.Task[object]] = set()
-        self._running, self._open_calls, self._work = False, 0, ExitStack()
+        self._running = False
+        self._open_calls = 0
+        self._work = ExitStack()
 
     @asynccontextmanager
     async def serving(self, path: Path) -> AsyncIterator[None]:
-        """Calls that are in flight at the end are left to the meter, which drains them."""
+        """Listen at `path`. Calls that are in flight at the end are left to the meter, which drains them."""
         handlers = web.Server(self._handle, handler_cancellation=True, access_log=None)
 
         def connect() -> asyncio.Protocol:
-            return handlers() if len(handlers.connections) < MAX_CONNECTIONS else _TurnAway()
+            return handlers() if len(handlers.connections) < MAX_CONNECTIONS else _ClosedConnection()
 
-        server = await asyncio.get_running_loop().create_unix_server(connect, sock=_bound(path))
+        server = await asyncio.get_running_loop().create_unix_server(connect, sock=_bind(path))
         try:
             yield
         finally:
@@ -90,7 +99,7 @@ class Gateway:
             self._set_clock(running=False)
 
     def _set_clock(self, *, running: bool | None = None, calls: int = 0) -> None:
-        """The program is at work between its calls. During them the meter knows whether it works or waits."""
+        """Count the program as at work between its calls. During a call, the meter keeps the clock."""
         self._running = self._running if running is None else running
         self._open_calls += calls
         self._work.close()
@@ -121,7 +130,7 @@ class Gateway:
             raise Refused(f"only POST to {', '.join(_APIS)} is served", 404)
 
     async def _answer(self, http: web.BaseRequest) -> web.StreamResponse:
-        reply = _Reply()
+        reply = _ReplyRelay()
         try:
             request = self._prepare(http, await _read_body(http), reply)
         except Refused as refusal:
@@ -135,7 +144,7 @@ class Gateway:
         try:
             response = await reply.pass_on(http)
             exchange = await call
-        finally:  # a program that hangs up gets no retry, and what is in flight is still charged
+        finally:  # A program that hangs up gets no retry, and what is in flight is still charged.
             call.cancel()
             await asyncio.wait([call])
         if response is None:
@@ -145,10 +154,11 @@ class Gateway:
             body = exchange.error_body or msgspec.json.encode(made_up)
             return web.Response(body=body, status=status, content_type="application/json")
         if exchange.failure and http.transport:
-            http.transport.close()  # a broken stream must not look whole
+            http.transport.close()  # A broken stream must not look whole.
         return response
 
-    def _prepare(self, http: web.BaseRequest, body: Json, reply: "_Reply") -> Request:
+    def _prepare(self, http: web.BaseRequest, body: Json, reply: "_ReplyRelay") -> Request:
+        """Check a program's request, record what is new in it, and hold it to the frozen model."""
         caller = caller_of(http.headers)
         endpoint = self._endpoint_for(caller.role)
         api = _APIS[http.path](endpoint.model)
@@ -157,7 +167,7 @@ class Gateway:
         if previous and previous not in self._stored_tokens:
             raise Refused(f"{previous!r:.80} names no whole reply of this run: send the history itself")
         agent = self.transcript.record_request(caller, body, api.history_key)
-        if caller.name:  # without a name, calls cannot be told apart by agent
+        if caller.name:  # Without a name, calls cannot be told apart by agent.
             self._count_step(agent)
         max_output_tokens = api.constrain(body, cache_key(self._plan.key))
         content = msgspec.json.encode(body)
@@ -165,13 +175,14 @@ class Gateway:
         headers = {name: value for name, value in headers.items() if value.isascii()}
         headers |= label_headers(self._plan.key, agent)
         return Request(
-            agent,
-            endpoint,
-            len(content) + (self._stored_tokens[previous] if previous else 0),
-            max_output_tokens,
-            send=lambda: endpoint.send(content, headers, api=api, relay=reply),
-            from_program=True,
+            agent=agent,
+            endpoint=endpoint,
+            content=content,
+            headers=headers,
+            max_input_tokens=len(content) + (self._stored_tokens[previous] if previous else 0),
+            max_output_tokens=max_output_tokens,
             api=api,
+            relay=reply,
         )
 
     def _count_step(self, agent: AgentStarted) -> None:
@@ -180,8 +191,10 @@ class Gateway:
         if self._steps[agent.agent] > limit:
             detail = f"{agent.agent} used its {limit} steps"
             if self._steps[agent.agent] == limit + 1:
-                self._backend.record(AgentFailed(agent=agent.agent, outcome="step_limit", detail=detail))
-            raise Refused(detail, outcome="step_limit")
+                self._backend.record(
+                    AgentFailed(agent=agent.agent, outcome=Outcome.STEP_LIMIT, detail=detail)
+                )
+            raise Refused(detail, outcome=Outcome.STEP_LIMIT)
 
     async def _call(self, request: Request) -> Exchange:
         self._set_clock(calls=1)
@@ -202,14 +215,14 @@ class Gateway:
         return exchange
 
 
-class _TurnAway(asyncio.Protocol):
-    """One program must not use up the file descriptors of all runs."""
+class _ClosedConnection(asyncio.Protocol):
+    """Closes a connection at once, so that one program cannot use up the file descriptors of all runs."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         transport.close()
 
 
-class _Reply:
+class _ReplyRelay:
     """Carries a reply to the program as it comes. A slow or absent reader never holds up the endpoint."""
 
     def __init__(self) -> None:
@@ -221,7 +234,7 @@ class _Reply:
         self._response = web.StreamResponse(status=status, headers=headers)
 
     def chunk(self, data: bytes) -> None:
-        """A stream's last event waits until the call is on record, for a program acts on it at once."""
+        """Hold a stream's last event back until the call is recorded, because a program acts on it at once."""
         if self._held or _END_OF_STREAM.search(data):
             self._held += data
         else:
@@ -249,15 +262,16 @@ async def _read_body(http: web.BaseRequest) -> Json:
         async for data in http.content.iter_any():
             content += data
             if len(content) > MAX_REQUEST_BYTES:
-                raise Refused(f"a request may have {MAX_REQUEST_BYTES:,} bytes", 413, "limit_exceeded")
+                raise Refused(f"a request may have {MAX_REQUEST_BYTES:,} bytes", 413, Outcome.LIMIT_EXCEEDED)
         return msgspec.json.decode(content, type=Json)
     except (msgspec.MsgspecError, UnicodeError, RecursionError, web.RequestPayloadError) as error:
         raise Refused(f"the request is no JSON object: {error}") from None
 
 
-def _bound(path: Path) -> socket.socket:
-    """A socket at `path`, however long that is: the system takes about 100 bytes."""
-    listener, folder = socket.socket(socket.AF_UNIX), os.open(path.parent, os.O_RDONLY)
+def _bind(path: Path) -> socket.socket:
+    """Bind a socket at `path`, even if that is longer than the 100 bytes or so that the system takes."""
+    listener = socket.socket(socket.AF_UNIX)
+    folder = os.open(path.parent, os.O_RDONLY)
     try:
         short = len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES
         listener.bind(str(path) if short else f"/proc/self/fd/{folder}/{path.name}")
