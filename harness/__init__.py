@@ -1,6 +1,7 @@
 """Pairtrial's public API: the names in `__all__`, and `harness.testing`. All else is private.
 
-Each name is imported at first use, so that the command starts quickly.
+Each name is imported at first use, so that `pairtrial --help` loads no heavy library. The `pairtrial` package
+offers the same objects.
 """
 
 import importlib
@@ -8,16 +9,29 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.agents.agent import Agent as Agent
+    from harness.agents.agent import AgentOptions as AgentOptions
+    from harness.agents.agent import Answer as Answer
     from harness.agents.arm import Arm as Arm
     from harness.agents.delegation import Brief as Brief
     from harness.agents.delegation import Delegation as Delegation
     from harness.agents.delegation import Work as Work
     from harness.agents.run import Run as Run
+    from harness.agents.run import VisibleTask as VisibleTask
     from harness.agents.stop import AgentStopped as AgentStopped
     from harness.agents.tools import Tool as Tool
     from harness.agents.workspace import Workspace as Workspace
+    from harness.analysis.arms import ArmReport as ArmReport
+    from harness.analysis.comparison import Comparison as Comparison
+    from harness.analysis.conditions import Conditions as Conditions
+    from harness.analysis.early_stop import EarlyStopping as EarlyStopping
+    from harness.analysis.mechanism.findings import Mechanism as Mechanism
+    from harness.analysis.report import Exclusion as Exclusion
     from harness.analysis.report import Report as Report
+    from harness.analysis.report import RunReport as RunReport
+    from harness.analysis.report import TelemetryGap as TelemetryGap
     from harness.analysis.report import load_report as load_report
+    from harness.config.model import Model as Model
+    from harness.config.protocol import Origin as Origin
     from harness.config.task import Task as Task
     from harness.config.task_source import TaskSource as TaskSource
     from harness.endpoint.apis.base import Api as Api
@@ -32,28 +46,37 @@ if TYPE_CHECKING:
     from harness.grading.judge import Findings as Findings
     from harness.grading.judge import Judge as Judge
     from harness.importers.results import import_results as import_results
+    from harness.ledger.events import read_events as read_events
     from harness.ledger.run_events import ToolCall as ToolCall
     from harness.ledger.run_events import Turn as Turn
     from harness.ledger.run_events import Usage as Usage
     from harness.ledger.tally import Tally as Tally
+    from harness.preflight.doctor import Diagnosis as Diagnosis
     from harness.preflight.doctor import diagnose_trial as diagnose_trial
+    from harness.preflight.dry_run import DryRun as DryRun
     from harness.preflight.dry_run import dry_run as dry_run
     from harness.preflight.init import init_trial as init_trial
+    from harness.preflight.plan import Plan as Plan
     from harness.preflight.plan import plan_trial as plan_trial
     from harness.preflight.schemas import json_schema as json_schema
     from harness.replay.replay import replay_trial as replay_trial
     from harness.report.html.page import write_page as write_page
     from harness.report.html.server import view_trial as view_trial
     from harness.report.render import render_report as render_report
+    from harness.sandbox.shell import CommandResult as CommandResult
     from harness.sandbox.shell import Shell as Shell
     from harness.sandbox.shell import UnreadableFile as UnreadableFile
+    from harness.suite.check import TaskSummary as TaskSummary
     from harness.suite.check import check_tasks as check_tasks
     from harness.suite.check import list_tasks as list_tasks
+    from harness.suite.mine.miner import MinedCommit as MinedCommit
     from harness.suite.mine.miner import mine_tasks as mine_tasks
     from harness.trial.demo import run_demo as run_demo
     from harness.trial.launch import freeze_trial as freeze_trial
     from harness.trial.launch import judge_trial as judge_trial
     from harness.trial.launch import run_trial as run_trial
+
+    __version__: str
 
 _HOMES = {
     # Verbs, and what they return
@@ -61,6 +84,7 @@ _HOMES = {
     "run_trial": "trial.launch",
     "judge_trial": "trial.launch",
     "load_report": "analysis.report",
+    "read_events": "ledger.events",
     "replay_trial": "replay.replay",
     "run_demo": "trial.demo",
     "plan_trial": "preflight.plan",
@@ -78,6 +102,20 @@ _HOMES = {
     "view_trial": "report.html.server",
     "Report": "analysis.report",
     "Tally": "ledger.tally",
+    "ArmReport": "analysis.arms",
+    "Comparison": "analysis.comparison",
+    "Conditions": "analysis.conditions",
+    "EarlyStopping": "analysis.early_stop",
+    "Exclusion": "analysis.report",
+    "Mechanism": "analysis.mechanism.findings",
+    "Origin": "config.protocol",
+    "RunReport": "analysis.report",
+    "TelemetryGap": "analysis.report",
+    "Diagnosis": "preflight.doctor",
+    "DryRun": "preflight.dry_run",
+    "Plan": "preflight.plan",
+    "TaskSummary": "suite.check",
+    "MinedCommit": "suite.mine.miner",
     # Writing an arm
     "Arm": "agents.arm",
     "Run": "agents.run",
@@ -88,6 +126,10 @@ _HOMES = {
     "Delegation": "agents.delegation",
     "Brief": "agents.delegation",
     "Work": "agents.delegation",
+    "AgentOptions": "agents.agent",
+    "Answer": "agents.agent",
+    "CommandResult": "sandbox.shell",
+    "VisibleTask": "agents.run",
     # Writing a task source or a judge
     "TaskSource": "config.task_source",
     "Task": "config.task",
@@ -102,6 +144,7 @@ _HOMES = {
     "Turn": "ledger.run_events",
     "ToolCall": "ledger.run_events",
     "Usage": "ledger.run_events",
+    "Model": "config.model",
     # Errors
     "PairtrialError": "errors",
     "BadInput": "errors",
@@ -110,10 +153,12 @@ _HOMES = {
     "Halted": "errors",
 }
 
-if not TYPE_CHECKING:  # so that a type checker still refuses a misspelt name
+if not TYPE_CHECKING:  # This is hidden from type checkers, so that they still refuse a misspelt name.
     __all__ = sorted(_HOMES)
 
     def __getattr__(name):
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("pairtrial")
         if name not in _HOMES:
             raise AttributeError(f"module 'harness' has no attribute {name!r}")
         return getattr(importlib.import_module(f"harness.{_HOMES[name]}"), name)

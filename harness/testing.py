@@ -34,7 +34,7 @@ from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.simulator.script import Reply, Request, Script, bash
 from harness.simulator.server import Simulator
 
-__all__ = ["Reply", "Request", "Result", "bash", "try_arm"]
+__all__ = ["Reply", "Request", "Result", "Simulator", "bash", "try_arm"]
 
 Replies = Mapping[str, Sequence[Reply | str] | Reply]
 
@@ -45,7 +45,7 @@ class Result:
 
     outcome: str
     detail: str
-    """Why it was stopped; for "crashed", the traceback."""
+    """Why the run was stopped. If it crashed, this is the traceback."""
     files: dict[str, str]
     """The checkout as the arm left it."""
     lines: list[dict[str, Any]] = field(repr=False)
@@ -80,8 +80,22 @@ def try_arm(
 ) -> Result:
     """Run an arm once on a task made of `prompt` and `files`.
 
-    `replies` are by role, or by agent such as "coder.2". Each agent gives its replies in turn, and then says
-    "Done.". `answers` go to `run.ask_user` in turn. `budget` and `sandbox` are as in a trial file.
+    Args:
+        arm: The arm, with its settings.
+        replies: The model's replies by role, or by agent such as "coder.2". Each agent gives its replies in
+            turn, and then says "Done.". A function from a `Request` to a `Reply` also serves.
+        prompt: The task's text.
+        files: The starting files' texts, by path.
+        visible_test: A check that agents may run.
+        budget: The keys of a trial file's [budget] table.
+        answers: What `run.ask_user` returns, in turn.
+        sandbox: The sandbox, as a trial file names it.
+
+    Returns:
+        The run's outcome, files and events. An exception in the arm is the outcome "crashed".
+
+    Raises:
+        BadInput: The budget is not valid, or there is no sandbox.
     """
     requests: list[Request] = []
 
@@ -107,7 +121,9 @@ def try_arm(
         return block_on(lambda _: _run(arm, plan, task, work_area, list(answers), requests))
 
 
-class _Lines(list[RunEvent]):
+class _MemoryJournal(list[RunEvent]):
+    """Keeps a run's events in a list, in place of a ledger."""
+
     attempt = 1
 
     async def durable(self) -> None:
@@ -120,7 +136,8 @@ async def _run(
     async def answer(question: str, choices: list[str]) -> str:
         return answers.pop(0) if answers else choices[0]
 
-    endpoint, journal = Endpoint(api_for(plan.model(""), Path()), None), _Lines()
+    endpoint = Endpoint(api_for(plan.model(""), Path()), None)
+    journal = _MemoryJournal()
     resources = LaunchResources(lambda arm, role: endpoint, Limits(), answer)
     async with aclosing(endpoint), set_up(work_area, task, plan) as prepared:
         ending = await run_attempt(arm, prepared, resources, journal, HaltSignal())
@@ -129,7 +146,7 @@ async def _run(
 
 
 def _names(agent: str) -> list[str]:
-    """What an agent answers to, the most exact first: "lead.1/coder.2.try2", "coder.2.try2", "coder.2", "coder"."""
+    """Return an agent's names, the most exact first: "lead.1/coder.2.try2", "coder.2.try2", "coder.2", "coder"."""
     words = agent.rpartition("/")[2].split(".")
     return [agent, *(".".join(words[:count]) for count in range(len(words), 0, -1))]
 
@@ -142,8 +159,9 @@ def _write(folder: Path, files: Mapping[str, str]) -> Path:
 
 
 def _read(folder: Path) -> dict[str, str]:
-    return {
-        str(name): path.read_bytes().decode(errors="replace")
-        for path in sorted(folder.rglob("*"))
-        if ".git" not in (name := path.relative_to(folder)).parts and path.is_file() and not path.is_symlink()
-    }
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder)
+        if ".git" not in name.parts and path.is_file() and not path.is_symlink():
+            files[str(name)] = path.read_bytes().decode(errors="replace")
+    return files
