@@ -10,14 +10,16 @@ MAX_REPORT_BYTES = 64 * 2**20
 MAX_ELEMENTS = 1_000_000
 
 # Otherwise one test file that imports a name still to be written hides every test that passes at the start.
-_KEEP_GOING = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS --continue-on-collection-errors"'
+_CONTINUE_ON_COLLECTION_ERRORS = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS --continue-on-collection-errors"'
 
 
 class JUnit(Judge):
     async def test(self, task: Task, shell: Shell) -> Findings:
         path = f"{shell.scratch}/junit.xml"
         command = task.test.replace("{junit}", shlex.quote(path))
-        result = await shell.run(f"{_KEEP_GOING}\n{command}", task.timeout_seconds, max_bytes=1000)
+        result = await shell.run(
+            f"{_CONTINUE_ON_COLLECTION_ERRORS}\n{command}", task.timeout_seconds, max_bytes=1000
+        )
         if result.exit_code is None:
             return Findings({}, result.output)
         try:

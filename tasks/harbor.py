@@ -11,13 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from harness import BadInput, Task, TaskSource
 
 # Descriptions, and limits that the trial's [budget] sets alike for all arms.
-_NO_BEARING = {
+_IGNORED_KEYS = {
     *("schema_version", "version", "task", "metadata", "source", "artifacts", "agent.timeout_sec"),
     *(f"environment.{key}" for key in ("cpus", "memory", "memory_mb", "storage", "storage_mb")),
     *("environment.build_timeout_sec", "environment.allow_internet"),
 }
 # Keys that are supported at these values only. Any other key must be unset, empty or zero.
-_ONLY: dict[str, tuple[object, ...]] = {
+_SUPPORTED_VALUES: dict[str, tuple[object, ...]] = {
     "environment.os": ("linux", "Linux"),
     "verifier.environment_mode": ("shared",),
     **{f"{table}.user": ("root", "0") for table in ("agent", "verifier")},
@@ -111,7 +111,7 @@ def _unsupported_keys(config: _Config) -> Iterator[str]:
     for name in _Config.model_fields:
         unread |= {f"{name}.{key}": value for key, value in getattr(config, name).model_extra.items()}
     for key, value in unread.items():
-        if value and key not in _NO_BEARING and value not in _ONLY.get(key, ()):
+        if value and key not in _IGNORED_KEYS and value not in _SUPPORTED_VALUES.get(key, ()):
             yield key if isinstance(value, dict | list) else f"{key} = {value!r}"
     for name, table in (("environment", config.environment), ("verifier", config.verifier)):
         yield from (f"{name}.env.{key} from the host" for key, value in table.env.items() if "${" in value)

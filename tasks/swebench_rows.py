@@ -14,12 +14,12 @@ from harness import BadInput, TaskSource
 _NOT_SPACE = re.compile(r"\S")
 
 
-def _unwrapped(value: object) -> object:
+def _decode_json_string(value: object) -> object:
     """The hub's data sets hold lists and tables as JSON inside a string."""
     return json.loads(value or "null") if isinstance(value, str) else value
 
 
-TestIds = Annotated[list[str], BeforeValidator(_unwrapped)]
+TestIds = Annotated[list[str], BeforeValidator(_decode_json_string)]
 
 
 class Row(BaseModel):
@@ -37,7 +37,7 @@ class Row(BaseModel):
     eval_script: str | None = None
     log_parser: str | None = None
     eval_type: Literal["pass_and_fail", "fail_only"] | None = None
-    image_assets: Annotated[dict[str, Any] | None, BeforeValidator(_unwrapped)] = None
+    image_assets: Annotated[dict[str, Any] | None, BeforeValidator(_decode_json_string)] = None
 
     @property
     def tests_need_assets(self) -> bool:
@@ -48,10 +48,10 @@ def read_rows(path: Path) -> list[Row]:
     if path.suffix.lower() == ".parquet":
         parquet = _import("pyarrow.parquet")
         try:
-            return _checked(parquet.read_table(path).to_pylist(), path)
+            return _validate_rows(parquet.read_table(path).to_pylist(), path)
         except (OSError, ValueError) as error:
             raise BadInput(f"{path}: cannot be read as Parquet: {error}. Check the path.") from None
-    return _checked(_parse(TaskSource.read_text(path), path), path)
+    return _validate_rows(_parse(TaskSource.read_text(path), path), path)
 
 
 def download_rows(dataset: str, split: str) -> list[Row]:
@@ -63,7 +63,7 @@ def download_rows(dataset: str, split: str) -> list[Row]:
             f'[tasks] dataset = "{dataset}" cannot be loaded: {error}\n'
             'Check the name, the split and the network, or download its rows and set "path".'
         ) from None
-    return _checked(rows, dataset)
+    return _validate_rows(rows, dataset)
 
 
 def _parse(text: str, path: Path) -> list[Any]:
@@ -83,7 +83,7 @@ def _parse(text: str, path: Path) -> list[Any]:
     return values
 
 
-def _checked(values: Iterable[Any], origin: object) -> list[Row]:
+def _validate_rows(values: Iterable[Any], origin: object) -> list[Row]:
     rows = []
     for number, value in enumerate(values, 1):
         if not isinstance(value, dict):

@@ -20,15 +20,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.checkout.git import (
-    BYTES_AS_THEY_ARE,
+    NO_CONVERSION_ATTRIBUTES,
     GitFailed,
     git,
-    git_up_to,
+    git_with_output_cap,
     join_paths,
     make_repository,
     split_paths,
 )
-from harness.checkout.scan import Lister, Stamp
+from harness.checkout.scan import FileScanner, FileStatus
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
 from harness.host import SandboxFault, read_plain_file, run_program, stderr_tail
 from harness.host import remove_tree as remove_tree
@@ -71,9 +71,9 @@ class StartingFiles:
         """
         self.files, self.home, self.store = files.resolve(), home, home / "store"
         make_repository(self.store, "bare = true\nlooseCompression = 0\n")
-        (self.store / "info/attributes").write_text(BYTES_AS_THEY_ARE)
-        self.lister = Lister(self.files, self.store, tracked)
-        index, paths = self.new_path(), list(self.lister.stamps(self.files, math.inf))
+        (self.store / "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
+        self.scanner = FileScanner(self.files, self.store, tracked)
+        index, paths = self.new_path(), list(self.scanner.scan(self.files, math.inf))
         self.git("update-index", "--add", "-z", "--stdin", index=index, at=files, stdin=join_paths(paths))
         rows = [row.split("\t", 1) for row in split_paths(self.git("ls-files", "-sz", index=index))]
         entries = {path: entry.removesuffix(" 0") for entry, path in rows}
@@ -92,11 +92,11 @@ class StartingFiles:
         variables = {name: str(path) for name, path in places.items()}
         return git(*arguments, cwd=at or self.store, variables=variables, stdin=stdin)
 
-    def index_like(self, tree: Tree) -> Path:
+    def copy_index(self, tree: Tree) -> Path:
         os.link(tree.index, index := self.new_path())  # git replaces an index, and never writes into it
         return index
 
-    def keep(self, kind: bytes, content: bytes) -> str:
+    def store_object(self, kind: bytes, content: bytes) -> str:
         """Put an object in the store, as `git hash-object -w` would, and return its ID."""
         whole = b"%b %d\0%b" % (kind, len(content), content)
         id = hashlib.sha1(whole).hexdigest()
@@ -106,18 +106,20 @@ class StartingFiles:
             draft.replace(target)
         return id
 
-    def between(self, old: str, new: str) -> bytes:
+    def diff(self, old: str, new: str) -> bytes:
         flags = ("-r", "-p", "--binary", "--full-index", "--no-renames")
-        if (content := git_up_to(MAX_PATCH_BYTES, "diff-tree", *flags, old, new, store=self.store)) is None:
+        if (
+            content := git_with_output_cap(MAX_PATCH_BYTES, "diff-tree", *flags, old, new, store=self.store)
+        ) is None:
             raise PatchTooLarge(f"the patch is larger than the limit of {MAX_PATCH_BYTES:,} bytes")
-        return _SPACED_HEADER.sub(_quoted, content) if b" /" in content else content
+        return _SPACED_HEADER.sub(_quote_header, content) if b" /" in content else content
 
     def _commit_for_agents(self) -> None:
         remove_tree(own := self.files / ".git")
         make_repository(own, "checkStat = minimal\ntrustctime = false\n")
         signature = "Pairtrial <pairtrial@localhost> 946684800 +0000"
         commit = f"tree {self.tree.id}\nauthor {signature}\ncommitter {signature}\n\nStarting files\n"
-        head, pack = f"{self.keep(b'commit', commit.encode())}\n".encode(), own / "objects/pack/pack"
+        head, pack = f"{self.store_object(b'commit', commit.encode())}\n".encode(), own / "objects/pack/pack"
         flags = ("--quiet", "--revs", "--window=0", "--compression=1")
         self.git("pack-objects", *flags, pack, index=self.tree.index, stdin=head)
         (own / "refs/heads/main").write_bytes(head)
@@ -137,7 +139,7 @@ class Checkout:
         # A parent's processes may be removing files as it is copied. What is not copied is not changed.
         if (trouble := _copy(source, self.path, len(origin.entries))) and source == starting_files.files:
             raise SandboxFault(f"a checkout could not be copied: {trouble}")
-        self._stamps = self._list()
+        self._first_scan = self._list()
         self._latest: tuple[dict[str, str], Tree] = {}, origin
         self._patches = {origin.id: b""}
 
@@ -148,7 +150,7 @@ class Checkout:
     def snapshot(self) -> Tree:
         """The tree as it is now."""
         if (changes := self._changes()) != self._latest[0]:
-            index = self.starting_files.index_like(self.origin)
+            index = self.starting_files.copy_index(self.origin)
             rows = sorted(f"{entry}\t{path}" for path, entry in changes.items())  # removals come first
             self.starting_files.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
             entries = {
@@ -161,7 +163,7 @@ class Checkout:
     def patch(self) -> Patch:
         """What has changed since this checkout was made."""
         if (id := self.snapshot().id) not in self._patches:
-            self._patches = {self.origin.id: b"", id: self.starting_files.between(self.origin.id, id)}
+            self._patches = {self.origin.id: b"", id: self.starting_files.diff(self.origin.id, id)}
         return Patch(self._patches[id], sorted(self._latest[0]))
 
     def apply(self, patch: bytes) -> None:
@@ -183,19 +185,19 @@ class Checkout:
         if not (patches := [patch for fork in forks if (patch := fork.patch()).content]):
             return []
         starting_files, before = self.starting_files, self.snapshot()
-        merged, spill = starting_files.index_like(before), self.path.with_name("spill")
+        merged, scratch = starting_files.copy_index(before), self.path.with_name("scratch")
         for patch in patches:
-            remove_tree(spill)
-            spill.mkdir()  # even with --cached, git writes out a file that both sides added
+            remove_tree(scratch)
+            scratch.mkdir()  # even with --cached, git writes out a file that both sides added
             try:
                 flags = ("--cached", "--3way", "--whitespace=nowarn")
-                starting_files.git("apply", *flags, index=merged, at=spill, stdin=patch.content)
+                starting_files.git("apply", *flags, index=merged, at=scratch, stdin=patch.content)
             except GitFailed:
                 unmerged = split_paths(starting_files.git("ls-files", "--unmerged", "-z", index=merged))
                 return sorted({entry.split("\t", 1)[1] for entry in unmerged}) or patch.paths
         try:
             self.apply(
-                starting_files.between(
+                starting_files.diff(
                     before.id, starting_files.git("write-tree", index=merged).decode().strip()
                 )
             )
@@ -206,41 +208,43 @@ class Checkout:
     def remove(self) -> None:
         remove_tree(self.path.parent)
 
-    def _list(self) -> dict[str, Stamp]:
-        return self.starting_files.lister.stamps(self.path, len(self.starting_files.tree.entries))
+    def _list(self) -> dict[str, FileStatus]:
+        return self.starting_files.scanner.scan(self.path, len(self.starting_files.tree.entries))
 
     def _changes(self) -> dict[str, str]:
         """The new entry of each path that differs from the origin."""
         now, known, room = self._list(), self.origin.entries, MAX_CHANGED_BYTES
-        changes = {path: _ABSENT for path in self._stamps if path not in now and path in known}
-        for path, stamp in now.items():
-            first = self._stamps.get(path)
+        changes = {path: _ABSENT for path in self._first_scan if path not in now and path in known}
+        for path, status in now.items():
+            first = self._first_scan.get(path)
             # If a file was written in the clock tick that stamped it, a second write may not show.
-            if stamp == first and stamp.mtime != stamp.ctime:
+            if status == first and status.mtime != status.ctime:
                 continue
-            if stamp.size > room:
-                if first and first.size == stamp.size and self._large_entry(path, stamp) == known.get(path):
+            if status.size > room:
+                if first and first.size == status.size and self._large_entry(path, status) == known.get(path):
                     continue
                 raise PatchTooLarge(f"changed files pass the limit of {MAX_CHANGED_BYTES:,} bytes at {path}")
-            if (entry := self._entry(path, stamp)) != known.get(path, _ABSENT):
-                changes[path], room = entry, room - stamp.size
+            if (entry := self._entry(path, status)) != known.get(path, _ABSENT):
+                changes[path], room = entry, room - status.size
         return changes
 
-    def _entry(self, path: str, stamp: Stamp) -> str:
+    def _entry(self, path: str, status: FileStatus) -> str:
         content = None
-        if stat.S_ISLNK(stamp.mode):
+        if stat.S_ISLNK(status.mode):
             with contextlib.suppress(OSError):
                 content = os.fsencode(os.readlink(self.path / path))
         else:
             content = read_plain_file(self.path / path, MAX_CHANGED_BYTES)
         return (
-            _ABSENT if content is None else f"{_git_mode(stamp)} {self.starting_files.keep(b'blob', content)}"
+            _ABSENT
+            if content is None
+            else f"{_git_mode(status)} {self.starting_files.store_object(b'blob', content)}"
         )
 
-    def _large_entry(self, path: str, stamp: Stamp) -> str:
+    def _large_entry(self, path: str, status: FileStatus) -> str:
         """For a large file that may only have been touched. It is neither held in memory nor kept."""
         id = self.starting_files.git("hash-object", "--no-filters", self.path / path, index=self.origin.index)
-        return f"{_git_mode(stamp)} {id.decode().strip()}"
+        return f"{_git_mode(status)} {id.decode().strip()}"
 
 
 def _copy(source: Path, target: Path, files: int) -> str:
@@ -258,11 +262,11 @@ def _copy(source: Path, target: Path, files: int) -> str:
         return "".join(pool.map(copy, [paths[part::parts] for part in range(parts)]))
 
 
-def _quoted(header: re.Match[bytes]) -> bytes:
+def _quote_header(header: re.Match[bytes]) -> bytes:
     """`git apply` cannot read git's own header for a folder whose name ends in a space, unless it is quoted."""
     half = len(header[1]) // 2
     return b'diff --git "%b" "%b"' % (header[1][:half], header[1][half + 1 :])
 
 
-def _git_mode(stamp: Stamp) -> str:
-    return "120000" if stat.S_ISLNK(stamp.mode) else "100755" if stamp.mode & stat.S_IXUSR else "100644"
+def _git_mode(status: FileStatus) -> str:
+    return "120000" if stat.S_ISLNK(status.mode) else "100755" if status.mode & stat.S_IXUSR else "100644"

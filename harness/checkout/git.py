@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.host import SandboxFault, run_program, stderr_tail
 
-_DEAF = {
+_ISOLATED_VARIABLES = {
     "PATH": os.environ.get("PATH", os.defpath),
     "LC_ALL": "C",
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -24,7 +24,7 @@ repositoryformatversion = 0
 protectNTFS = false
 protectHFS = false
 """
-BYTES_AS_THEY_ARE = "* -text -ident -filter !eol !working-tree-encoding !diff !merge\n"
+NO_CONVERSION_ATTRIBUTES = "* -text -ident -filter !eol !working-tree-encoding !diff !merge\n"
 
 
 class GitFailed(SandboxFault):
@@ -38,18 +38,18 @@ def git(
     stdin: bytes = b"",
     accept: tuple[int, ...] = (0,),
 ) -> bytes:
-    done = run_program("git", *arguments, cwd=cwd, env=_DEAF | (variables or {}), stdin=stdin)
+    done = run_program("git", *arguments, cwd=cwd, env=_ISOLATED_VARIABLES | (variables or {}), stdin=stdin)
     if done.returncode not in accept:
         raise GitFailed(stderr_tail(done))
     return done.stdout
 
 
-def git_up_to(max_bytes: int, *arguments: str, store: Path) -> bytes | None:
+def git_with_output_cap(max_bytes: int, *arguments: str, store: Path) -> bytes | None:
     """What git prints, or None as soon as that is too much."""
     with subprocess.Popen(
         ["git", f"--git-dir={store}", *arguments],
         cwd=store,
-        env=_DEAF,
+        env=_ISOLATED_VARIABLES,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

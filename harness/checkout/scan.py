@@ -20,7 +20,7 @@ class PatchTooLarge(Exception):
     """The changes to a checkout are past a limit, which the message names."""
 
 
-class Stamp(NamedTuple):
+class FileStatus(NamedTuple):
     """What a file's status says of it. No process can set `ctime`, so an edit cannot be hidden."""
 
     mode: int
@@ -30,7 +30,7 @@ class Stamp(NamedTuple):
     ctime: int
 
 
-class Lister:
+class FileScanner:
     def __init__(self, files: Path, store: Path, tracked: Iterable[str]) -> None:
         """The rules are those in the folder `files`. As in git, they do not touch what is `tracked`."""
         self._files, self._store = files, store
@@ -41,7 +41,7 @@ class Lister:
             self._ignored[path] = False
             self._ignored.update(dict.fromkeys(_folders_above(path), False))
 
-    def stamps(self, root: Path, most: float) -> dict[str, Stamp]:
+    def scan(self, root: Path, most: float) -> dict[str, FileStatus]:
         """The files and links that count. Ignored folders are not entered."""
         try:
             return self._walk(root, most)
@@ -49,23 +49,23 @@ class Lister:
             run_program("chmod", "-R", "u+rX", root)
             return self._walk(root, most, strict=False)
 
-    def _walk(self, root: Path, most: float, strict: bool = True) -> dict[str, Stamp]:
-        files: dict[str, Stamp] = {}
+    def _walk(self, root: Path, most: float, strict: bool = True) -> dict[str, FileStatus]:
+        files: dict[str, FileStatus] = {}
         folders, seen = [""], 0
         while folders:
-            level: dict[str, Stamp | None] = {}
+            level: dict[str, FileStatus | None] = {}
             for folder in folders:
-                _scan(f"{root}/{folder}", folder, level, most + 10 * MAX_NEW_FILES - seen, strict)
+                _scan_folder(f"{root}/{folder}", folder, level, most + 10 * MAX_NEW_FILES - seen, strict)
             seen += len(level)
-            self._ask([path for path in level if path not in self._ignored])
-            counted = {path: stamp for path, stamp in level.items() if not self._ignored[path]}
-            files |= {path: stamp for path, stamp in counted.items() if stamp}
-            folders = [path for path, stamp in counted.items() if not stamp]
+            self._check_ignored([path for path in level if path not in self._ignored])
+            counted = {path: status for path, status in level.items() if not self._ignored[path]}
+            files |= {path: status for path, status in counted.items() if status}
+            folders = [path for path, status in counted.items() if not status]
             if len(files) > most + MAX_NEW_FILES:
                 raise _too_many_files()
         return files
 
-    def _ask(self, paths: list[str]) -> None:
+    def _check_ignored(self, paths: list[str]) -> None:
         """Ask git, in a mock-up of the tree that holds only the rules and the folders in question."""
         above = {folder for path in paths for folder in ("", *_folders_above(path))}
         matched = set()
@@ -101,7 +101,9 @@ class Lister:
         return self._rules[folder]
 
 
-def _scan(place: str, prefix: str, found: dict[str, Stamp | None], most: float, strict: bool) -> None:
+def _scan_folder(
+    place: str, prefix: str, found: dict[str, FileStatus | None], most: float, strict: bool
+) -> None:
     """Add a folder's entries to `found`. A process in the sandbox may be changing them meanwhile."""
     if len(os.fsencode(prefix)) > MAX_PATH_BYTES:
         raise PatchTooLarge(f"a path is longer than the limit of {MAX_PATH_BYTES:,} bytes")
@@ -121,7 +123,7 @@ def _scan(place: str, prefix: str, found: dict[str, Stamp | None], most: float, 
                 elif stat.S_ISREG(mode) or (stat.S_ISLNK(mode) and entry.name.lower() != ".gitmodules"):
                     if strict and not mode & stat.S_IRUSR:
                         raise PermissionError(errno.EACCES, entry.name)
-                    found[prefix + entry.name] = Stamp(
+                    found[prefix + entry.name] = FileStatus(
                         mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
                     )
                 elif entry.name == ".gitattributes":  # git would wait on a pipe for ever

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from harness.checkout.git import BYTES_AS_THEY_ARE, GitFailed, git, make_repository, split_paths
+from harness.checkout.git import NO_CONVERSION_ATTRIBUTES, GitFailed, git, make_repository, split_paths
 from harness.config.task import BYTECODE_FOLDER, Task
 from harness.host import SandboxFault, cached, remove_tree, require_room, run_program, stderr_tail
 
@@ -29,10 +29,12 @@ def copy_starting_files(task: Task, target: Path) -> None:
     target.mkdir()
     if task.repo and task.commit:
         source, commit = _find_commit(task.repo, task.commit)
-        objects = _as_user("rev-parse", "--path-format=absolute", "--git-path", "objects", cwd=source).stdout
+        objects = _git_as_user(
+            "rev-parse", "--path-format=absolute", "--git-path", "objects", cwd=source
+        ).stdout
         with tempfile.TemporaryDirectory(dir=target.parent) as store:
             make_repository(Path(store), "")
-            Path(store, "info/attributes").write_text(BYTES_AS_THEY_ARE)
+            Path(store, "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
             Path(store, "objects/info").mkdir()
             Path(store, "objects/info/alternates").write_bytes(objects)
             git(f"--git-dir={store}", "--work-tree=.", "read-tree", "--reset", "-u", commit, cwd=target)
@@ -65,11 +67,11 @@ def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
     """A repository on this machine that holds the commit, and the commit's ID. A remote one is mirrored."""
 
     def clone(folder: Path) -> None:
-        if (done := _as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")).returncode:
+        if (done := _git_as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")).returncode:
             raise GitFailed(f"its repository cannot be cloned: {stderr_tail(done)}")
 
     def resolve(name: str) -> str:
-        found = _as_user("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=source)
+        found = _git_as_user("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=source)
         return found.stdout.decode().strip()
 
     local = os.path.isdir(repo)
@@ -78,8 +80,8 @@ def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
     id = resolve(commit) if local or COMMIT_ID.fullmatch(commit) else ""  # a remote branch may have moved
     if not (id or local):
         with filelock.FileLock(f"{source}.lock"):
-            if _as_user("fetch", "--quiet", "--", repo, commit, cwd=source).returncode:
-                _as_user("fetch", "--quiet", "--", repo, "+refs/heads/*:refs/heads/*", cwd=source)
+            if _git_as_user("fetch", "--quiet", "--", repo, commit, cwd=source).returncode:
+                _git_as_user("fetch", "--quiet", "--", repo, "+refs/heads/*:refs/heads/*", cwd=source)
                 id = resolve(commit)
             else:
                 id = resolve("FETCH_HEAD")
@@ -88,7 +90,7 @@ def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
     return source, id
 
 
-def _as_user(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[bytes]:
+def _git_as_user(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[bytes]:
     """Git with the user's own configuration and credentials, for the user's own repository."""
     redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
     variables = {name: value for name, value in os.environ.items() if name not in redirecting}

@@ -56,14 +56,14 @@ async def _after_fault(
     """The patch is to blame only if the judge can still pass gold, and faults on the patch again."""
     try:
         gold = await gold_patch(work_area, task)
-        sound = gold is not None and (await _grade(work_area, task, calibration, gold)).resolved
+        gold_passes = gold is not None and (await _grade(work_area, task, calibration, gold)).resolved
     except (JudgeFault, SandboxFault, PatchRejected, PatchTooLarge):
-        sound = False
+        gold_passes = False
     try:
-        if sound or (calibration.status == "uncalibrated"):
+        if gold_passes or (calibration.status == "uncalibrated"):
             return await _grade(work_area, task, calibration, patch)
     except JudgeFault as again:
-        if sound:
+        if gold_passes:
             return _score(calibration, Findings({}, f"twice on this patch, and not on gold: {again}"), [])
     return Grade(reason=str(fault)[:500])
 

@@ -67,15 +67,15 @@ def matches(path: str, pattern: str) -> bool:
     parts, pattern = path.split("/"), pattern.rstrip("/")
     if "/" not in pattern:
         return any(fnmatchcase(part, pattern) for part in parts)
-    return _opens(parts, pattern.removeprefix("./").lstrip("/").split("/"))
+    return _matches_prefix(parts, pattern.removeprefix("./").lstrip("/").split("/"))
 
 
-def _opens(parts: list[str], globs: list[str]) -> bool:
+def _matches_prefix(parts: list[str], globs: list[str]) -> bool:
     if not (globs and parts):
         return not globs
     if globs[0] == "**":
-        return any(_opens(parts[skipped:], globs[1:]) for skipped in range(len(parts)))
-    return fnmatchcase(parts[0], globs[0]) and _opens(parts[1:], globs[1:])
+        return any(_matches_prefix(parts[skipped:], globs[1:]) for skipped in range(len(parts)))
+    return fnmatchcase(parts[0], globs[0]) and _matches_prefix(parts[1:], globs[1:])
 
 
 def _name(path: str) -> str:

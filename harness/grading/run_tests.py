@@ -28,7 +28,7 @@ class JudgeFault(Exception):
 
 
 @dataclass(frozen=True)
-class Tested:
+class TestRun:
     findings: Findings
     restored: list[str]
     """The paths that the patch touched and that were put back."""
@@ -36,7 +36,7 @@ class Tested:
     """Whether a command was ended early, as at a time-out."""
 
 
-async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> Tested:
+async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
     """Raises JudgeFault, PatchRejected, PatchTooLarge, and OSError for a full disk."""
     judge, room = judge_for(task), 0
     try:
@@ -46,7 +46,9 @@ async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> Tested:
             async with _judges_shell(work_area, task, checkout) as shell:
                 try:
                     findings = await judge.test(task, shell)
-                    return Tested(Findings(dict(findings.passed), findings.note), restored, shell.interrupted)
+                    return TestRun(
+                        Findings(dict(findings.passed), findings.note), restored, shell.interrupted
+                    )
                 except Exception as error:
                     if isinstance(error, SandboxFault) or _is_full_disk(error):
                         raise

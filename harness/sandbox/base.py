@@ -58,7 +58,7 @@ def needs_container(task: Task) -> SandboxFault:
     return SandboxFault(f'it needs the image {task.image}: set sandbox = "podman" or "docker"')
 
 
-class Secrets:
+class MaskedFolders:
     """Folders to cover up where they lie inside one that is shown, as an installed suite can."""
 
     def __init__(self, folders: Iterable[Path]) -> None:

@@ -13,8 +13,8 @@ from anyio.to_thread import run_sync
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import run_program, stderr_tail
-from harness.sandbox.base import Mounts, RunSandbox, Sandbox, Secrets, base_variables, needs_container
-from harness.sandbox.cgroups import Group, capped
+from harness.sandbox.base import MaskedFolders, Mounts, RunSandbox, Sandbox, base_variables, needs_container
+from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.environment import host_fingerprint, python_environment, small_etc, system_configuration
 from harness.sandbox.shell import SHELL, Launch, Shell
 
@@ -26,7 +26,7 @@ class Bubblewrap(Sandbox):
     name = "bubblewrap"
 
     def __init__(self, secrets: Iterable[Path] = ()) -> None:
-        self._secrets = Secrets(secrets)
+        self._masked = MaskedFolders(secrets)
         self._environments: dict[tuple[str, ...], Path] = {}
 
     def problem(self) -> str | None:
@@ -56,7 +56,7 @@ class Bubblewrap(Sandbox):
             *(word for folder in mounts.blank for word in ("--tmpfs", folder)),
             *self._python,
             *("--ro-bind", str(environment), str(environment)),
-            *self._showing(mounts.shown),
+            *self._bind_flags(mounts.shown),
             *("--ro-bind" if mounts.read_only else "--bind", str(mounts.checkout), workdir),
             *("--remount-ro", "/", "--chdir", workdir, "/bin/sh", "-c", SHELL),
         ]
@@ -70,7 +70,7 @@ class Bubblewrap(Sandbox):
             shutil.which("bwrap") or "bwrap",
             *_ISOLATION.split(),
             *(word for link in links for word in ("--symlink", os.readlink(link), link)),
-            *self._showing(folders | etc),
+            *self._bind_flags(folders | etc),
             *("--proc", "/proc", "--dev", "/dev"),
         ]
 
@@ -78,16 +78,16 @@ class Bubblewrap(Sandbox):
     def _python(self) -> list[str]:
         prefixes = {sys.base_prefix, os.path.realpath(sys.base_prefix)}
         outside = [prefix for prefix in prefixes if prefix != "/" and not Path(prefix).is_relative_to("/usr")]
-        return self._showing({prefix: Path(prefix) for prefix in sorted(outside)})
+        return self._bind_flags({prefix: Path(prefix) for prefix in sorted(outside)})
 
-    def _showing(self, shown: Mapping[str, Path]) -> list[str]:
+    def _bind_flags(self, shown: Mapping[str, Path]) -> list[str]:
         binds = [("--ro-bind", str(host), inside) for inside, host in shown.items()]
-        masks = [("--tmpfs", place, "--remount-ro", place) for place in self._secrets.within(shown)]
+        masks = [("--tmpfs", place, "--remount-ro", place) for place in self._masked.within(shown)]
         return [word for words in (*binds, *masks) for word in words]
 
 
 class _BubblewrapRun(RunSandbox):
-    def __init__(self, sandbox: Bubblewrap, task: Task, environment: Path, group: Group) -> None:
+    def __init__(self, sandbox: Bubblewrap, task: Task, environment: Path, group: Cgroup) -> None:
         self._sandbox, self._task, self._environment, self._group = sandbox, task, environment, group
         self.caps_enforced = tuple(group.folders)
 

@@ -21,7 +21,7 @@ _JOIN = 'until [ "$1" = -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec 
 
 
 @dataclass(frozen=True)
-class Group:
+class Cgroup:
     """One run's cgroup."""
 
     name: str
@@ -29,7 +29,7 @@ class Group:
     """By the cap that each holds. Under v2 they are one folder."""
 
     @classmethod
-    def create(cls, budget: Budget) -> "Group":
+    def create(cls, budget: Budget) -> "Cgroup":
         name, folders = owned_name(), {}
         for cap, parent in _parents().items():
             with contextlib.suppress(OSError):
@@ -41,8 +41,8 @@ class Group:
     def joined(self, argv: list[str]) -> list[str]:
         """A command that enters the group and becomes `argv`."""
         # v1's `tasks` moves one thread, which spares the lock that `cgroup.procs` waits milliseconds for.
-        doors = {str(f / ("cgroup.procs" if _unified() else "tasks")) for f in self.folders.values()}
-        return ["/bin/sh", "-c", _JOIN, "sh", *doors, "--", *argv] if doors else argv
+        join_files = {str(f / ("cgroup.procs" if _unified() else "tasks")) for f in self.folders.values()}
+        return ["/bin/sh", "-c", _JOIN, "sh", *join_files, "--", *argv] if join_files else argv
 
     def was_exhausted(self) -> bool:
         """Whether the run has met one of its caps."""
@@ -62,8 +62,8 @@ class Group:
 
 
 @asynccontextmanager
-async def capped(budget: Budget, everywhere: bool = False) -> AsyncIterator[Group]:
-    group = Group.create(budget)
+async def capped(budget: Budget, everywhere: bool = False) -> AsyncIterator[Cgroup]:
+    group = Cgroup.create(budget)
     try:
         yield group
     finally:
@@ -79,7 +79,7 @@ def remove_orphan_groups() -> None:
                 _remove(folder)
 
 
-def engine_parent(group: Group) -> str:
+def engine_parent(group: Cgroup) -> str:
     """The group as --cgroup-parent names it. Under v1 that is relative to the caller's own."""
     return f"/{group.folders['memory'].relative_to(CGROUP_ROOT)}" if _unified() else group.name
 
@@ -131,7 +131,7 @@ def _parents() -> dict[str, Path]:
     # Under v2 a group with processes hands no controller down, so a run's is mostly a sibling of ours.
     for parent in (own[""], own[""].parent) if "" in own else ():
         if os.access(parent / "cgroup.procs", os.W_OK):
-            handed_down = (parent / "cgroup.subtree_control").read_text().split()
-            if found := {cap: parent for cap, c in _CONTROLLERS.items() if c in handed_down}:
+            delegated = (parent / "cgroup.subtree_control").read_text().split()
+            if found := {cap: parent for cap, c in _CONTROLLERS.items() if c in delegated}:
                 return found
     return {}

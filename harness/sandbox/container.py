@@ -14,8 +14,8 @@ from anyio.to_thread import run_sync
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault, cached, owned_name, require_room, stderr_tail
-from harness.sandbox.base import Mounts, RunSandbox, Sandbox, Secrets, base_variables
-from harness.sandbox.cgroups import Group, capped
+from harness.sandbox.base import MaskedFolders, Mounts, RunSandbox, Sandbox, base_variables
+from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
@@ -34,7 +34,7 @@ def image_of(task: Task) -> str:
 
 class Containers(Sandbox):
     def __init__(self, engine: str, secrets: Iterable[Path] = ()) -> None:
-        self.name, self.engine, self.secrets = engine, Engine(engine), Secrets(secrets)
+        self.name, self.engine, self.secrets = engine, Engine(engine), MaskedFolders(secrets)
 
     def problem(self) -> str | None:
         return self.engine.problem()
@@ -90,7 +90,7 @@ class _ContainerRun(RunSandbox):
     budget: Budget
     image: str
     environment: Path | None
-    group: Group
+    group: Cgroup
 
     def shell(self, mounts: Mounts) -> Shell:
         engine, name = self.sandbox.engine, owned_name()
@@ -129,7 +129,7 @@ class _ContainerRun(RunSandbox):
         shown = {"/etc/hosts": small_etc() / "hosts", **mounts.shown}
         shown |= {ENVIRONMENT: self.environment} if self.environment else {}
         shown |= dict.fromkeys(
-            self.sandbox.secrets.within(mounts.shown), cached("empty", "", _nothing) / "folder"
+            self.sandbox.secrets.within(mounts.shown), cached("empty", "", _make_empty_folder) / "folder"
         )
         return [
             f"--volume={mounts.checkout}:{self.task.workdir}:{'ro' if mounts.read_only else 'rw'}",
@@ -139,5 +139,5 @@ class _ContainerRun(RunSandbox):
         ]
 
 
-def _nothing(folder: Path) -> None:
+def _make_empty_folder(folder: Path) -> None:
     (folder / "folder").mkdir()

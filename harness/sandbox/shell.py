@@ -178,15 +178,15 @@ class Shell:
         os.set_blocking(process.stdin.fileno(), False)
         os.set_blocking(process.stdout.fileno(), False)
         exports = "".join(f"export {shlex.quote(f'{k}={v}')}; " for k, v in launch.variables.items())
-        greeting = _Capture(600)
+        startup_output = _Capture(600)
         with anyio.move_on_after(START_SECONDS):
-            if await self._exchange(exports + launch.preamble, greeting) == 0:
+            if await self._exchange(exports + launch.preamble, startup_output) == 0:
                 return True
         if launch.at_caps():
             capture.data += b"[the run is at its cap on memory or processes]"
             return False
         require_room(launch.scratch)
-        raise SandboxFault(f"the sandbox did not start: {greeting.text().strip() or 'it said nothing'}")
+        raise SandboxFault(f"the sandbox did not start: {startup_output.text().strip() or 'it said nothing'}")
 
     async def _execute(self, command: str, seconds: float, capture: _Capture) -> tuple[int | None, bool]:
         exit_code, timed_out = None, False

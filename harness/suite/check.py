@@ -66,7 +66,7 @@ def check_tasks(
         async def check(task: Task) -> TaskSummary:
             async with slots:
                 calibration = await calibrate(work_area, task)
-                doubts = await _doubts(work_area, task) if calibration == _NO_TEST_LIST else []
+                doubts = await _test_warnings(work_area, task) if calibration == _NO_TEST_LIST else []
                 await work_area.release(task)
             progress.advance()
             return _summary(task, calibration, doubts)
@@ -75,7 +75,7 @@ def check_tasks(
         return block_on(lambda _: together(map(check, tasks)))
 
 
-async def _doubts(work_area: WorkArea, task: Task) -> list[str]:
+async def _test_warnings(work_area: WorkArea, task: Task) -> list[str]:
     """Without gold all tests must pass, and the start shows if that asks too little or too much."""
     try:
         passed = (await run_tests(work_area, task, b"")).findings.passed

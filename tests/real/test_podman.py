@@ -7,7 +7,7 @@ import harness
 from harness.config.tables import Budget
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
-from harness.sandbox.base import Secrets
+from harness.sandbox.base import MaskedFolders
 from harness.sandbox.container import Containers
 from harness.sandbox.work_area import open_work_area
 from harness.simulator.script import Reply, bash, by_role
@@ -38,7 +38,7 @@ class TestPodman(Confines):
 
     @pytest.fixture
     def sandbox(self, podman, task):
-        podman.secrets = Secrets([task.folder])
+        podman.secrets = MaskedFolders([task.folder])
         return podman
 
 

@@ -157,7 +157,7 @@ def test_under_cgroup_v2_only_the_controllers_handed_down_are_claimed(
     monkeypatch.setattr(cgroups, "_unified", lambda: True)
     monkeypatch.setattr(cgroups, "_own_groups", lambda: {"": tmp_path / "app.slice/own.scope"})
     monkeypatch.setattr(cgroups, "_parents", cgroups._parents.__wrapped__)
-    group = cgroups.Group.create(Budget(memory_mb=2, processes=9))
+    group = cgroups.Cgroup.create(Budget(memory_mb=2, processes=9))
     written = {file.name: file.read_text() for file in (tmp_path / "app.slice" / group.name).glob("*")}
     assert written == dict([("pids.max", "9"), ("memory.max", "2097152")][:held])
     assert len(group.folders) == held

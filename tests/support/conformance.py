@@ -23,7 +23,7 @@ from support.workbench import processes_with, python, soon, task_in, work_area_f
 CONNECT = """python3 -c 'import socket; s = socket.socket(socket.%s); s.connect(%s); s.send(b"hello")'"""
 
 
-def nap():
+def unique_sleep():
     """A command that no other process on the machine has."""
     return f"sleep 9{secrets.randbelow(10**8):08}"
 
@@ -96,7 +96,7 @@ class Runs:
 
     async def test_a_time_out_ends_the_command_with_its_children_and_the_next_runs(self, shells):
         async with shells() as shell:
-            result = await shell.run(f"echo began; {(child := nap())} & {child}", 1)
+            result = await shell.run(f"echo began; {(child := unique_sleep())} & {child}", 1)
             assert result.timed_out and result.exit_code is None and result.output.startswith("began")
             assert soon(lambda: not processes_with(child.split()[1]))
             assert (await shell.run("echo again", 60)).output == "again\n"
@@ -109,7 +109,7 @@ class Runs:
 
     async def test_closing_ends_a_command_that_is_under_way(self, shells):
         async with shells() as shell, anyio.create_task_group() as group:
-            group.start_soon(shell.run, f"touch began; {(child := nap())}", 600)
+            group.start_soon(shell.run, f"touch began; {(child := unique_sleep())}", 600)
             while not (self.all_mounts[0].checkout / "began").exists():
                 await anyio.sleep(0.02)
             await shell.aclose()
@@ -147,7 +147,7 @@ class Runs:
                     await patch_by(area, task, "sleep 9$FROM & sleep 9$FROM".replace("$FROM", input()))
             anyio.run(main)
         """
-        word = nap().split()[1]
+        word = unique_sleep().split()[1]
         with subprocess.Popen(python(program), stdin=subprocess.PIPE) as harness:
             try:
                 harness.stdin.write(f"{word[1:]}\n".encode())
@@ -220,7 +220,7 @@ class Confines(Runs):
 
     async def test_a_daemon_does_not_outlive_its_shell(self, shells):
         async with shells() as shell:
-            await shell.run(f"setsid {(child := nap())} >/dev/null 2>&1 &", 60)
+            await shell.run(f"setsid {(child := unique_sleep())} >/dev/null 2>&1 &", 60)
             assert soon(lambda: processes_with(child.split()[1]))
         assert soon(lambda: not processes_with(child.split()[1]))
 

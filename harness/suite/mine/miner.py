@@ -81,12 +81,12 @@ def mine_tasks(
         table = table.model_copy(update={"protected": list(protected)})
         with _staging_in(out) as staging, show_progress() as progress:
             progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
-            mine = _Mine(history, table, max_lines, staging, work_area, progress)
-            block_on(lambda _: mine.work_through(candidates, limit, empty_task))
-    return [mine.outcomes[c.commit.id] for c in candidates if c.commit.id in mine.outcomes]
+            miner = _Miner(history, table, max_lines, staging, work_area, progress)
+            block_on(lambda _: miner.mine(candidates, limit, empty_task))
+    return [miner.outcomes[c.commit.id] for c in candidates if c.commit.id in miner.outcomes]
 
 
-class _Mine:
+class _Miner:
     def __init__(
         self,
         history: History,
@@ -112,7 +112,7 @@ class _Mine:
             if line.task or line.settings == self._settings
         }
 
-    async def work_through(self, candidates: list[Candidate], limit: int | None, empty_task: Task) -> None:
+    async def mine(self, candidates: list[Candidate], limit: int | None, empty_task: Task) -> None:
         waiting = [candidate for candidate in candidates if candidate.commit.id not in self.outcomes]
         kept = sum((self._out / line.task).is_dir() for line in self.outcomes.values() if line.task)
         wanted = len(waiting) if limit is None else limit - kept
