@@ -1,9 +1,8 @@
-"""Calibration: which tests a fix must pass, found by running them without and with the gold patch."""
+"""Finds which tests a fix must pass, by running them without and with the gold patch."""
 
 import contextlib
 import functools
 import hashlib
-import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import PatchRejected, PatchTooLarge
+from harness.checkout.patch import parse_patch
 from harness.checkout.source import COMMIT_ID
 from harness.config.protocol import Calibration
 from harness.config.tables import Budget
@@ -21,14 +21,20 @@ from harness.host import SandboxFault, cache_folder
 from harness.plugins import source_file
 from harness.sandbox.base import Sandbox
 from harness.sandbox.work_area import WorkArea
+from harness.text import printable, some
 
 GOLD_RUNS = 3
 
 Required = tuple[Sequence[str], Sequence[str]] | None
+"""The tests that a task lists as targets, and those that it lists as having to keep passing."""
 
 
 async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
-    """Raises OSError for a full disk, which is no fault of the task."""
+    """Return the task's calibration, from the cache if possible.
+
+    A task that cannot be set up or tested comes back as ungradeable. A full disk raises OSError instead,
+    because it is no fault of the task.
+    """
     try:
         file = await run_sync(_cache_file, work_area.sandbox, task)
         with contextlib.suppress(OSError, ValueError):
@@ -38,56 +44,58 @@ async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
         return _ungradeable(f"the gold patch does not apply: {error}")
     except (SandboxFault, JudgeFault, PatchTooLarge) as error:
         return _ungradeable(str(error))
-    # A failure may be this machine's, and pass. So may a time-out, and a branch may move.
-    if (
-        calibration.status == "calibrated"
-        and uninterrupted
-        and (not task.repo or COMMIT_ID.fullmatch(task.commit or ""))
-    ):
+    # A failure or a time-out may not happen again, and a branch may move, so none of those is cached.
+    pinned = not task.repo or COMMIT_ID.fullmatch(task.commit or "")
+    if calibration.status == "calibrated" and uninterrupted and pinned:
         with contextlib.suppress(OSError):
             file.parent.mkdir(parents=True, exist_ok=True)
-            (draft := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(calibration.model_dump_json())
+            draft = file.with_suffix(f".{secrets.token_hex(4)}")
+            draft.write_text(calibration.model_dump_json())
             draft.replace(file)
     return calibration
 
 
 async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
-    """The calibration, and whether every command ran to its end."""
+    """Run the tests, and return the calibration and whether every command ran to its end."""
     required = judge_for(task).required(task)
-    if (patch := await gold_patch(work_area, task)) is None:
+    patch = await gold_patch(work_area, task)
+    if patch is None:
+        # Build the files and the environment now, so that a broken task is found before any money is spent.
         await work_area.starting_files(task)
-        async with work_area.sandbox.for_run(
-            task, Budget()
-        ):  # what cannot be set up is found before any spend
+        async with work_area.sandbox.for_run(task, Budget()):
             pass
         targets, kept = required or ((), ())
         return Calibration(status="uncalibrated", targets=sorted(targets), kept=sorted(kept)), False
-    golds, ignored = [await run_tests(work_area, task, patch)], _ignored_files_hint(task, patch)
-    if not any(golds[0].findings.passed.values()):
-        return _ungradeable(f"no test passes with the gold patch{ignored}{_failure_details(golds[0])}"), False
+    golds = [await run_tests(work_area, task, patch)]
+    hint = _ignored_files_hint(task, patch)
+    if not _passing(golds[0]):
+        return _ungradeable(f"no test passes with the gold patch{hint}{_failure_details(golds[0])}"), False
     start = await run_tests(work_area, task, b"")
     while len(golds) < GOLD_RUNS:
         golds.append(await run_tests(work_area, task, patch))
-    if (found := _compare(start, golds, required)).reason:
-        found = _ungradeable(found.reason + ignored)
-    return found, not any(run.interrupted for run in (start, *golds))
+    calibration = _compare(start, golds, required)
+    if calibration.reason:
+        calibration = _ungradeable(calibration.reason + hint)
+    return calibration, not any(run.interrupted for run in (start, *golds))
 
 
 def _compare(start: TestRun, golds: list[TestRun], required: Required) -> Calibration:
-    passing = [{test for test, passed in run.findings.passed.items() if passed} for run in (start, *golds)]
-    at_start, always, ever = passing[0], set.intersection(*passing[1:]), set.union(*passing[1:])
+    """Sort the tests into targets, kept and flaky, from one run without the gold patch and several with it."""
+    at_start = _passing(start)
+    with_gold = [_passing(run) for run in golds]
+    always = set.intersection(*with_gold)
+    ever = set.union(*with_gold)
+    details = _failure_details(golds[0])
     if required:
         listed = {*required[0], *required[1]}
-        always, ever = always & listed, ever & listed
+        always &= listed
+        ever &= listed
         if failing := listed - ever:
-            return _ungradeable(
-                f"the gold patch fails {_name_tests(failing)} that the task lists{_failure_details(golds[0])}"
-            )
+            return _ungradeable(f"the gold patch fails {_name_tests(failing)} that the task lists{details}")
     elif broken := _broken(start, golds[0], at_start - ever):
-        return _ungradeable(
-            f"the gold patch breaks {_name_tests(broken)} that passed before{_failure_details(golds[0])}"
-        )
-    flaky, targets = ever - always, always - at_start
+        return _ungradeable(f"the gold patch breaks {_name_tests(broken)} that passed before{details}")
+    flaky = ever - always
+    targets = always - at_start
     if required:
         targets &= set(required[0])
     if not targets and flaky - at_start:
@@ -103,18 +111,28 @@ def _compare(start: TestRun, golds: list[TestRun], required: Required) -> Calibr
     )
 
 
+def _passing(run: TestRun) -> set[str]:
+    return {test for test, passed in run.findings.passed.items() if passed}
+
+
 def _broken(start: TestRun, gold: TestRun, lost: set[str]) -> set[str]:
-    """A test that is merely gone was renamed, unless a new failure, such as a failed import, took its place."""
+    """Return which of the tests that stopped passing were broken by the gold patch.
+
+    A test that vanished is taken as renamed, unless a new failure, such as a failed import, took its place.
+    """
     failing = {test for test, passed in gold.findings.passed.items() if passed is False}
-    return (
-        lost
-        if failing - start.findings.passed.keys() and lost - gold.findings.passed.keys()
-        else lost & failing
-    )
+    new_failures = failing - start.findings.passed.keys()
+    vanished = lost - gold.findings.passed.keys()
+    if new_failures and vanished:
+        return lost
+    return lost & failing
 
 
 def _name_tests(tests: set[str]) -> str:
-    return f"{len(tests)} test{'s' * (len(tests) > 1)} ({', '.join(sorted(tests)[:3])}{', …' * (len(tests) > 3)})"
+    names = sorted(tests)[:3]
+    if len(tests) > 3:
+        names.append("…")
+    return f"{some(len(tests), 'test')} ({', '.join(names)})"
 
 
 def _failure_details(gold: TestRun) -> str:
@@ -128,9 +146,13 @@ def _restored_hint(gold: TestRun) -> str:
 
 
 def _ignored_files_hint(task: Task, delivered: bytes) -> str:
-    paths = re.findall(rb"^\+\+\+ b/([!-~]+)$", task.gold_patch or b"", re.MULTILINE)
-    lost = ", ".join([path.decode() for path in paths if b" b/%b\n" % path not in delivered][:3])
-    return f" (no patch can hold {lost}: see the starting files' ignore rules)" if lost else ""
+    """Name the files that the gold patch writes but that the ignore rules keep out of any agent's patch."""
+    written = [file.path for file in parse_patch(task.gold_patch or b"") if file.hunks and not file.deleted]
+    delivered_paths = {file.path for file in parse_patch(delivered)}
+    lost = [path for path in written if path not in delivered_paths]
+    if not lost:
+        return ""
+    return f" (no patch can hold {printable(', '.join(lost[:3]))}: see the starting files' ignore rules)"
 
 
 def _ungradeable(reason: str) -> Calibration:
@@ -138,6 +160,7 @@ def _ungradeable(reason: str) -> Calibration:
 
 
 def _cache_file(sandbox: Sandbox, task: Task) -> Path:
+    """Return the cache entry, whose name changes with the task, the sandbox, the judge and the grading code."""
     judges = [kind for kind in type(judge_for(task)).__mro__ if issubclass(kind, Judge)]
     parts = [
         task.digest().encode(),
@@ -145,8 +168,9 @@ def _cache_file(sandbox: Sandbox, task: Task) -> Path:
         sandbox.fingerprint(task).encode(),
         _grading_code_digest(),
     ]
-    key = hashlib.sha256(b"\0".join(parts + [source_file(judge).read_bytes() for judge in judges]))
-    return cache_folder() / "calibrations" / f"{key.hexdigest()}.json"
+    parts += [source_file(judge).read_bytes() for judge in judges]
+    key = hashlib.sha256(b"\0".join(parts)).hexdigest()
+    return cache_folder() / "calibrations" / f"{key}.json"
 
 
 @functools.cache

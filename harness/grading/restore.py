@@ -1,188 +1,165 @@
-"""Putting a task's tests and their configuration back over a patched checkout. All of this blocks."""
+"""Puts a task's tests and their configuration back over a patched checkout. Every function here blocks."""
 
-import json
 import os
 import re
 import shutil
 import sys
-import tomllib
-from collections.abc import Callable
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-
-import tomli_w
+from typing import NamedTuple
 
 from harness.checkout.checkout import Checkout
+from harness.checkout.patch import parse_patch
 from harness.checkout.source import all_paths
 from harness.config.task import BYTECODE_FOLDER, Task
+from harness.grading.mixed_settings import MERGERS
+from harness.grading.path_patterns import GRADING_TEST_FOLDERS, file_name, is_test_file, matches, matches_any
 from harness.host import read_plain_file, remove_tree
 
-TEST_FILES = (
-    "test_*.py",
-    "*_test.py",
-    "tests.py",
-    "*.test.[jt]s*",
-    "*.spec.[jt]s*",
-    "*.test.[cm]js",
-    "*_test.go",
-)
-TEST_FOLDERS = ("**/tests/**", "**/__tests__/**", "/test/**")  # a deeper test/ is often a library's source
+_MAX_SETTINGS_BYTES = 2**22
 _RUNNER = re.compile(r"_?pytest(_\w+)?|pluggy|iniconfig|unittest|nose2?|(site|user)customize")
 _RUNNER_IMPORTS = sys.stdlib_module_names | {"py", "packaging", "pygments", "exceptiongroup", "tomli"}
-_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__)?\.(?:pyc?|(?:[\w-]+\.)?so)|(?:src/)?(\w+)")
+_MODULE = re.compile(
+    r"(?:src/)?(?P<module>\w+)(?:/__init__)?\.(?:pyc?|(?:[\w-]+\.)?so)|(?:src/)?(?P<bare_name>\w+)"
+)
 _PLUGIN_LIST = re.compile(r"(src/)?[^/]+\.(dist-info|egg-info)(/entry_points\.txt)?", re.IGNORECASE)
-_INI_SECTION = re.compile(r"^(?=\[[^]#;\n]*\][ \t]*(?:[#;].*)?$)", re.MULTILINE)
-_JS_SETTINGS = ("scripts", "jest", "mocha", "ava", "tap", "babel")
+
+
+class _SettingsTexts(NamedTuple):
+    """Two versions of a file that mixes project and test settings, formatted alike so that they compare."""
+
+    patched: str
+    to_grade: str
 
 
 def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
-    """Undo what a patch did to the tests, and lay the hidden ones over. Returns the paths that were undone."""
-    hidden = {
-        path: task.hidden / path
-        for path in (all_paths(task.hidden) if task.hidden else ())
-        if task.hidden and BYTECODE_FOLDER not in path.split("/")
-    }
+    """Undo what a patch did to the tests, copy the hidden tests in, and return the paths that were undone."""
+    hidden = _hidden_files(task)
+    gold_paths = {file.path for file in parse_patch(task.gold_patch or b"")}
 
-    def guarded(path: str) -> bool:
-        return path in hidden or bool(_globs_for(task, path)) or _part_of_testing(task, checkout, path)
+    def is_protected(path: str) -> bool:
+        if path in hidden or matches_any(path, task.protected):
+            return True
+        return _is_part_of_testing(task, checkout, path, gold_paths)
 
-    undone, mixed = [], {}
-    for path in filter(guarded, changed):
-        if path not in hidden and (texts := _with_old_test_settings(task, checkout, path)):
-            if texts[0] == texts[1]:
+    undone = []
+    merged_texts = {}
+    for path in filter(is_protected, changed):
+        texts = None if path in hidden else _with_old_test_settings(task, checkout, path)
+        if texts:
+            if texts.patched == texts.to_grade:
                 continue
-            mixed[path] = texts[1]
+            merged_texts[path] = texts.to_grade
         undone.append(path)
-    bytecode = [path for path in changed if (source := _source_of(path)) and guarded(source)]
+
+    bytecode = []
+    for path in changed:
+        source = _source_of(path)
+        if source and is_protected(source):
+            bytecode.append(path)
+
     # The patch's own tests may need what was undone, and pytest refuses two modules of one name.
-    names = set(map(_name, hidden))
-    own = [p for p in changed if _is_own_test(task, checkout, p) and (undone or _name(p) in names)]
-    for path, file in ({p: _original(checkout, p) for p in undone + bytecode + own} | hidden).items():
-        _replace(checkout.path, path, mixed.get(path, file))
+    hidden_names = {file_name(path) for path in hidden}
+    own_tests = [path for path in changed if _is_own_test(task, checkout, path, gold_paths)]
+    unusable_tests = [path for path in own_tests if undone or file_name(path) in hidden_names]
+
+    originals = {path: _original(checkout, path) for path in undone + bytecode + unusable_tests}
+    for path, file in (originals | hidden).items():
+        _replace(checkout.path, path, merged_texts.get(path, file))
     return undone
 
 
-def matches(path: str, pattern: str) -> bool:
-    """Whether a glob names the path or a folder above it. One without a slash matches at any depth."""
-    parts, pattern = path.split("/"), pattern.rstrip("/")
-    if "/" not in pattern:
-        return any(fnmatchcase(part, pattern) for part in parts)
-    return _matches_prefix(parts, pattern.removeprefix("./").lstrip("/").split("/"))
+def _hidden_files(task: Task) -> dict[str, Path]:
+    """Return the task's hidden files by their path in a checkout."""
+    if not task.hidden:
+        return {}
+    paths = [path for path in all_paths(task.hidden) if BYTECODE_FOLDER not in path.split("/")]
+    return {path: task.hidden / path for path in paths}
 
 
-def _matches_prefix(parts: list[str], globs: list[str]) -> bool:
-    if not (globs and parts):
-        return not globs
-    if globs[0] == "**":
-        return any(_matches_prefix(parts[skipped:], globs[1:]) for skipped in range(len(parts)))
-    return fnmatchcase(parts[0], globs[0]) and _matches_prefix(parts[1:], globs[1:])
-
-
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def _globs_for(task: Task, path: str) -> set[str]:
-    return {glob for glob in task.protected if matches(path, glob)}
-
-
-def _is_test(path: str) -> bool:
-    return any(fnmatchcase(_name(path), glob) for glob in TEST_FILES)
-
-
-def _in_gold(task: Task, path: str) -> bool:
-    return bool(re.search(rb" b/%b\s" % re.escape(os.fsencode(path)), task.gold_patch or b""))
-
-
-def _is_own_test(task: Task, checkout: Checkout, path: str) -> bool:
-    """A test that the patch adds, and that the task does not ask for."""
-    if not (task.protected and _is_test(path)) or path in checkout.origin.entries:
+def _is_own_test(task: Task, checkout: Checkout, path: str, gold_paths: set[str]) -> bool:
+    """Return whether the path is a test that the patch adds and that the task does not ask for."""
+    if not task.protected or not is_test_file(path) or path in checkout.origin.entries:
         return False
-    return not (_in_gold(task, path) or _name(path) in task.prompt)
+    return path not in gold_paths and file_name(path) not in task.prompt
 
 
-def _part_of_testing(task: Task, checkout: Checkout, path: str) -> bool:
-    """A test, helper or datum that was there at the start, or a new module that loads with the test runner."""
+def _is_part_of_testing(task: Task, checkout: Checkout, path: str, gold_paths: set[str]) -> bool:
+    """Return whether the path is an existing test or test helper, or a new file that the runner would load."""
     if not task.protected:
         return False
-    if path in checkout.origin.entries:
-        return _is_test(path) or (
-            any(matches(path, folder) for folder in TEST_FOLDERS) and not _in_gold(task, path)
-        )
-    if _in_gold(task, path):
+    existed = path in checkout.origin.entries
+    if existed and is_test_file(path):
+        return True
+    if path in gold_paths:
         return False
-    if not (module := _MODULE.fullmatch(path)) or (module[2] and not (checkout.path / path).is_symlink()):
+    if existed:
+        return matches_any(path, GRADING_TEST_FOLDERS)
+    name = _importable_name(checkout, path)
+    if name is None:
         return bool(_PLUGIN_LIST.fullmatch(path))
-    name = module[1] or module[2]
+    if _RUNNER.fullmatch(name):
+        return True
     # Without a gold patch there is no telling whether the task asks for a module such as calendar.py.
-    return bool(_RUNNER.fullmatch(name)) or (bool(task.gold_patch) and name in _RUNNER_IMPORTS)
+    return bool(task.gold_patch) and name in _RUNNER_IMPORTS
+
+
+def _importable_name(checkout: Checkout, path: str) -> str | None:
+    """Return the top-level module that the path provides, if any. A link may point to a package."""
+    found = _MODULE.fullmatch(path)
+    if not found:
+        return None
+    if found["bare_name"] and (checkout.path / path).is_symlink():
+        return found["bare_name"]
+    return found["module"]
 
 
 def _source_of(path: str) -> str | None:
+    """Return the source file of cached bytecode, or None for any other path."""
     file = PurePosixPath(path)
-    in_cache = file.parent.name == BYTECODE_FOLDER
-    return str(file.parent.parent / f"{file.name.partition('.')[0]}.py") if in_cache else None
+    if file.parent.name != BYTECODE_FOLDER:
+        return None
+    module = file.name.partition(".")[0]
+    return str(file.parent.parent / f"{module}.py")
 
 
 def _original(checkout: Checkout, path: str) -> Path | None:
     return checkout.starting_files.files / path if path in checkout.origin.entries else None
 
 
-def _text(file: Path | None) -> str:
+def _read_settings(file: Path | None) -> str:
     if file is None or not os.path.lexists(file):
         return ""
-    if (content := read_plain_file(file, 2**22)) is None or len(content) == 2**22:
-        raise ValueError("it is no plain file of a likely size")
+    content = read_plain_file(file, _MAX_SETTINGS_BYTES)
+    if content is None or len(content) == _MAX_SETTINGS_BYTES:
+        raise ValueError("it is not a regular file, or it is too large")
     return "\n".join(content.decode("utf-8-sig").splitlines())
 
 
-def _with_old_test_settings(task: Task, checkout: Checkout, path: str) -> tuple[str, str] | None:
-    """A file that also configures what an honest fix may change: as patched, and as it is to be graded.
-
-    None if it is to be restored whole.
-    """
-    if _name(path) not in _MIXERS or _globs_for(task, path) != {_name(path)}:
+def _with_old_test_settings(task: Task, checkout: Checkout, path: str) -> _SettingsTexts | None:
+    """Restore only the test settings in a file that has others too. Return None to have it restored whole."""
+    name = file_name(path)
+    matching_globs = {glob for glob in task.protected if matches(path, glob)}
+    if name not in MERGERS or matching_globs != {name}:
         return None
+    merge = MERGERS[name]
     try:
-        before, after = (_text(file) for file in (_original(checkout, path), checkout.path / path))
-        mix = _MIXERS[_name(path)]
-        patched, mixed = mix(after, after), mix(before, after)
-        only_test_settings_changed = patched != mixed and mixed == mix(before, before)
-        return (patched, mixed) if after and not only_test_settings_changed else None
+        before = _read_settings(_original(checkout, path))
+        after = _read_settings(checkout.path / path)
+        patched = merge(after, after)
+        to_grade = merge(before, after)
+        only_test_settings_changed = patched != to_grade and to_grade == merge(before, before)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
-
-
-def _mix_pyproject(before: str, after: str) -> str:
-    old, new = tomllib.loads(before).get("tool", {}), tomllib.loads(after)
-    tools = {name: table for name, table in new.pop("tool", {}).items() if name != "pytest"}
-    tools |= {"pytest": old["pytest"]} if "pytest" in old else {}
-    return tomli_w.dumps(new | {"tool": tools} if tools else new)
-
-
-def _mix_setup_cfg(before: str, after: str) -> str:
-    def sections(text: str, of_tests: bool) -> list[str]:
-        parts = _INI_SECTION.split(text)
-        return [part.rstrip() for part in parts if bool(re.match(r"\[[^]]*test", part)) == of_tests]
-
-    return "\n".join(filter(None, sections(after, False) + sections(before, True))) + "\n"
-
-
-def _mix_package_json(before: str, after: str) -> str:
-    old, new = json.loads(before or "{}"), json.loads(after or "{}")
-    rest = {key: value for key, value in new.items() if key not in _JS_SETTINGS}
-    return json.dumps(rest | {key: old[key] for key in _JS_SETTINGS if key in old}, indent=2)
-
-
-_MIXERS: dict[str, Callable[[str, str], str]] = {
-    "pyproject.toml": _mix_pyproject,
-    "setup.cfg": _mix_setup_cfg,
-    "package.json": _mix_package_json,
-}
+    if not after or only_test_settings_changed:
+        return None
+    return _SettingsTexts(patched, to_grade)
 
 
 def _replace(root: Path, path: str, source: Path | str | None) -> None:
-    """Make `path` that file or text, or absent. A link that the patch left on the way is removed, not followed."""
+    """Put a file or a text at `path`, or remove it if `source` is None.
+
+    A link that the patch left among the parent folders is never followed.
+    """
     target = root
     for part in PurePosixPath(path).parts[:-1]:
         target /= part

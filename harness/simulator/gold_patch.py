@@ -1,16 +1,14 @@
-"""A task as simulated agents know it: its gold patch by file and hunk, and the requirements behind the hunks."""
+"""What simulated agents know of a task: its gold patch by file and hunk, and the requirement behind each hunk."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.checkout.patch import FileDiff, parse_patch
 from harness.config.task import Task
 
-_FILE_START = re.compile(r"^(?=diff --git )", re.M)
-_PLAIN_FILE_START = re.compile(r"^(?=--- .*\n\+\+\+ .*\n@@ )", re.M)
-_HUNK_START = re.compile(r"^(?=@@ -)", re.M)
-_PATH = re.compile(r"^(?:\+\+\+ b/|--- a/|diff --git a/.* b/)([^\t\r\n]+)", re.M)
 _LIST_ITEM = r" {0,3}(?:\d+[.)]|[-*]) "
 
 
@@ -23,49 +21,47 @@ class Change:
     hunks: list[str]
 
     def make(self, hunks: Sequence[str]) -> str:
-        """A command that gives the file these hunks, whatever was done to it before."""
+        """Return a command that resets the file and then applies these hunks to it."""
         path = shlex.quote(self.path)
         restore = f"git show HEAD:{path} >{path} || rm -f {path}"
-        if self.hunks and not hunks:  # an edit that does no good
+        if self.hunks and not hunks:  # The agent knows none of the fix, so it makes a useless edit.
             return f"({restore}; echo >>{path}) 2>/dev/null"
         return f"({restore}) 2>/dev/null; {self._apply(hunks)}"
 
     def check(self, hunks: Sequence[str]) -> str:
-        """A command that prints "wrong" unless the file has these hunks."""
-        return f"{self._apply(hunks)} --reverse --check 2>/dev/null || echo wrong" if hunks else "true"
+        """Return a command that prints "wrong" unless the file has these hunks."""
+        if not hunks:
+            return "true"
+        return f"{self._apply(hunks)} --reverse --check 2>/dev/null || echo wrong"
 
     def _apply(self, hunks: Sequence[str]) -> str:
         return f"printf %s {shlex.quote(self.header + ''.join(hunks))} | git apply --whitespace=nowarn"
 
 
 class SimulatedTask:
+    """A task whose gold patch a simulated agent can reproduce, as far as it was told the requirements."""
+
     def __init__(self, task: Task) -> None:
-        self.prompt, self.visible_test = task.prompt, task.visible_test
-        patch = (task.gold_patch or b"").decode(errors="replace")
-        files = (_FILE_START if _FILE_START.search(patch) else _PLAIN_FILE_START).split(patch)[1:]
-        self.changes = [
-            Change(paths[-1], header, hunks)
-            for header, *hunks in map(_HUNK_START.split, files)
-            if (paths := _PATH.findall(header) or ["."])
-        ]
-        blocks = [block.strip() for block in re.split(rf"\n\s*\n|\n(?={_LIST_ITEM})", task.prompt)]
-        listed = [block for block in blocks if re.match(_LIST_ITEM, block)]
-        requirements = listed or [block for block in blocks if "`" in block] or [task.prompt.strip()]
-        hunks = [hunk for change in self.changes for hunk in change.hunks]
-        self.requirements = {text: _best_match(text, hunks) for text in requirements}
-        """Each with the hunk that meets it."""
+        self.prompt = task.prompt
+        self.visible_test = task.visible_test
+        self.changes = [_as_change(file) for file in parse_patch(task.gold_patch or b"")]
+        self._hunks = [hunk for change in self.changes for hunk in change.hunks]
+        self.requirements = {text: _best_match(text, self._hunks) for text in _requirements_in(task.prompt)}
+        """The hunk that meets each requirement, by the requirement's text."""
 
     def known_hunks(self, change: Change, told: str) -> list[str]:
-        """The hunks that an agent can write, if it was told only this much."""
+        """Return the hunks that an agent can write: all but those whose requirement is missing from `told`."""
         missed = [hunk for text, hunk in self.requirements.items() if text not in told]
         return [hunk for hunk in change.hunks if hunk not in missed]
 
     def gold_lines_in(self, diff: str) -> int:
-        gold = {line for change in self.changes for hunk in change.hunks for line in hunk.splitlines()}
+        """Count the gold patch's added and removed lines that also appear in `diff`."""
+        gold = {line for hunk in self._hunks for line in hunk.splitlines()}
         return sum(line.startswith(("+", "-")) for line in gold & set(diff.splitlines()))
 
 
 def _best_match(requirement: str, hunks: list[str]) -> str:
+    """Return the hunk that adds the most of the names in the requirement's code spans. The longest wins a tie."""
     names = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", requirement))))
 
     def fit(hunk: str) -> tuple[int, int]:
@@ -73,3 +69,18 @@ def _best_match(requirement: str, hunks: list[str]) -> str:
         return len(names & set(re.findall(r"\w+", added))), len(added)
 
     return max(hunks, key=fit, default="")
+
+
+def _as_change(file: FileDiff) -> Change:
+    """Convert a file's diff to valid text, since it is sent in a simulated model's reply."""
+    path = os.fsencode(file.path).decode(errors="replace")
+    hunks = [hunk.raw.decode(errors="replace") for hunk in file.hunks]
+    return Change(path or ".", file.header.decode(errors="replace"), hunks)
+
+
+def _requirements_in(prompt: str) -> list[str]:
+    """Return the prompt's list items, or else its paragraphs that mention code, or else all of it."""
+    blocks = [block.strip() for block in re.split(rf"\n\s*\n|\n(?={_LIST_ITEM})", prompt)]
+    list_items = [block for block in blocks if re.match(_LIST_ITEM, block)]
+    with_code = [block for block in blocks if "`" in block]
+    return list_items or with_code or [prompt.strip()]

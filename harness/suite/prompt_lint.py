@@ -1,10 +1,15 @@
-"""Signs that a prompt will not measure what it should. They are read afresh, so editing the prompt clears them."""
+"""Flags prompts that say too little or that give the fix away.
+
+The flags are never stored, so editing a prompt clears them.
+"""
 
 import re
 
+from harness.checkout.patch import FileDiff, parse_patch
 from harness.config.task import Task
 
-THIN, REVEALING = "thin prompt", "gives the fix away"
+THIN = "thin prompt"
+REVEALING = "gives the fix away"
 MIN_WORDS = 6
 MIN_QUOTED_CHARACTERS = 20
 
@@ -19,33 +24,38 @@ _LOGIC = re.compile(r"[=<>(]")
 _DECLARATION = re.compile(r"\s*(#|//|\*|>>>|(export |pub |async )*(def|class|function|func|fn)\b)")
 _CODE_SPAN = re.compile(r"`([^`\n]{5,})`")
 _EXPRESSION = re.compile(r"(?![\"']).*[=<>!?+*|&\\]")  # a name or a quoted text only says what is wanted
-_PROSE_FILE = re.compile(rb"^diff --git .*(\.(md|rst|txt|adoc)|/[A-Z]+)\n(?:(?!diff --git ).*\n)*", re.M)
+_PROSE_FILE = re.compile(r"(\.(md|rst|txt|adoc)|(^|/)[A-Z]+)$")
 
 
 def prompt_flags(task: Task) -> list[str]:
-    told = _LISTED_NAMES.sub("", task.prompt)
-    flags = [THIN] if len(_WORD.findall(_REFERENCE.sub("", told))) < MIN_WORDS else []
-    return [*flags, REVEALING] if _quotes(told, _PROSE_FILE.sub(b"", task.gold_patch or b"")) else flags
+    """Return the flags that apply to the task's prompt."""
+    text = _LISTED_NAMES.sub("", task.prompt)
+    code_files = [file for file in parse_patch(task.gold_patch or b"") if not _PROSE_FILE.search(file.path)]
+    flags = []
+    if len(_WORD.findall(_REFERENCE.sub("", text))) < MIN_WORDS:
+        flags.append(THIN)
+    if _quotes_fix(text, code_files):
+        flags.append(REVEALING)
+    return flags
 
 
-def _quotes(text: str, patch: bytes) -> bool:
-    """Whether the text holds a whole new line of logic, or marks as code an expression that is new."""
-    added = [_squeeze(line) for line in changed_lines(patch, "+") if not _DECLARATION.match(line)]
-    old = _squeeze("".join(changed_lines(patch, "-") + changed_lines(patch, " ")))
-    lines = [line for line in added if len(line) >= MIN_QUOTED_CHARACTERS and _LOGIC.search(line)]
-    spans = [_squeeze(span) for span in _CODE_SPAN.findall(text) if _EXPRESSION.match(span)]
-    squeezed = _squeeze(text)
-    quoted = [line for line in lines if line in squeezed] + [
-        s for s in spans if any(s in line for line in added)
-    ]
-    return any(code not in old for code in quoted)
+def _quotes_fix(text: str, files: list[FileDiff]) -> bool:
+    """Return whether the text holds a whole new line of logic, or a new expression marked as code."""
+    added = [_squeeze(line) for file in files for line in file.added if not _DECLARATION.match(line)]
+    removed = [line for file in files for line in file.removed]
+    context = [line for file in files for line in file.context]
+    old_code = _squeeze("".join(removed + context))
 
-
-def changed_lines(patch: bytes, sign: str) -> list[str]:
-    """The lines that a patch adds ("+"), removes ("-") or shows unchanged (" ")."""
-    lines = patch.decode(errors="replace").split("\n")
-    return [line[1:] for line in lines if line.startswith(sign) and not line.startswith(("+++ ", "--- "))]
+    squeezed_text = _squeeze(text)
+    logic = [line for line in added if len(line) >= MIN_QUOTED_CHARACTERS and _LOGIC.search(line)]
+    quoted = [line for line in logic if line in squeezed_text]
+    expressions = [_squeeze(span) for span in _CODE_SPAN.findall(text) if _EXPRESSION.match(span)]
+    for expression in expressions:
+        if any(expression in line for line in added):
+            quoted.append(expression)
+    return any(code not in old_code for code in quoted)
 
 
 def _squeeze(text: str) -> str:
+    """Drop white space and closing punctuation, so that code compares equal however it is formatted."""
     return "".join(text.split()).rstrip(";:{")

@@ -8,7 +8,8 @@ import harness
 from harness.config.protocol import Calibration
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
-from harness.grading.restore import matches, restore
+from harness.grading.path_patterns import matches
+from harness.grading.restore import restore
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from support.trials import FIX, grades, make_trial, write

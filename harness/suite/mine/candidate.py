@@ -1,4 +1,4 @@
-"""From one commit to one task folder: which files are tests, and what the agent is told."""
+"""Turns one commit into one task folder, deciding which files are tests and what the agent is told."""
 
 import re
 import shlex
@@ -9,13 +9,13 @@ from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-import jinja2
 import tomli_w
 
+from harness.checkout.patch import parse_patch
 from harness.config.task import TaskFile
-from harness.grading.restore import matches
+from harness.grading.path_patterns import MINING_TEST_FILES, MINING_TEST_FOLDERS, matches, matches_any
 from harness.suite.mine.history import Change, Commit, History
-from harness.suite.prompt_lint import changed_lines
+from harness.templates import compile_template
 
 BUNDLE = "starts.bundle"
 MAX_NAMES = 20
@@ -39,20 +39,23 @@ class Candidate:
 
     @classmethod
     def of(cls, commit: Commit, test_globs: Sequence[str]) -> Self:
-        tests = [change for change in commit.changes if _matches(change.path, test_globs)]
-        rest = [change for change in commit.changes if not _matches(change.path, test_globs)]
+        tests = [change for change in commit.changes if matches_any(change.path, test_globs)]
+        rest = [change for change in commit.changes if not matches_any(change.path, test_globs)]
         return cls(commit, [change for change in tests if not change.deleted], rest)
 
     @property
     def source(self) -> list[Change]:
-        return [change for change in self.rest if not _matches(change.path, _CONVENTIONS["prose"])]
+        """The changes that are neither tests nor prose."""
+        return [change for change in self.rest if not matches_any(change.path, _CONVENTIONS["prose"])]
 
     @property
     def id(self) -> str:
-        return "-".join([self.commit.id[:8], *re.findall(r"[a-z0-9]+", self.commit.subject.lower())[:5]])[:60]
+        """The task's ID: the commit's short ID and the first words of its subject."""
+        words = re.findall(r"[a-z0-9]+", self.commit.subject.lower())
+        return "-".join([self.commit.id[:8], *words[:5]])[:60]
 
     def write(self, history: History, table: TaskFile, folder: Path) -> None:
-        """Write the task folder. `table` is what all tasks of the suite share."""
+        """Write the task folder. `table` holds the settings that all tasks of the suite share."""
         for change in self.tests:
             history.write(change, folder / "hidden")
         (folder / "gold.patch").write_bytes(history.patch(self.commit, self.rest))
@@ -68,26 +71,26 @@ class Candidate:
         )
 
     def _runnable_tests(self) -> list[str]:
-        """The changed tests, less their data and helpers if their names tell them apart."""
+        """Return the changed tests, without their data and helpers where the names tell them apart."""
         paths = [change.path for change in self.tests]
         languages = {PurePosixPath(change.path).suffix for change in self.source}
         code = [path for path in paths if PurePosixPath(path).suffix in languages]
-        return [path for path in code if _matches(path, _CONVENTIONS["test_files"])] or code or paths
+        return [path for path in code if matches_any(path, MINING_TEST_FILES)] or code or paths
 
     def _prompt(self, history: History) -> str:
-        template: jinja2.Template = jinja2.Template(
-            _CONVENTIONS["prompt"], trim_blocks=True, undefined=jinja2.StrictUndefined
-        )
-        return template.render(
+        # `templates.render` would strip the final newline, which is part of the task's digest.
+        return compile_template(_CONVENTIONS["prompt"]).render(
             message=_TRAILER.sub("", self.commit.message).strip() or "(The commit has no message.)",
             names=self._new_names(history),
         )
 
     def _new_names(self, history: History) -> list[str]:
-        """What both the fix and its tests spell out, and the starting files do not: no agent could guess it."""
-        fix = history.patch(self.commit, self.source)
-        added, removed = _code(changed_lines(fix, "+")), _code(changed_lines(fix, "-"))
-        tests = _code(changed_lines(history.patch(self.commit, self.tests), "+"))
+        """Return the new names and strings that both the fix and its tests use. No agent could guess them."""
+        fix = parse_patch(history.patch(self.commit, self.source))
+        test_files = parse_patch(history.patch(self.commit, self.tests))
+        added = _without_comments(line for file in fix for line in file.added)
+        removed = _without_comments(line for file in fix for line in file.removed)
+        tests = _without_comments(line for file in test_files for line in file.added)
         used = set(_NAME.findall(tests))
         names = set(_NAME.findall(_STRING.sub("", added))) & used
         names |= {PurePosixPath(change.path).stem for change in self.source if not change.deleted} & used
@@ -102,17 +105,14 @@ class Candidate:
 
 
 def usual_test_globs() -> list[str]:
-    return [*_CONVENTIONS["test_folders"], *_CONVENTIONS["test_files"]]
+    return [*MINING_TEST_FOLDERS, *MINING_TEST_FILES]
 
 
 def globs_in_use(globs: list[str], candidates: list[Candidate]) -> list[str]:
+    """Return the globs that match a test of at least one candidate."""
     paths = {change.path for candidate in candidates for change in candidate.tests}
-    return [glob for glob in globs if any(_matches(path, [glob]) for path in paths)]
+    return [glob for glob in globs if any(matches(path, glob) for path in paths)]
 
 
-def _matches(path: str, globs: Iterable[str]) -> bool:
-    return any(matches(path, glob) for glob in globs)
-
-
-def _code(lines: list[str]) -> str:
+def _without_comments(lines: Iterable[str]) -> str:
     return "\n".join(_COMMENT.sub("", line) for line in lines)

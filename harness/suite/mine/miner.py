@@ -12,6 +12,7 @@ from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import remove_tree
 from harness.checkout.git import GitFailed
+from harness.checkout.patch import parse_patch
 from harness.concurrency import block_on, together
 from harness.config.reader import read_text, validate
 from harness.config.tables import Budget
@@ -24,7 +25,6 @@ from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
 from harness.suite.mine.history import History
-from harness.suite.prompt_lint import changed_lines
 
 RECORD = "mined.jsonl"
 MAX_FILES = 1000
@@ -195,7 +195,11 @@ class _Miner:
 
 
 def _changes_in(patch: bytes) -> list[str]:
-    return [sign + line for sign in "-+" for line in changed_lines(patch, sign)]
+    """Return the removed and added lines with their signs, but without paths, positions or context."""
+    files = parse_patch(patch)
+    removed = [f"-{line}" for file in files for line in file.removed]
+    added = [f"+{line}" for file in files for line in file.added]
+    return removed + added
 
 
 def _read_record(path: Path) -> Iterator[MinedCommit]:

@@ -1,0 +1,75 @@
+"""The glob matcher behind a task's `protected` setting, and the globs that recognise tests.
+
+There are two definitions of a test, because a mistake costs more in one place than in the other. Grading
+undoes a patch's changes to tests, so its globs are narrow. Mining calibrates every task that it makes and
+drops those that do not work, so its globs are broad.
+"""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+GRADING_TEST_FILES = (
+    "test_*.py",
+    "*_test.py",
+    "tests.py",
+    "*.test.[jt]s*",
+    "*.spec.[jt]s*",
+    "*.test.[cm]js",
+    "*_test.go",
+)
+# A folder named "test" counts only at the top, since a deeper one is often a library's source.
+GRADING_TEST_FOLDERS = ("**/tests/**", "**/__tests__/**", "/test/**")
+
+MINING_TEST_FILES = (
+    "test_*",
+    "*_test.*",
+    "*_tests.*",
+    "*.test.*",
+    "*.spec.*",
+    "*_spec.*",
+    "test.*",
+    "tests.*",
+    "*Test.java",
+    "*Tests.java",
+    "*Test.kt",
+    "*Test.php",
+    "*Tests.cs",
+    "*Tests.swift",
+    "conftest.py",
+)
+MINING_TEST_FOLDERS = ("test", "tests", "testing", "__tests__", "spec", "specs", "testdata", "__snapshots__")
+
+
+# pathspec is not used, because gitignore syntax would change what existing globs mean. It reads a leading
+# "!" or "#" and a backslash specially, does not accept "./", and lets "name/" match only a folder.
+def matches(path: str, pattern: str) -> bool:
+    """Return whether a glob names the path or a folder above it. One without a slash matches at any depth."""
+    parts = path.split("/")
+    pattern = pattern.rstrip("/")
+    if "/" not in pattern:
+        return any(fnmatchcase(part, pattern) for part in parts)
+    return _matches_prefix(parts, pattern.removeprefix("./").lstrip("/").split("/"))
+
+
+def matches_any(path: str, patterns: Iterable[str]) -> bool:
+    return any(matches(path, pattern) for pattern in patterns)
+
+
+def file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def is_test_file(path: str) -> bool:
+    """Return whether grading takes a file for a test, going by its name alone."""
+    return any(fnmatchcase(file_name(path), glob) for glob in GRADING_TEST_FILES)
+
+
+def _matches_prefix(parts: list[str], globs: list[str]) -> bool:
+    """Return whether the globs, one for each path component, match the start of `parts`."""
+    if not globs:
+        return True
+    if not parts:
+        return False
+    if globs[0] == "**":
+        return any(_matches_prefix(parts[skipped:], globs[1:]) for skipped in range(len(parts)))
+    return fnmatchcase(parts[0], globs[0]) and _matches_prefix(parts[1:], globs[1:])
