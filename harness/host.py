@@ -1,4 +1,4 @@
-"""What the harness does on the host itself: programs, its cache, and removing what is left behind."""
+"""Helpers that act on the host: running programs, checking disk space, caching and cleaning up."""
 
 import contextlib
 import errno
@@ -32,7 +32,7 @@ def run_program(
         )
     except FileNotFoundError as error:
         raise SandboxFault(f"{error.filename} is not there") from None
-    # At a line's end only: a file may be named anything.
+    # Only the end of a line is checked, since these words could also be in a file's name.
     if done.returncode and any(line.endswith(_NO_ROOM) for line in done.stderr.splitlines()):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(cwd or argv[-1]))
     return done
@@ -43,9 +43,12 @@ def stderr_tail(done: subprocess.CompletedProcess[bytes]) -> str:
 
 
 def free_bytes(folder: Path) -> int:
+    """Return the space that this user can still fill. A disk that is out of inodes has none."""
     disk = os.statvfs(folder)
-    out_of_inodes = disk.f_files and not disk.f_ffree
-    return 0 if out_of_inodes else (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    if disk.f_files and not disk.f_ffree:
+        return 0
+    blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+    return blocks * disk.f_frsize
 
 
 def require_room(folder: Path) -> None:
@@ -74,11 +77,12 @@ def remove_tree(path: Path) -> None:
 
 
 def owned_name() -> str:
-    """A new name for a container or a cgroup, from which a later launch can tell if its maker has died."""
+    """Return a new name for a container or cgroup. It holds this process's ID, for `is_orphan` to read."""
     return f"{_name_prefix()}{os.getpid()}-{secrets.token_hex(4)}"
 
 
 def is_orphan(name: str) -> bool:
+    """Return whether the name came from `owned_name` in a process that has since died."""
     owner = name.removeprefix(_name_prefix()).partition("-")[0]
     if not (name.startswith(_name_prefix()) and owner.isdigit()):
         return False
@@ -97,7 +101,10 @@ def _name_prefix() -> str:
 
 
 def read_plain_file(path: str | Path, max_bytes: int) -> bytes | None:
-    """The start of a file that an agent could have swapped for a link or a pipe, or else None."""
+    """Return up to `max_bytes` of a regular file, or None if it is anything else or cannot be opened.
+
+    This is safe on a path that an agent could have swapped for a link or a pipe.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
@@ -105,7 +112,8 @@ def read_plain_file(path: str | Path, max_bytes: int) -> bytes | None:
             raise
         return None
     try:
-        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
             return None
         with open(descriptor, "rb", closefd=False) as file:
             return file.read(min(status.st_size, max_bytes))
@@ -114,9 +122,10 @@ def read_plain_file(path: str | Path, max_bytes: int) -> bytes | None:
 
 
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills once for a key. A build that fails or is killed is done again."""
+    """Return the cache folder for a key, calling `build` to fill it unless an earlier build finished."""
     folder = cache_folder() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
-    if not (ready := folder / "ready").exists():
+    ready = folder / "ready"
+    if not ready.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):
             if not ready.exists():

@@ -1,4 +1,4 @@
-"""Git on the host, deaf to every configuration but its own repository's."""
+"""Runs git on the host, ignoring all configuration except the repository's own."""
 
 import os
 import subprocess
@@ -38,6 +38,7 @@ def git(
     stdin: bytes = b"",
     accept: tuple[int, ...] = (0,),
 ) -> bytes:
+    """Run git and return its output. Raise GitFailed if its exit status is not in `accept`."""
     done = run_program("git", *arguments, cwd=cwd, env=_ISOLATED_VARIABLES | (variables or {}), stdin=stdin)
     if done.returncode not in accept:
         raise GitFailed(stderr_tail(done))
@@ -45,7 +46,7 @@ def git(
 
 
 def git_with_output_cap(max_bytes: int, *arguments: str, store: Path) -> bytes | None:
-    """What git prints, or None as soon as that is too much."""
+    """Run git and return its output, or stop it and return None as soon as that passes `max_bytes`."""
     with subprocess.Popen(
         ["git", f"--git-dir={store}", *arguments],
         cwd=store,
@@ -68,7 +69,7 @@ def git_with_output_cap(max_bytes: int, *arguments: str, store: Path) -> bytes |
 
 
 def make_repository(folder: Path, core_settings: str) -> None:
-    """What `git init` does, without a process."""
+    """Create an empty repository, as `git init` would but without starting a process."""
     for inner in ("objects/pack", "refs/heads", "info"):
         (folder / inner).mkdir(parents=True)
     (folder / "HEAD").write_text("ref: refs/heads/main\n")

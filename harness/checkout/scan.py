@@ -1,4 +1,4 @@
-"""Which files of a checkout count: all but `.git` and what the starting files' own ignore rules match."""
+"""Lists the files of a checkout, except `.git` and what the starting files' own ignore rules match."""
 
 import contextlib
 import errno
@@ -21,7 +21,7 @@ class PatchTooLarge(Exception):
 
 
 class FileStatus(NamedTuple):
-    """What a file's status says of it. No process can set `ctime`, so an edit cannot be hidden."""
+    """The parts of `stat` that reveal a change. No process can set `ctime`, so an edit cannot be hidden."""
 
     mode: int
     size: int
@@ -31,18 +31,24 @@ class FileStatus(NamedTuple):
 
 
 class FileScanner:
+    """Lists checkouts under the starting files' ignore rules, which an agent's edits cannot change."""
+
     def __init__(self, files: Path, store: Path, tracked: Iterable[str]) -> None:
-        """The rules are those in the folder `files`. As in git, they do not touch what is `tracked`."""
-        self._files, self._store = files, store
+        """Take the ignore rules from the folder `files`. As in git, they do not apply to `tracked` paths."""
+        self._files = files
+        self._store = store
         self._ignored: dict[str, bool] = {}
-        """By path. A folder's ends in a slash."""
+        """Whether each path seen so far is ignored. A folder's path ends in a slash."""
         self._rules: dict[str, bytes | None] = {}
         for path in tracked:
             self._ignored[path] = False
             self._ignored.update(dict.fromkeys(_folders_above(path), False))
 
     def scan(self, root: Path, most: float) -> dict[str, FileStatus]:
-        """The files and links that count. Ignored folders are not entered."""
+        """Return the status of each file and link that is not ignored. Ignored folders are not entered.
+
+        Raise PatchTooLarge if there are over `MAX_NEW_FILES` more than `most`, the number of starting files.
+        """
         try:
             return self._walk(root, most)
         except PermissionError:
@@ -50,8 +56,10 @@ class FileScanner:
             return self._walk(root, most, strict=False)
 
     def _walk(self, root: Path, most: float, strict: bool = True) -> dict[str, FileStatus]:
+        """Walk the tree one level at a time, so that git is asked about ignore rules once for each level."""
         files: dict[str, FileStatus] = {}
-        folders, seen = [""], 0
+        folders = [""]
+        seen = 0
         while folders:
             level: dict[str, FileStatus | None] = {}
             for folder in folders:
@@ -66,32 +74,37 @@ class FileScanner:
         return files
 
     def _check_ignored(self, paths: list[str]) -> None:
-        """Ask git, in a mock-up of the tree that holds only the rules and the folders in question."""
-        above = {folder for path in paths for folder in ("", *_folders_above(path))}
-        matched = set()
-        if rules := {folder: text for folder in above if (text := self._rules_in(folder))}:
-            with tempfile.TemporaryDirectory(dir=self._store.parent) as mock:
-                for folder, text in rules.items():
-                    os.makedirs(f"{mock}/{folder}", exist_ok=True)
-                    Path(mock, folder, ".gitignore").write_bytes(text)
-                for folder in (path for path in paths if path.endswith("/")):
-                    with contextlib.suppress(FileExistsError, NotADirectoryError):
-                        os.makedirs(f"{mock}/{folder}")
-                answer = git(
-                    *(
-                        f"--git-dir={self._store}",
-                        "--work-tree=.",
-                        "check-ignore",
-                        "--no-index",
-                        "-z",
-                        "--stdin",
-                    ),
-                    cwd=Path(mock),
-                    stdin=join_paths([f"./{path.rstrip('/')}" for path in paths]),
-                    accept=(0, 1),
-                )
-            matched = {path.removeprefix("./") for path in split_paths(answer)}
+        """Record whether each of these paths is ignored."""
+        parents = {folder for path in paths for folder in ("", *_folders_above(path))}
+        rules = {}
+        for folder in parents:
+            if text := self._rules_in(folder):
+                rules[folder] = text
+        matched = self._match_rules(rules, paths) if rules else set()
         self._ignored.update({path: path.rstrip("/") in matched for path in paths})
+
+    def _match_rules(self, rules: dict[str, bytes], paths: list[str]) -> set[str]:
+        """Ask git which paths are ignored, in a mock tree that holds only the rules and the folders."""
+        with tempfile.TemporaryDirectory(dir=self._store.parent) as mock:
+            for folder, text in rules.items():
+                os.makedirs(f"{mock}/{folder}", exist_ok=True)
+                Path(mock, folder, ".gitignore").write_bytes(text)
+            for path in paths:
+                if path.endswith("/"):
+                    with contextlib.suppress(FileExistsError, NotADirectoryError):
+                        os.makedirs(f"{mock}/{path}")
+            answer = git(
+                f"--git-dir={self._store}",
+                "--work-tree=.",
+                "check-ignore",
+                "--no-index",
+                "-z",
+                "--stdin",
+                cwd=Path(mock),
+                stdin=join_paths([f"./{path.rstrip('/')}" for path in paths]),
+                accept=(0, 1),
+            )
+        return {path.removeprefix("./") for path in split_paths(answer)}
 
     def _rules_in(self, folder: str) -> bytes | None:
         if folder not in self._rules:
@@ -104,7 +117,10 @@ class FileScanner:
 def _scan_folder(
     place: str, prefix: str, found: dict[str, FileStatus | None], most: float, strict: bool
 ) -> None:
-    """Add a folder's entries to `found`. A process in the sandbox may be changing them meanwhile."""
+    """Add a folder's entries to `found`, with None for each subfolder.
+
+    A process in the sandbox may be changing them meanwhile, so entries that vanish are skipped.
+    """
     if len(os.fsencode(prefix)) > MAX_PATH_BYTES:
         raise PatchTooLarge(f"a path is longer than the limit of {MAX_PATH_BYTES:,} bytes")
     try:
@@ -118,7 +134,8 @@ def _scan_folder(
                     status = entry.stat(follow_symlinks=False)
                 except FileNotFoundError:
                     continue
-                if stat.S_ISDIR(mode := status.st_mode):
+                mode = status.st_mode
+                if stat.S_ISDIR(mode):
                     found[f"{prefix}{entry.name}/"] = None
                 elif stat.S_ISREG(mode) or (stat.S_ISLNK(mode) and entry.name.lower() != ".gitmodules"):
                     if strict and not mode & stat.S_IRUSR:

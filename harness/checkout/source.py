@@ -1,4 +1,4 @@
-"""A task's starting files, from a folder or a commit, without any history. All of this blocks."""
+"""Fetches a task's starting files from a folder or a commit, without history. Every function here blocks."""
 
 import os
 import re
@@ -17,7 +17,7 @@ COMMIT_ID = re.compile("[0-9a-f]{7,40}")
 
 
 def copy_starting_files(task: Task, target: Path) -> None:
-    """Make the new folder `target` what the task's `files`, or `repo` and `commit`, say. Else it is empty."""
+    """Create `target` from the task's `files`, or its `repo` and `commit`. With neither, it is left empty."""
     if task.files:
         try:
             left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER)
@@ -41,20 +41,23 @@ def copy_starting_files(task: Task, target: Path) -> None:
 
 
 def all_paths(folder: Path) -> list[str]:
-    """The files and links under a folder."""
-    return [
-        f"{place}/{name}"[len(str(folder)) + 1 :]
-        for place, folders, files in os.walk(folder)
-        for name in (*files, *(name for name in folders if os.path.islink(f"{place}/{name}")))
-    ]
+    """Return the relative paths of the files and links under a folder."""
+    paths = []
+    for place, folders, files in os.walk(folder):
+        links = [name for name in folders if os.path.islink(f"{place}/{name}")]
+        for name in files + links:
+            paths.append(f"{place}/{name}".removeprefix(f"{folder}/"))
+    return paths
 
 
 def strip_history(folder: Path) -> list[str]:
-    """Remove every repository in files taken from an image. Returns what the outermost one tracked."""
+    """Remove every repository from files taken from an image, and return what the outermost one tracked."""
     tracked = []
-    if (index := folder / ".git/index").is_file():
+    index = folder / ".git/index"
+    if index.is_file():
         with tempfile.TemporaryDirectory(dir=folder.parent) as store:
-            make_repository(Path(store), "")  # ours: the image's own configuration could run programs
+            # The index is read through a new repository, since the image's configuration could run programs.
+            make_repository(Path(store), "")
             places = {"GIT_DIR": store, "GIT_INDEX_FILE": str(index)}
             tracked = split_paths(git("ls-files", "-z", cwd=folder, variables=places, accept=(0, 128)))
     for place, folders, files in os.walk(folder):
@@ -64,10 +67,11 @@ def strip_history(folder: Path) -> list[str]:
 
 
 def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
-    """A repository on this machine that holds the commit, and the commit's ID. A remote one is mirrored."""
+    """Return a local repository that holds the commit, and the commit's ID. A remote one is cloned and cached."""
 
     def clone(folder: Path) -> None:
-        if (done := _git_as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")).returncode:
+        done = _git_as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")
+        if done.returncode:
             raise GitFailed(f"its repository cannot be cloned: {stderr_tail(done)}")
 
     def resolve(name: str) -> str:
@@ -91,7 +95,7 @@ def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
 
 
 def _git_as_user(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[bytes]:
-    """Git with the user's own configuration and credentials, for the user's own repository."""
+    """Run git with the user's configuration and credentials, which their own repository may need."""
     redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
     variables = {name: value for name, value in os.environ.items() if name not in redirecting}
     return run_program(
