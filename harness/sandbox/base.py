@@ -1,4 +1,4 @@
-"""The seam that every sandbox fits: a Sandbox gives each run a Cell, and a Cell gives each agent a Shell."""
+"""The interface of every sandbox: a Sandbox gives each run a RunSandbox, which gives each agent a Shell."""
 
 import os
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ class Mounts:
 
     checkout: Path
     scratch: Path
-    """Becomes /tmp, and holds the home folder."""
+    """The folder that appears as /tmp and serves as the home folder."""
     read_only: bool = False
     shown: Mapping[str, Path] = field(default_factory=dict)
     """Further host paths, read-only, by where they appear. A Unix socket among them can be connected to."""
@@ -29,28 +29,30 @@ class Mounts:
 
 
 class RunSandbox(ABC):
-    """One run's share of the machine. All its shells draw on the same caps."""
+    """The sandbox of one run. All its shells share the same caps on memory and processes."""
 
     caps_enforced: tuple[str, ...] = ()
 
     @abstractmethod
     def shell(self, mounts: Mounts) -> Shell:
-        """A shell that starts at its first command. Close it when done."""
+        """Return a shell that starts at its first command. The caller must close it."""
 
 
 class Sandbox(ABC):
+    """A way to isolate commands, such as bubblewrap or a container engine."""
+
     name: str
 
     @abstractmethod
     def for_run(self, task: Task, budget: Budget) -> AbstractAsyncContextManager[RunSandbox]:
-        """A cell with the task's environment, which is built at first use. Raises SandboxFault."""
+        """Open the sandbox of one run, building the task's environment at first use. May raise SandboxFault."""
 
     @abstractmethod
     def fingerprint(self, task: Task) -> str:
-        """Changes when the programs that the task's commands find may have changed. Blocks."""
+        """Return a text that changes whenever the programs available to the task may have changed. This blocks."""
 
     def copy_from_image(self, task: Task, target: Path) -> None:
-        """Fill the empty folder `target` with what the task's image has in its workdir. Blocks."""
+        """Fill the empty folder `target` from the working directory of the task's image. This blocks."""
         raise needs_container(task)
 
 
@@ -59,26 +61,25 @@ def needs_container(task: Task) -> SandboxFault:
 
 
 class MaskedFolders:
-    """Folders to cover up where they lie inside one that is shown, as an installed suite can."""
+    """Folders that agents must not see even inside a mounted one, such as a suite installed with Python."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
         paths = {folder.resolve() for folder in folders}
         self._outermost = sorted(str(path) for path in paths if paths.isdisjoint(path.parents))
 
     def within(self, shown: Mapping[str, Path]) -> list[str]:
-        """Where they would appear."""
-        hosts = {inside: os.path.realpath(host) for inside, host in shown.items()}
-        places = {
-            inside + secret.removeprefix(host)
-            for inside, host in hosts.items()
-            for secret in self._outermost
-            if secret.startswith(f"{host}/") and os.path.isdir(secret)
-        }
+        """Return the paths in the sandbox at which these mounts would expose a masked folder."""
+        places = set()
+        for inside, host in shown.items():
+            real_host = os.path.realpath(host)
+            for folder in self._outermost:
+                if folder.startswith(f"{real_host}/") and os.path.isdir(folder):
+                    places.add(inside + folder.removeprefix(real_host))
         return sorted(places)
 
 
 def base_variables(workdir: str, scratch: str) -> dict[str, str]:
-    """The environment of every shell. Nothing of the host's is passed on."""
+    """Return the environment variables that every shell starts with. None of the host's is passed on."""
     return {
         "HOME": scratch,
         "TMPDIR": scratch,

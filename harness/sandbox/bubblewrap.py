@@ -1,4 +1,4 @@
-"""bubblewrap: no network, and nothing of the host but an allow-list. Uses no flag newer than 0.8."""
+"""The bubblewrap sandbox. It uses no flag newer than bubblewrap 0.8."""
 
 import functools
 import os
@@ -23,6 +23,8 @@ _ISOLATION = "--unshare-all --die-with-parent --new-session --cap-drop ALL --hos
 
 
 class Bubblewrap(Sandbox):
+    """Runs commands with no network, and shows them only an allow-list of the host's folders."""
+
     name = "bubblewrap"
 
     def __init__(self, secrets: Iterable[Path] = ()) -> None:
@@ -30,10 +32,11 @@ class Bubblewrap(Sandbox):
         self._environments: dict[tuple[str, ...], Path] = {}
 
     def problem(self) -> str | None:
-        """Why it cannot be used here, with the cure."""
+        """Return why bubblewrap cannot be used here and how to fix that, or None if it works."""
         if not shutil.which("bwrap"):
             return "bubblewrap is not installed: sudo apt-get install bubblewrap"
-        if (done := run_program(*self._system, "/bin/sh", "-c", ":")).returncode:
+        done = run_program(*self._system, "/bin/sh", "-c", ":")
+        if done.returncode:
             return f"bubblewrap cannot start ({stderr_tail(done)}): allow unprivileged user namespaces"
         return None
 
@@ -44,51 +47,59 @@ class Bubblewrap(Sandbox):
     async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
-        if (key := tuple(task.requirements)) not in self._environments:
+        key = tuple(task.requirements)
+        if key not in self._environments:
             self._environments[key] = await run_sync(python_environment, task.requirements)
         async with capped(budget) as group:
             yield _BubblewrapRun(self, task, self._environments[key], group)
 
     def command(self, mounts: Mounts, workdir: str, environment: Path) -> list[str]:
-        return [
-            *self._system,
-            *("--bind", str(mounts.scratch), "/tmp"),
-            *(word for folder in mounts.blank for word in ("--tmpfs", folder)),
-            *self._python,
-            *("--ro-bind", str(environment), str(environment)),
-            *self._bind_flags(mounts.shown),
-            *("--ro-bind" if mounts.read_only else "--bind", str(mounts.checkout), workdir),
-            *("--remount-ro", "/", "--chdir", workdir, "/bin/sh", "-c", SHELL),
-        ]
+        """Return the command line that starts a shell. The order matters: a later mount covers an earlier one."""
+        argv = [*self._system, "--bind", str(mounts.scratch), "/tmp"]
+        for folder in mounts.blank:
+            argv += ["--tmpfs", folder]
+        argv += self._python
+        argv += ["--ro-bind", str(environment), str(environment)]
+        argv += self._bind_flags(mounts.shown)
+        argv += ["--ro-bind" if mounts.read_only else "--bind", str(mounts.checkout), workdir]
+        argv += ["--remount-ro", "/", "--chdir", workdir]
+        return [*argv, "/bin/sh", "-c", SHELL]
 
     @functools.cached_property
     def _system(self) -> list[str]:
+        """The start of every command line: the program, its isolation flags and the system's folders."""
         links = [path for path in SYSTEM if os.path.islink(path)]
         folders = {path: Path(path) for path in SYSTEM if path not in links and os.path.exists(path)}
         etc = {"/etc": small_etc()} | {str(path): path for path in system_configuration()}
-        return [
-            shutil.which("bwrap") or "bwrap",
-            *_ISOLATION.split(),
-            *(word for link in links for word in ("--symlink", os.readlink(link), link)),
-            *self._bind_flags(folders | etc),
-            *("--proc", "/proc", "--dev", "/dev"),
-        ]
+        argv = [shutil.which("bwrap") or "bwrap", *_ISOLATION.split()]
+        for link in links:
+            argv += ["--symlink", os.readlink(link), link]
+        argv += self._bind_flags(folders | etc)
+        return [*argv, "--proc", "/proc", "--dev", "/dev"]
 
     @functools.cached_property
     def _python(self) -> list[str]:
+        """The flags that mount this Python installation, if it lies outside /usr."""
         prefixes = {sys.base_prefix, os.path.realpath(sys.base_prefix)}
         outside = [prefix for prefix in prefixes if prefix != "/" and not Path(prefix).is_relative_to("/usr")]
         return self._bind_flags({prefix: Path(prefix) for prefix in sorted(outside)})
 
     def _bind_flags(self, shown: Mapping[str, Path]) -> list[str]:
-        binds = [("--ro-bind", str(host), inside) for inside, host in shown.items()]
-        masks = [("--tmpfs", place, "--remount-ro", place) for place in self._masked.within(shown)]
-        return [word for words in (*binds, *masks) for word in words]
+        """Return the flags that mount these paths read-only and cover the masked folders inside them."""
+        flags = []
+        for inside, host in shown.items():
+            flags += ["--ro-bind", str(host), inside]
+        for place in self._masked.within(shown):
+            flags += ["--tmpfs", place, "--remount-ro", place]
+        return flags
 
 
 class _BubblewrapRun(RunSandbox):
     def __init__(self, sandbox: Bubblewrap, task: Task, environment: Path, group: Cgroup) -> None:
-        self._sandbox, self._task, self._environment, self._group = sandbox, task, environment, group
+        self._sandbox = sandbox
+        self._task = task
+        self._environment = environment
+        self._group = group
         self.caps_enforced = tuple(group.folders)
 
     def shell(self, mounts: Mounts) -> Shell:

@@ -1,4 +1,4 @@
-"""Caps on a run's memory and processes, held by a cgroup (v1 or v2) where the harness may make one."""
+"""Caps a run's memory and processes with a cgroup (v1 or v2), where the harness is allowed to make one."""
 
 import contextlib
 import errno
@@ -26,11 +26,13 @@ class Cgroup:
 
     name: str
     folders: dict[str, Path]
-    """By the cap that each holds. Under v2 they are one folder."""
+    """The folder that enforces each cap. Under v2 it is the same for all."""
 
     @classmethod
     def create(cls, budget: Budget) -> "Cgroup":
-        name, folders = owned_name(), {}
+        """Make a group with as many of the budget's caps as this machine allows, which may be none."""
+        name = owned_name()
+        folders = {}
         for cap, parent in _parents().items():
             with contextlib.suppress(OSError):
                 (parent / name).mkdir(exist_ok=True)
@@ -39,30 +41,38 @@ class Cgroup:
         return cls(name, folders)
 
     def joined(self, argv: list[str]) -> list[str]:
-        """A command that enters the group and becomes `argv`."""
-        # v1's `tasks` moves one thread, which spares the lock that `cgroup.procs` waits milliseconds for.
-        join_files = {str(f / ("cgroup.procs" if _unified() else "tasks")) for f in self.folders.values()}
-        return ["/bin/sh", "-c", _JOIN, "sh", *join_files, "--", *argv] if join_files else argv
+        """Return a command line that enters the group and then executes `argv`."""
+        if not self.folders:
+            return argv
+        # v1's `tasks` moves one thread, which avoids a lock that `cgroup.procs` waits milliseconds for.
+        file_name = "cgroup.procs" if _unified() else "tasks"
+        join_files = {str(folder / file_name) for folder in self.folders.values()}
+        return ["/bin/sh", "-c", _JOIN, "sh", *join_files, "--", *argv]
 
     def was_exhausted(self) -> bool:
-        """Whether the run has met one of its caps."""
-        counts = [
-            line.split()
-            for folder in self.folders.values()
-            for name in ("pids.events", "memory.events", "memory.oom_control")
-            if (folder / name).exists()
-            for line in (folder / name).read_text().splitlines()
-        ]
-        return any(event in ("max", "oom_kill") and count != "0" for event, count in counts)
+        """Return whether the run has hit one of its caps."""
+        lines = []
+        for folder in self.folders.values():
+            for name in ("pids.events", "memory.events", "memory.oom_control"):
+                if (folder / name).exists():
+                    lines += (folder / name).read_text().splitlines()
+        return any(event in ("max", "oom_kill") and count != "0" for event, count in map(str.split, lines))
 
     def remove(self, everywhere: bool = False) -> bool:
-        """False while processes remain. An engine makes the group in `everywhere` that v1 has a controller."""
-        parents = {*_parents().values(), *(_own_groups().values() if everywhere else ())}
-        return not [parent for parent in parents if not _remove(parent / self.name)]
+        """Remove the group, or return False if processes are still in it.
+
+        Under v1 a container engine copies the group to every controller. `everywhere` removes those too.
+        """
+        parents = set(_parents().values())
+        if everywhere:
+            parents.update(_own_groups().values())
+        removed = [_remove(parent / self.name) for parent in parents]
+        return all(removed)
 
 
 @asynccontextmanager
 async def capped(budget: Budget, everywhere: bool = False) -> AsyncIterator[Cgroup]:
+    """Make a cgroup with the budget's caps, and remove it on exit."""
     group = Cgroup.create(budget)
     try:
         yield group
@@ -80,7 +90,7 @@ def remove_orphan_groups() -> None:
 
 
 def engine_parent(group: Cgroup) -> str:
-    """The group as --cgroup-parent names it. Under v1 that is relative to the caller's own."""
+    """Return the group's name for --cgroup-parent. Under v1 it is relative to the caller's own group."""
     return f"/{group.folders['memory'].relative_to(CGROUP_ROOT)}" if _unified() else group.name
 
 
@@ -96,6 +106,7 @@ def _set_cap(folder: Path, cap: str, budget: Budget) -> None:
 
 
 def _remove(folder: Path) -> bool:
+    """Remove a group and its subgroups. Return False only if it is still busy."""
     try:
         if folder.stat().st_nlink > 2:
             for inner in filter(Path.is_dir, folder.iterdir()):
@@ -108,12 +119,13 @@ def _remove(folder: Path) -> bool:
 
 @functools.cache
 def _unified() -> bool:
+    """Return whether this machine uses cgroup v2."""
     return (CGROUP_ROOT / "cgroup.controllers").exists()
 
 
 @functools.cache
 def _own_groups() -> dict[str, Path]:
-    """This process's cgroup by controller; v2's has no name."""
+    """Return this process's cgroup for each controller. The v2 hierarchy has the empty name."""
     try:
         rows = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     except OSError:
@@ -124,14 +136,18 @@ def _own_groups() -> dict[str, Path]:
 
 @functools.cache
 def _parents() -> dict[str, Path]:
-    """Where a group can be made for each cap."""
+    """Return, for each cap that can be enforced, the folder in which to make a group."""
     own = _own_groups()
     if not _unified():
-        return {cap: own[c] for cap, c in _CONTROLLERS.items() if c in own and os.access(own[c], os.W_OK)}
-    # Under v2 a group with processes hands no controller down, so a run's is mostly a sibling of ours.
-    for parent in (own[""], own[""].parent) if "" in own else ():
+        writable = {controller for controller, folder in own.items() if os.access(folder, os.W_OK)}
+        return {cap: own[controller] for cap, controller in _CONTROLLERS.items() if controller in writable}
+    if "" not in own:
+        return {}
+    # Under v2 a group with processes cannot delegate controllers, so a run's group is usually our sibling.
+    for parent in (own[""], own[""].parent):
         if os.access(parent / "cgroup.procs", os.W_OK):
             delegated = (parent / "cgroup.subtree_control").read_text().split()
-            if found := {cap: parent for cap, c in _CONTROLLERS.items() if c in delegated}:
+            found = {cap: parent for cap, controller in _CONTROLLERS.items() if controller in delegated}
+            if found:
                 return found
     return {}

@@ -1,4 +1,4 @@
-"""Podman and Docker. Each shell is a container of its own, since each has its own checkout in the workdir."""
+"""The Podman and Docker sandbox."""
 
 import os
 import shlex
@@ -33,8 +33,12 @@ def image_of(task: Task) -> str:
 
 
 class Containers(Sandbox):
+    """Runs each shell in its own container, since each mounts a different checkout at the working directory."""
+
     def __init__(self, engine: str, secrets: Iterable[Path] = ()) -> None:
-        self.name, self.engine, self.secrets = engine, Engine(engine), MaskedFolders(secrets)
+        self.name = engine
+        self.engine = Engine(engine)
+        self.secrets = MaskedFolders(secrets)
 
     def problem(self) -> str | None:
         return self.engine.problem()
@@ -54,17 +58,16 @@ class Containers(Sandbox):
             yield run_sandbox
 
     def copy_from_image(self, task: Task, target: Path) -> None:
-        image, workdir, out = (
-            self.engine.image(image_of(task), task.image_context),
-            shlex.quote(task.workdir),
-            "/pairtrial-files",
-        )
+        image = self.engine.image(image_of(task), task.image_context)
+        workdir = shlex.quote(task.workdir)
+        out = "/pairtrial-files"
         script = f"[ -d {workdir} ] || exit 0; cp -a {workdir}/. {out} && chown -hR {self.engine.user} {out}"
-        if (done := self.engine.run(image, script, f"--volume={target}:{out}")).returncode:
+        done = self.engine.run(image, script, f"--volume={target}:{out}")
+        if done.returncode:
             raise SandboxFault(f"{task.workdir} could not be copied from {task.image}: {stderr_tail(done)}")
 
     def _prepare(self, task: Task) -> tuple[str, Path | None]:
-        """The image's ID, and the task's requirements on top of the image's own Python packages."""
+        """Return the image's ID, and a virtual environment that adds the task's requirements, if it has any."""
         image = self.engine.image(image_of(task), task.image_context)
 
         def build(folder: Path) -> None:
@@ -73,14 +76,15 @@ class Containers(Sandbox):
             settings = [f"--env={name}" for name in _PIP_SETTINGS if name in os.environ]
             settings += [f"--env={name}={value}" for name, value in task.variables.items()]
             flags = ["--network=host", f"--volume={folder}:{ENVIRONMENT}", *settings]
-            if (done := self.engine.run(image, script, *flags)).returncode:
+            done = self.engine.run(image, script, *flags)
+            if done.returncode:
                 require_room(folder)
                 wanted = f"{', '.join(task.requirements)} in {image_of(task)}"
                 raise SandboxFault(f"pip could not install {wanted}: {stderr_tail(done)}")
 
-        return image, cached(
-            "environments", [image, sorted(task.requirements), task.variables], build
-        ) if task.requirements else None
+        if not task.requirements:
+            return image, None
+        return image, cached("environments", [image, sorted(task.requirements), task.variables], build)
 
 
 @dataclass
@@ -93,19 +97,19 @@ class _ContainerRun(RunSandbox):
     group: Cgroup
 
     def shell(self, mounts: Mounts) -> Shell:
-        engine, name = self.sandbox.engine, owned_name()
-        flags = [
-            *("--interactive", "--hostname=sandbox", f"--workdir={self.task.workdir}"),
-            *(["--detach-keys="] if engine.name == "podman" else []),  # a command may hold any bytes
-            *engine.cap_flags(self.budget, self.group),
-            *self._volume_flags(mounts),
-        ]
+        engine = self.sandbox.engine
+        name = owned_name()
+        flags = ["--interactive", "--hostname=sandbox", f"--workdir={self.task.workdir}"]
+        if engine.name == "podman":
+            flags.append("--detach-keys=")  # A command may hold any bytes, the detach sequence included.
+        flags += engine.cap_flags(self.budget, self.group)
+        flags += self._volume_flags(mounts)
         variables = base_variables(self.task.workdir, "/tmp")
         if self.task.image and engine.user == "0:0":
             del variables["HOME"]  # an image keeps its tools' caches there
 
         async def stop(client: "subprocess.Popen[bytes]") -> None:
-            """Its input has ended, so the container ends by itself. Killing the client would not end it."""
+            """Wait for the container to exit, or else remove it. Killing the client would not end it."""
             if not await drain(client, STOP_SECONDS):
                 await run_sync(engine.remove, name)
 
@@ -127,10 +131,11 @@ class _ContainerRun(RunSandbox):
 
     def _volume_flags(self, mounts: Mounts) -> list[str]:
         shown = {"/etc/hosts": small_etc() / "hosts", **mounts.shown}
-        shown |= {ENVIRONMENT: self.environment} if self.environment else {}
-        shown |= dict.fromkeys(
-            self.sandbox.secrets.within(mounts.shown), cached("empty", "", _make_empty_folder) / "folder"
-        )
+        if self.environment:
+            shown[ENVIRONMENT] = self.environment
+        empty_folder = cached("empty", "", _make_empty_folder) / "folder"
+        for place in self.sandbox.secrets.within(mounts.shown):
+            shown[place] = empty_folder
         return [
             f"--volume={mounts.checkout}:{self.task.workdir}:{'ro' if mounts.read_only else 'rw'}",
             f"--volume={mounts.scratch}:/tmp",

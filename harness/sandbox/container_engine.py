@@ -1,4 +1,4 @@
-"""Podman or Docker: its images, and what this machine needs in order to run one. All of this blocks."""
+"""Drives the Podman or Docker command line. Every function here blocks."""
 
 import os
 import resource
@@ -23,12 +23,14 @@ _SHOW_CAPS = "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes pid
 
 
 class Engine:
+    """A container engine, with the images that it has and the flags that it needs on this machine."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.user = "0:0"
-        """Who commands run as: the one whose files are the harness's own on the host."""
+        """The user that commands run as, chosen so that the harness owns their files on the host."""
         self.shares_group = False
-        """Whether containers can be put in a run's cgroup. If not, `own_caps` hold for each."""
+        """Whether containers can be put in a run's cgroup. If not, `own_caps` apply to each container."""
         self.own_caps: tuple[str, ...] = ()
         self._flags: list[str] | None = None
         self._images: dict[str, str] = {}
@@ -36,7 +38,7 @@ class Engine:
         self._probe_lock = threading.Lock()
 
     def problem(self) -> str | None:
-        """Why it cannot be used here, with the cure. If it can, what a killed harness left is removed."""
+        """Return why the engine cannot be used here, or None. Also remove containers that a killed harness left."""
         if not shutil.which(self.name):
             return f"{self.name} is not installed"
         listing = run_program(self.name, "ps", "--all", "--filter=name=pairtrial-", "--format={{.Names}}")
@@ -47,11 +49,15 @@ class Engine:
         return None
 
     def image(self, name: str, context: Path | None = None) -> str:
-        """The ID of an image, built from `context` or pulled if need be. The first tries the engine out."""
+        """Return an image's ID, building it from `context` or pulling it if need be.
+
+        The first call also finds out which flags and caps work on this machine.
+        """
         with self._image_locks[name]:
             if name not in self._images:
                 inspect = (self.name, "image", "inspect", "--format={{.Id}}", "--", name)
-                if (found := run_program(*inspect)).returncode:
+                found = run_program(*inspect)
+                if found.returncode:
                     self._build_or_pull(name, context)
                     found = run_program(*inspect)
                 self._images[name] = found.stdout.decode().strip()
@@ -61,27 +67,25 @@ class Engine:
         return self._images[name]
 
     def command(self, image: str, script: str, *flags: str, name: str | None = None) -> list[str]:
-        """The words that run a script in a new container, with no network unless `flags` give one."""
-        network = [] if any(flag.startswith("--network") for flag in flags) else ["--network=none"]
-        if self.name == "podman" and network:  # it would pass on the host's proxies, passwords and all
-            network.append("--http-proxy=false")
-        return [
-            *(
-                self.name,
-                "run",
-                *_ISOLATION.split(),
-                *(f"--cap-add={capability}" for capability in _KEPT_CAPABILITIES),
-            ),
-            *(f"--name={name or owned_name()}", f"--user={self.user}", *network, *flags),
-            *(*(self._flags or ()), *shlex.split(os.environ.get("PAIRTRIAL_ENGINE_FLAGS", ""))),
-            *(image, "-c", script),
-        ]
+        """Return the command line that runs a script in a new container, offline unless `flags` say otherwise."""
+        argv = [self.name, "run", *_ISOLATION.split()]
+        argv += [f"--cap-add={capability}" for capability in _KEPT_CAPABILITIES]
+        argv += [f"--name={name or owned_name()}", f"--user={self.user}"]
+        if not any(flag.startswith("--network") for flag in flags):
+            argv.append("--network=none")
+            if self.name == "podman":  # It would pass on the host's proxy settings, passwords included.
+                argv.append("--http-proxy=false")
+        argv += flags
+        argv += self._flags or []
+        argv += shlex.split(os.environ.get("PAIRTRIAL_ENGINE_FLAGS", ""))
+        return [*argv, image, "-c", script]
 
     def run(self, image: str, script: str, *flags: str) -> subprocess.CompletedProcess[bytes]:
         return run_program(*self.command(image, script, *flags))
 
     def remove(self, *containers: str) -> None:
-        run_program(self.name, "rm", "--force", *(["--time=0"] if self.name == "podman" else []), *containers)
+        no_wait = ["--time=0"] if self.name == "podman" else []
+        run_program(self.name, "rm", "--force", *no_wait, *containers)
 
     def cap_flags(self, budget: Budget, group: Cgroup) -> list[str]:
         if self.shares_group:
@@ -95,20 +99,24 @@ class Engine:
 
     def _build_or_pull(self, name: str, context: Path | None) -> None:
         verb = "build" if context else "pull"
-        flags = (
-            [f"--tag={name}", "--force-rm", *(self._flags or self._flag_sets_to_try()[0])] if context else []
-        )
-        if (done := run_program(self.name, verb, "--quiet", *flags, "--", context or name)).returncode:
+        flags = []
+        if context:
+            machine_flags = self._flags or self._flag_sets_to_try()[0]
+            flags = [f"--tag={name}", "--force-rm", *machine_flags]
+        done = run_program(self.name, verb, "--quiet", *flags, "--", context or name)
+        if done.returncode:
             raise SandboxFault(f"{self.name} could not {verb} {name}: {stderr_tail(done)}")
 
     def _probe(self, image: str, name: str) -> None:
+        """Find the user, the flags and the caps with which containers run on this machine."""
         if self.name == "docker" and sys.platform == "linux":
             security = run_program("docker", "info", "--format={{.SecurityOptions}}").stdout
             self.user = "0:0" if b"rootless" in security else f"{os.getuid()}:{os.getgid()}"
         complaints = []
-        for way in self._flag_sets_to_try():
-            self._flags = way
-            if not (done := self.run(image, ":")).returncode:
+        for flags in self._flag_sets_to_try():
+            self._flags = flags
+            done = self.run(image, ":")
+            if not done.returncode:
                 self.shares_group = self.name == "podman" and self._joins_groups(image)
                 self.own_caps = () if self.shares_group else self._enforced_caps(image)
                 return
@@ -120,7 +128,10 @@ class Engine:
         )
 
     def _flag_sets_to_try(self) -> list[list[str]]:
-        """Inside a VM or a container, Podman's usual limits may be past the caller's, and crun may refuse."""
+        """Return the sets of flags with which a container may start, best first.
+
+        Inside a VM or a container, Podman's default limits may exceed the caller's, and crun may not work.
+        """
         if self.name != "podman" or sys.platform != "linux":
             return [[]]
         kinds = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
@@ -130,6 +141,7 @@ class Engine:
         return [limits, [*limits, "--runtime=runc"]]
 
     def _joins_groups(self, image: str) -> bool:
+        """Return whether a container really enters a cgroup that the harness made."""
         group = Cgroup.create(Budget())
         try:
             if len(group.folders) < 2:
@@ -142,16 +154,16 @@ class Engine:
             group.remove(everywhere=True)
 
     def _enforced_caps(self, image: str) -> tuple[str, ...]:
-        """An engine that cannot set a cap may only warn, so read them back from inside."""
-        trials = {
+        """Return the caps that can be read back inside a container. An engine may only warn if one fails."""
+        probes = {
             "memory_per_agent": ("--memory=512m", 512 * 2**20),
             "processes_per_agent": ("--pids-limit=77", 77),
         }
-        return tuple(
-            cap
-            for cap, (flag, value) in trials.items()
-            if b"%d" % value in self.run(image, _SHOW_CAPS, flag).stdout.split()
-        )
+        enforced = []
+        for cap, (flag, value) in probes.items():
+            if b"%d" % value in self.run(image, _SHOW_CAPS, flag).stdout.split():
+                enforced.append(cap)
+        return tuple(enforced)
 
 
 def _cgroup_flags(group: Cgroup) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a sandbox adds to the system: a task's Python requirements, and a small /etc. Each is cached."""
+"""Builds and caches what a sandbox adds to the system: a task's Python requirements and a small /etc."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ _PUBLIC_TABLES = ("protocols", "services", "mime.types", "os-release")
 
 
 def python_environment(requirements: list[str]) -> Path:
-    """The environment for these requirements. Building it uses the host's network; using it needs none."""
+    """Return a virtual environment with these requirements. Only building it needs the network."""
 
     def build(folder: Path) -> None:
         venv.create(folder, symlinks=True)
@@ -23,7 +23,8 @@ def python_environment(requirements: list[str]) -> Path:
         if run_program(folder / "bin/python", "-I", "-m", "ensurepip", "--default-pip").returncode:
             require_room(folder)
             raise SandboxFault("Python cannot make an environment with pip. Install python3-venv.")
-        if (done := run_program(folder / "bin/python", *PIP_INSTALL, *requirements)).returncode:
+        done = run_program(folder / "bin/python", *PIP_INSTALL, *requirements)
+        if done.returncode:
             require_room(folder)
             raise SandboxFault(f"pip could not install {', '.join(requirements)}: {stderr_tail(done)}")
 
@@ -31,13 +32,13 @@ def python_environment(requirements: list[str]) -> Path:
 
 
 def host_fingerprint(requirements: list[str]) -> str:
-    """Installing or removing a package changes the time of the folder that holds it."""
+    """Return the modification times of the places that change when a package is installed or removed."""
     places = [f"{python_environment(requirements)}/ready", "/usr/bin", "/usr/local/bin", "/etc/ld.so.cache"]
     return str([(place, os.stat(place).st_mtime_ns) for place in places if os.path.exists(place)])
 
 
 def small_etc() -> Path:
-    """Enough for programs to find their user and localhost, with none of the host's users or hosts."""
+    """Return an /etc in which programs find their user and localhost, but none of the host's users or hosts."""
     files = {
         "passwd": f"agent:x:{os.getuid()}:{os.getgid()}::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
         "group": f"agent:x:{os.getgid()}:\nnogroup:x:65534:\n",
@@ -52,13 +53,15 @@ def small_etc() -> Path:
             (folder / name).write_text(text)
         for name in folders:
             (folder / name).mkdir()
-        for table in filter(Path.is_file, (Path("/etc", name) for name in _PUBLIC_TABLES)):
-            shutil.copy(table, folder)
+        for name in _PUBLIC_TABLES:
+            table = Path("/etc", name)
+            if table.is_file():
+                shutil.copy(table, folder)
 
     return cached("etc", [files, folders], build)
 
 
 def system_configuration() -> list[Path]:
-    """The parts of the host's /etc without which programs in /usr do not start."""
+    """Return the parts of the host's /etc that programs in /usr need in order to start."""
     wanted = [Path("/etc/alternatives"), Path("/etc/ld.so.cache"), *sorted(Path("/etc").glob("java*"))]
     return [path for path in wanted if path.is_dir() or (path.is_file() and path.name == "ld.so.cache")]

@@ -1,4 +1,4 @@
-"""The sandbox that a trial file names. There is no falling back to none."""
+"""Chooses the sandbox that a trial file names. It never falls back to running unconfined."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,21 +17,22 @@ ENGINES = ("podman", "docker")
 
 
 def choose_sandbox(name: str, tasks: Sequence[Task], secrets: Iterable[Path] = ()) -> Sandbox:
-    """A working sandbox that shows neither `secrets` nor the tasks' own folders and repositories."""
+    """Return a working sandbox that hides `secrets` and the tasks' own folders, or raise BadInput."""
     if name == "none":
         return Unconfined()
-    places = [
-        place
-        for task in tasks
-        for place in (task.folder, task.hidden, task.repo, task.solution, task.judge_files)
-        if place
-    ]
-    kept = [*filter(Path.is_dir, map(Path, places)), *secrets]
+    masked = [*_task_folders(tasks), *secrets]
     imaged = next((task for task in tasks if task.image), None)
+    if name != "auto":
+        choices = [name]
+    elif imaged:
+        choices = list(ENGINES)
+    else:
+        choices = ["bubblewrap", *ENGINES]
     problems = []
-    for choice in [name] if name != "auto" else ENGINES if imaged else ("bubblewrap", *ENGINES):
-        sandbox = Containers(choice, kept) if choice in ENGINES else Bubblewrap(kept)
-        if not (problem := sandbox.problem()):
+    for choice in choices:
+        sandbox = Containers(choice, masked) if choice in ENGINES else Bubblewrap(masked)
+        problem = sandbox.problem()
+        if not problem:
             return sandbox
         problems.append(problem)
     if imaged:
@@ -40,6 +41,17 @@ def choose_sandbox(name: str, tasks: Sequence[Task], secrets: Iterable[Path] = (
 
 
 def sandbox_for(name: str, tasks: Sequence[Task]) -> Sandbox:
+    """Choose a sandbox by a name that has not been validated yet."""
     if name not in get_args(SandboxName):
         raise BadInput(f'There is no sandbox "{name}". {suggest(name, get_args(SandboxName))}')
     return choose_sandbox(name, tasks)
+
+
+def _task_folders(tasks: Sequence[Task]) -> list[Path]:
+    """Return the host folders that hold the tasks' tests, solutions and histories."""
+    folders = []
+    for task in tasks:
+        for place in (task.folder, task.hidden, task.repo, task.solution, task.judge_files):
+            if place and Path(place).is_dir():
+                folders.append(Path(place))
+    return folders

@@ -23,25 +23,30 @@ START_SECONDS = 300.0
 
 SHELL = "command -v bash >/dev/null && exec bash --noprofile --norc; exec sh"
 WATCHED_SHELL = f"{{ cat; kill -9 0; }} | {{ ({SHELL}); kill -9 0; }}"
-"""Ends its process group when its input does, even in mid-command, as when the harness is killed."""
+"""This shell kills its process group as soon as its input closes, as happens when the harness is killed."""
 
 
 class UnreadableFile(Exception):
-    """A path is no plain file, or the file is too large."""
+    """`Shell.read` was given a path that is not a regular file, or a file that is too large."""
 
 
 @dataclass(frozen=True)
 class CommandResult:
-    """What a command did."""
+    """The result of one shell command.
+
+    Attributes:
+        output: Standard output and error together. If they pass the cap, only the head and tail are kept.
+        exit_code: The exit status, or None if the command was ended early. `output` then says why.
+        timed_out: Whether the command was ended at its time-out.
+    """
 
     output: str
-    """Standard output and error together. Past the cap, their head and tail."""
     exit_code: int | None
-    """None if the command was ended; `output` then says why."""
     timed_out: bool = False
 
     @property
     def ok(self) -> bool:
+        """Whether the command exited with status 0."""
         return self.exit_code == 0
 
 
@@ -49,10 +54,14 @@ class _Capture:
     """The head and tail of a stream, in bounded memory."""
 
     def __init__(self, max_bytes: int) -> None:
-        self.data, self.dropped, self._max_bytes = bytearray(), 0, max_bytes
+        self.data = bytearray()
+        self.dropped = 0
+        self._max_bytes = max_bytes
 
     def trim(self, spare: int = 0) -> None:
-        if (excess := len(self.data) - self._max_bytes - spare) > 0:
+        """Drop bytes from the middle until at most `spare` more than the cap are left."""
+        excess = len(self.data) - self._max_bytes - spare
+        if excess > 0:
             del self.data[self._max_bytes // 2 : self._max_bytes // 2 + excess]
             self.dropped += excess
 
@@ -73,34 +82,50 @@ class Launch:
     scratch: Path
     scratch_inside: str = "/tmp"
     variables: Mapping[str, str] = field(default_factory=dict)
-    """They are sent to the shell, so no process list shows them."""
+    """Environment variables. They are sent through the shell's input, so no process list shows them."""
     preamble: str = ":"
-    """Runs once, after the variables are set."""
+    """A command that runs once, after the variables are set."""
     stop: Callable[["subprocess.Popen[bytes]"], Awaitable[None]] | None = None
-    """For a program that is only an engine's client: it gets the user's environment, and this ends its work."""
+    """Stops the container, if `argv` is an engine's client. Such a client also gets the user's environment."""
     at_caps: Callable[[], bool] = bool
-    """Whether the run has met its caps, which makes a failed start its own doing."""
+    """Says whether the run has hit its caps. If so, a failed start is blamed on the run, not the sandbox."""
 
 
 class Shell:
-    """A shell in a sandbox. Commands start in the checkout, and only files and processes outlast them."""
+    """A shell in a sandbox. The harness makes it and passes it to `Judge.test`.
+
+    Each command starts in the checkout. Files and background processes outlast a command, but variables and
+    the working directory do not.
+
+    Attributes:
+        scratch: The path, as commands see it, of a private folder outside the checkout.
+        cut_output: What the last cancelled command had printed.
+        interrupted: Whether any command has been ended before it was done.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self.scratch = launch.scratch_inside
-        """A private folder outside the checkout, as commands see it."""
         self.cut_output = ""
-        """What the last cancelled command had printed."""
         self.interrupted = False
-        """Whether any command has been ended before it was done."""
         self._launch = launch
         self._process: subprocess.Popen[bytes] | None = None
         self._command: anyio.CancelScope | None = None
         self._lock = anyio.Lock(fast_acquire=True)
 
     async def run(self, command: str, seconds: float, max_bytes: int = 100_000) -> CommandResult:
-        """Run a command. At its time-out it is ended with every process that this shell started.
+        """Run a command and wait for it to end.
 
-        Raises SandboxFault if the sandbox cannot start.
+        Args:
+            command: The shell command. It gets no input.
+            seconds: The time-out, at which the command is ended with every process that this shell started.
+            max_bytes: How much output to keep. Beyond that, the middle is left out.
+
+        Returns:
+            The output and exit code. A command that fails or times out raises nothing.
+
+        Raises:
+            SandboxFault: The sandbox cannot start.
+            OSError: The disk is full.
         """
         capture = _Capture(max_bytes)
         try:
@@ -118,9 +143,23 @@ class Shell:
         return CommandResult(output, exit_code, timed_out)
 
     async def read(self, path: str, max_bytes: int) -> bytes:
-        """A file as commands see it. Raises UnreadableFile."""
-        # By way of a copy, since background processes print into the shell's output whenever they like.
-        copy, quoted = self._launch.scratch / f".read-{secrets.token_hex(8)}", shlex.quote(path)
+        """Read a file in the sandbox.
+
+        Args:
+            path: The path as commands see it, either absolute or relative to the checkout.
+            max_bytes: The largest size to accept.
+
+        Returns:
+            The file's exact content.
+
+        Raises:
+            UnreadableFile: The path is not a readable regular file, or it is larger than `max_bytes`.
+            SandboxFault: The sandbox cannot start.
+            OSError: The disk is full.
+        """
+        # The file is copied out, since background processes may print into the shell's output at any time.
+        copy = self._launch.scratch / f".read-{secrets.token_hex(8)}"
+        quoted = shlex.quote(path)
         inside = shlex.quote(f"{self.scratch}/{copy.name}")
         try:
             done = await self.run(f"test -f {quoted} && head -c {max_bytes + 1} <{quoted} >{inside}", 60, 200)
@@ -144,7 +183,8 @@ class Shell:
                 await self._end()
 
     async def _end(self) -> None:
-        if (process := self._process) is None:
+        process = self._process
+        if process is None:
             return
         self._process = None
         assert process.stdin and process.stdout
@@ -159,6 +199,7 @@ class Shell:
         process.wait()
 
     async def _start(self, capture: _Capture) -> bool:
+        """Start the shell's process. Return False if the run's caps prevent that, and raise for other causes."""
         launch = self._launch
         for folder in (launch.checkout, launch.scratch):  # an earlier command may have locked itself out
             folder.chmod(folder.stat().st_mode | 0o700)
@@ -189,7 +230,9 @@ class Shell:
         raise SandboxFault(f"the sandbox did not start: {startup_output.text().strip() or 'it said nothing'}")
 
     async def _execute(self, command: str, seconds: float, capture: _Capture) -> tuple[int | None, bool]:
-        exit_code, timed_out = None, False
+        """Return a command's exit code, or None if it was ended early, and whether it timed out."""
+        exit_code = None
+        timed_out = False
         async with self._lock:
             self._command = anyio.CancelScope()
             try:
@@ -207,7 +250,9 @@ class Shell:
         return exit_code, timed_out
 
     async def _exchange(self, script: str, capture: _Capture) -> int | None:
-        process, token = self._process, secrets.token_hex(8)
+        """Send a script and return its exit code. A random token marks where its output ends."""
+        process = self._process
+        token = secrets.token_hex(8)
         assert process and process.stdin and process.stdout
         line = _UNSENDABLE.sub("", f"{script}; printf '%s %d\\n' {token} $?\n")
         await _write_all(process.stdin, line.encode(errors="surrogateescape"))
@@ -215,7 +260,7 @@ class Shell:
 
 
 async def drain(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
-    """Wait for the end of a process's output, which comes when its last holder is gone."""
+    """Discard a process's output until all its writers have gone. Return False if that takes too long."""
     assert process.stdout
     with anyio.move_on_after(seconds):
         while await _read_some(process.stdout):

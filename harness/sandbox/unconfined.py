@@ -1,4 +1,4 @@
-"""No sandbox: commands run as the user, with a clean environment and nothing else to hold them."""
+"""The sandbox named "none"."""
 
 import os
 import shlex
@@ -16,6 +16,8 @@ from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell
 
 
 class Unconfined(Sandbox):
+    """Runs commands as the user, with clean environment variables but no isolation and no caps."""
+
     name = "none"
 
     def fingerprint(self, task: Task) -> str:
@@ -30,10 +32,12 @@ class Unconfined(Sandbox):
 
 class _UnconfinedRun(RunSandbox):
     def __init__(self, environment: Path, task: Task) -> None:
-        self._environment, self._task = environment, task
+        self._environment = environment
+        self._task = task
 
     def shell(self, mounts: Mounts) -> Shell:
-        checkout, scratch = str(mounts.checkout), str(mounts.scratch)
+        checkout = str(mounts.checkout)
+        scratch = str(mounts.scratch)
         path = f"{self._environment}/bin:{os.environ.get('PATH', os.defpath)}"
         launch = Launch(
             ["/usr/bin/env", f"PATH={path}", "/bin/sh", "-c", WATCHED_SHELL],

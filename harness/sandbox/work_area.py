@@ -1,4 +1,4 @@
-"""Where a launch keeps its baselines and checkouts."""
+"""The temporary folder in which a launch keeps its starting files and checkouts."""
 
 import contextlib
 import fcntl
@@ -26,10 +26,11 @@ _PREFIX = "pairtrial-work-"
 
 
 class WorkArea:
-    """A sandbox and a temporary folder. Each task's baseline is built once, at first use."""
+    """A sandbox and a temporary folder. Each task's starting files are built once, at first use."""
 
     def __init__(self, sandbox: Sandbox, folder: Path) -> None:
-        self.sandbox, self.folder = sandbox, folder
+        self.sandbox = sandbox
+        self.folder = folder
         self._built: dict[str, StartingFiles] = {}
         self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -48,7 +49,7 @@ class WorkArea:
             return self._built[task.id]
 
     async def release(self, task: Task) -> None:
-        """Free the disk that a task's baseline and checkouts take. None of them may be in use."""
+        """Delete a task's starting files and checkouts. None of them may be in use."""
         if starting_files := self._built.pop(task.id, None):
             await run_sync(remove_tree, starting_files.home)
 
@@ -61,7 +62,7 @@ class WorkArea:
         shown: Mapping[str, Path] | None = None,
         blank: tuple[str, ...] = (),
     ) -> AsyncIterator[Shell]:
-        """One shell in a cell of its own, as set-up and judging need. Raises OSError if the disk filled."""
+        """Open one shell in a RunSandbox of its own, for set-up or judging. Raise OSError if the disk filled."""
         mounts = Mounts(checkout, self.new_folder(), shown=shown or {}, blank=blank)
         try:
             async with (
@@ -95,13 +96,9 @@ class WorkArea:
 
 @contextmanager
 def open_work_area(sandbox: Sandbox) -> Iterator[WorkArea]:
-    """Also removes the folders and cgroups that a killed harness left."""
+    """Open a work area that is deleted on exit, after removing what any killed harness left behind."""
     remove_orphan_groups()
-    for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
-        with contextlib.suppress(OSError), mark.open() as held:
-            if mark.parent.lstat().st_uid == os.getuid():
-                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                remove_tree(mark.parent)
+    _remove_orphan_folders()
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     with (folder / "new").open("w") as held:
         try:
@@ -110,3 +107,12 @@ def open_work_area(sandbox: Sandbox) -> Iterator[WorkArea]:
             yield WorkArea(sandbox, folder)
         finally:
             remove_tree(folder)
+
+
+def _remove_orphan_folders() -> None:
+    """Remove this user's work areas whose lock no process holds."""
+    for lock_file in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
+        with contextlib.suppress(OSError), lock_file.open() as held:
+            if lock_file.parent.lstat().st_uid == os.getuid():
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                remove_tree(lock_file.parent)
