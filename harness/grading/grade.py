@@ -31,7 +31,7 @@ class Grade:
 async def grade_patch(
     work_area: WorkArea, task: Task, calibration: Calibration, patch: bytes, visible: bool = False
 ) -> Grade:
-    """With `visible`, the task's visible test is run too. Raises OSError for a full disk."""
+    """Grade a patch. With `visible`, also run the task's visible test. Raise OSError for a full disk."""
     try:
         grade = await _grade(work_area, task, calibration, patch)
     except JudgeFault as fault:
@@ -53,7 +53,11 @@ async def _grade(work_area: WorkArea, task: Task, calibration: Calibration, patc
 async def _after_fault(
     work_area: WorkArea, task: Task, calibration: Calibration, patch: bytes, fault: JudgeFault
 ) -> Grade:
-    """The patch is to blame only if the judge can still pass gold, and faults on the patch again."""
+    """Decide the grade after the judge failed on a patch.
+
+    The patch is blamed only if the judge still passes the gold patch and then fails on this one again.
+    If the judge itself seems broken, the grade is left missing.
+    """
     try:
         gold = await gold_patch(work_area, task)
         gold_passes = gold is not None and (await _grade(work_area, task, calibration, gold)).resolved
@@ -69,6 +73,7 @@ async def _after_fault(
 
 
 def _score(calibration: Calibration, findings: Findings, tampered: list[str]) -> Grade:
+    """Score the share of targets that pass, or zero if a kept test broke. With no targets, every test is one."""
     targets = calibration.targets or sorted(findings.passed)
     missed = [test for test in targets if not findings.passed.get(test)]
     broken = [test for test in calibration.kept if not findings.passed.get(test)]

@@ -1,4 +1,4 @@
-"""The seam for judges."""
+"""The interface that judges implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,30 +12,56 @@ from harness.sandbox.shell import Shell
 
 @dataclass(frozen=True)
 class Findings:
-    """What one run of a task's tests showed."""
+    """What one run of a task's tests showed.
+
+    Args:
+        passed: The outcome by test ID: True, False, or None if the test was skipped. Only True is a pass,
+            so a test that is absent has not passed.
+        note: What a person should know if tests failed, such as the end of their output.
+    """
 
     passed: Mapping[str, bool | None]
-    """By test ID: True, False, or None if skipped. Only True is a pass, and an absent test is not."""
     note: str = ""
-    """What a person should know if tests failed, such as the end of their output."""
 
 
 class Judge(ABC):
-    """Runs a task's tests. The harness prepares the tree before, and turns findings into a grade after."""
+    """Runs a task's tests and reports which of them passed.
+
+    Subclass it and implement `test`. The harness creates a judge with no arguments, prepares the checkout,
+    and turns the findings into a grade.
+    """
 
     @abstractmethod
     async def test(self, task: Task, shell: Shell) -> Findings:
-        """Tests that hang or break are findings. An exception is taken as a fault of the judge.
+        """Run the task's tests once.
 
-        In a sandbox, the shell can write to /logs, and to /tests, which holds the task's `judge_files`.
+        Args:
+            task: The task that is being graded or calibrated.
+            shell: A shell in a checkout with the patch applied and the hidden tests in place. In a sandbox it
+                can also write to /logs, and to /tests, which holds the task's `judge_files`.
+
+        Returns:
+            The outcome of each test. Report tests that hang or crash here too, and do not raise for them.
+
+        Raises:
+            Exception: Any exception is taken as a fault of the judge, not as a failed test.
         """
 
     def required(self, task: Task) -> tuple[Sequence[str], Sequence[str]] | None:
-        """The tests that must go from failing to passing and that must keep passing, if the task lists them."""
+        """Return the tests that count, for a task that lists them itself.
+
+        Args:
+            task: The task that is being calibrated.
+
+        Returns:
+            The IDs of the tests that must go from failing to passing, and of those that must keep passing.
+            The default, None, lets calibration find both.
+        """
         return None
 
 
 def judge_for(task: Task) -> Judge:
+    """Create the judge that the task names, or else the one that suits its test command."""
     name = task.judge or ("junit" if "{junit}" in task.test else "exit_code")
     where = f"task {task.id}: judge"
     return load_plugin(name, "pairtrial.judges", Judge, task.folder or Path(), where)()  # type: ignore[type-abstract]

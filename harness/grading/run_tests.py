@@ -29,6 +29,8 @@ class JudgeFault(Exception):
 
 @dataclass(frozen=True)
 class TestRun:
+    """The result of running a task's tests once on one patch."""
+
     findings: Findings
     restored: list[str]
     """The paths that the patch touched and that were put back."""
@@ -37,8 +39,12 @@ class TestRun:
 
 
 async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
-    """Raises JudgeFault, PatchRejected, PatchTooLarge, and OSError for a full disk."""
-    judge, room = judge_for(task), 0
+    """Apply a patch to a fresh checkout, restore the tests and run the judge.
+
+    Raise JudgeFault, PatchRejected or PatchTooLarge if there are no findings, and OSError for a full disk.
+    """
+    judge = judge_for(task)
+    room = 0
     try:
         async with _patched(work_area, task, patch) as checkout:
             restored = await run_sync(lambda: restore(task, checkout, checkout.changed() if patch else []))
@@ -62,7 +68,7 @@ async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
 
 
 async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> bool:
-    """As an agent would find it: on the patched files, with nothing restored and nothing hidden."""
+    """Run the visible test as an agent would: on the patched files, with nothing restored or added."""
     assert task.visible_test
     async with (
         _patched(work_area, task, patch) as checkout,
@@ -72,7 +78,7 @@ async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> 
 
 
 async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
-    """The reference fix as an agent would deliver it, so without ignored files.
+    """Return the reference fix as an agent would deliver it, without ignored files, or None if there is none.
 
     Raises PatchRejected, PatchTooLarge, and SandboxFault if a solution script fails.
     """
@@ -89,7 +95,8 @@ async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
 
 @asynccontextmanager
 async def _patched(work_area: WorkArea, task: Task, patch: bytes) -> AsyncIterator[Checkout]:
-    checkout = await run_sync((await work_area.starting_files(task)).checkout)
+    starting_files = await work_area.starting_files(task)
+    checkout = await run_sync(starting_files.checkout)
     try:
         await run_sync(checkout.apply, patch)
         yield checkout
@@ -102,9 +109,11 @@ async def _patched(work_area: WorkArea, task: Task, patch: bytes) -> AsyncIterat
 async def _judges_shell(work_area: WorkArea, task: Task, checkout: Checkout) -> AsyncIterator[Shell]:
     shown = {"/judge-files": task.judge_files} if task.judge_files else {}
     async with work_area.shell(task, Budget(), checkout.path, shown, blank=("/tests", "/logs")) as shell:
-        # A copy, since test scripts expect to write beside themselves.
-        if shown and not (copied := await shell.run("cp -R /judge-files/. /tests", 300, 300)).ok:
-            raise SandboxFault(f"its judge's files cannot be put in /tests: {copied.output.strip()}")
+        if shown:
+            # The files are copied, since test scripts expect to write beside themselves.
+            copied = await shell.run("cp -R /judge-files/. /tests", 300, 300)
+            if not copied.ok:
+                raise SandboxFault(f"its judge's files cannot be put in /tests: {copied.output.strip()}")
         yield shell
 
 
@@ -113,5 +122,5 @@ def _is_full_disk(error: Exception) -> bool:
 
 
 def testing_slots() -> anyio.Semaphore:
-    """One test run per core: more would slow them, and a slow test can time out."""
+    """Allow one test run for each core. More would slow them, and a slow test can time out."""
     return anyio.Semaphore(os.cpu_count() or 1)
