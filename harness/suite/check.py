@@ -1,4 +1,4 @@
-"""Looking at a suite of tasks, and calibrating it, outside any trial."""
+"""Lists and calibrates a suite of tasks outside any trial."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,14 +26,21 @@ _NO_TEST_LIST = Calibration(status="uncalibrated")
 
 @dataclass(frozen=True)
 class TaskSummary:
+    """What `list_tasks` and `check_tasks` report about one task.
+
+    Attributes:
+        id: The task's ID.
+        title: The first line of the prompt.
+        has_gold: Whether the task has a gold patch or a solution script.
+        flags: Warnings about the prompt or the tests, and any feature that is not supported.
+        calibration: Which tests a fix must pass, or None if the task was only listed.
+    """
+
     id: str
     title: str
-    """The first line of the prompt."""
     has_gold: bool
     flags: list[str]
-    """Doubts about the prompt or the tests, and what is not supported."""
     calibration: Calibration | None = None
-    """None unless the task was checked."""
 
 
 class _Suite(BaseModel):
@@ -45,18 +52,46 @@ class _Suite(BaseModel):
 
 
 def list_tasks(suite: str | Path, *, source: str | None = None, ids: Sequence[str] = ()) -> list[TaskSummary]:
-    """The tasks of a trial file, a folder, a file of SWE-bench rows, or "starter", by ID."""
-    return [_summary(task) for task in _load(Path(suite), source, ids)[0]]
+    """List the tasks of a suite without running anything.
+
+    Args:
+        suite: A trial file, a folder of tasks, a file of SWE-bench rows, or "starter".
+        source: The task source that reads `suite`. By default it is guessed. A trial file names its own.
+        ids: IDs or globs of the tasks to list. By default all are listed.
+
+    Returns:
+        A summary of each task, sorted by ID.
+
+    Raises:
+        BadInput: The suite cannot be read, or `ids` names no task.
+    """
+    tasks, _ = _load(Path(suite), source, ids)
+    return [_summary(task) for task in tasks]
 
 
 def check_tasks(
     suite: str | Path, *, source: str | None = None, ids: Sequence[str] = (), sandbox: str | None = None
 ) -> list[TaskSummary]:
-    """As `list_tasks`, with each task calibrated as freezing a trial would."""
+    """Calibrate the tasks of a suite, as freezing a trial would. No model is called.
+
+    Args:
+        suite: A trial file, a folder of tasks, a file of SWE-bench rows, or "starter".
+        source: The task source that reads `suite`. By default it is guessed. A trial file names its own.
+        ids: IDs or globs of the tasks to check. By default all are checked.
+        sandbox: The sandbox to run the tests in. The default is the trial file's, or else "auto".
+
+    Returns:
+        A summary of each task with its calibration, sorted by ID. A task that cannot be graded raises
+        nothing: its calibration gives the reason.
+
+    Raises:
+        BadInput: The suite cannot be read, a task or its judge is not supported, or no sandbox works.
+        OSError: The disk is full.
+    """
     tasks, usual_sandbox = _load(Path(suite), source, ids)
     refuse_unsupported(tasks, str(suite))
     for task in tasks:
-        judge_for(task)
+        judge_for(task)  # This refuses an unknown judge before any test has run.
     with (
         open_work_area(sandbox_for(sandbox or usual_sandbox, tasks)) as work_area,
         show_progress() as progress,
@@ -76,7 +111,7 @@ def check_tasks(
 
 
 async def _test_warnings(work_area: WorkArea, task: Task) -> list[str]:
-    """Without gold all tests must pass, and the start shows if that asks too little or too much."""
+    """Run the tests of a task that has no gold patch, and warn if every patch or none would resolve it."""
     try:
         passed = (await run_tests(work_area, task, b"")).findings.passed
     except JudgeFault as fault:
@@ -87,11 +122,14 @@ async def _test_warnings(work_area: WorkArea, task: Task) -> list[str]:
 
 
 def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task], str]:
+    """Return the tasks sorted by ID, and the name of the suite's sandbox."""
     if path.name == "task.toml":
         path = path.parent
     if path.suffix == ".toml":
         if source:
-            raise BadInput(f"{path}: a trial file names its own source, in [tasks]. Leave out --source.")
+            raise BadInput(
+                f"{path}: a trial file names its own source, in [tasks]. Leave out the source (--source)."
+            )
         suite = validate(_Suite, read_toml(path), path)
         tasks = read_selection(suite.tasks, suite.seed, path)
     else:
@@ -102,6 +140,7 @@ def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task
 
 
 def _selection_for(path: Path, source: str | None) -> TaskSelection:
+    """Return the [tasks] table that reads this path, guessing the source if none is given."""
     if str(path) == "starter" and not path.exists():
         return TaskSelection(suite="starter")
     if not source and not path.exists():
@@ -114,8 +153,8 @@ def _selection_for(path: Path, source: str | None) -> TaskSelection:
 
 
 def _summary(task: Task, calibration: Calibration | None = None, doubts: Sequence[str] = ()) -> TaskSummary:
-    flags = [*prompt_flags(task), *doubts] + (
-        [f"not supported: {task.unsupported}"] if task.unsupported else []
-    )
+    flags = [*prompt_flags(task), *doubts]
+    if task.unsupported:
+        flags.append(f"not supported: {task.unsupported}")
     title = task.prompt.strip().partition("\n")[0].strip("# \r")
     return TaskSummary(task.id, title, task.gold_patch is not None or bool(task.solution), flags, calibration)

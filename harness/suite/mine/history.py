@@ -1,4 +1,4 @@
-"""A repository's history, read through a scratch clone. The repository itself is never written to."""
+"""Reads a repository's history through a scratch clone. The repository itself is never written to."""
 
 import os
 import subprocess
@@ -9,11 +9,18 @@ from pathlib import Path
 from harness.checkout.git import GitFailed, git
 from harness.errors import BadInput
 
-_ABSENT, _PROGRAM, _LINK, _SUBMODULE = "000000", "100755", "120000", "160000"
+# These are git's file modes.
+_ABSENT = "000000"
+_PROGRAM = "100755"
+_LINK = "120000"
+_SUBMODULE = "160000"
+
 _VARIABLES = {
     "GIT_LITERAL_PATHSPECS": "1",
-    **{f"GIT_{role}_NAME": "Pairtrial" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_EMAIL": "pairtrial@localhost" for role in ("AUTHOR", "COMMITTER")},
+    "GIT_AUTHOR_NAME": "Pairtrial",
+    "GIT_AUTHOR_EMAIL": "pairtrial@localhost",
+    "GIT_COMMITTER_NAME": "Pairtrial",
+    "GIT_COMMITTER_EMAIL": "pairtrial@localhost",
 }
 _STARTS = "refs/heads/start/"
 
@@ -33,6 +40,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit with one parent, and the paths that it changed."""
+
     id: str
     parent: str
     message: str
@@ -44,12 +53,15 @@ class Commit:
 
 
 class History:
+    """A scratch clone of the repository that is being mined."""
+
     def __init__(self, repo: str, folder: Path) -> None:
         """Clone `repo`, a path or a URL, into `folder`, which the caller removes."""
-        self.repo, self.folder = repo, folder
+        self.repo = repo
+        self.folder = folder
         local = Path(repo).expanduser()
         how = ["--mirror", "--shared", "--", str(local)] if local.exists() else ["--bare", "--", repo]
-        # With the user's own configuration, which holds their credentials and proxies.
+        # The clone uses the user's own configuration, which holds their credentials and proxies.
         done = subprocess.run(
             ["git", "clone", "--quiet", *how, folder], capture_output=True, text=True, errors="replace"
         )
@@ -60,24 +72,23 @@ class History:
             )
 
     def commits(self, revisions: str) -> list[Commit]:
-        """The commits with exactly one parent, newest first."""
+        """Return the commits that have exactly one parent, newest first."""
         options = ["--no-merges", "--min-parents=1", "--raw", "--no-abbrev", "--no-renames", "-z"]
         try:
             log = self._git("log", *options, "--format=%H %P%n%B", "--end-of-options", revisions, "--")
         except GitFailed as error:
             raise BadInput(
                 f'{self.repo}: "{revisions}" names no commits: {error}\n'
-                'Give --revisions a branch or a range, such as "v1.0..main".'
+                'Name a branch or a range, such as "v1.0..main" (--revisions).'
             ) from None
         commits: list[Commit] = []
         fields = (field for field in log.split(b"\0") if field)
         for field in fields:
             if field.lstrip(b"\n").startswith(b":"):
                 _, mode, _, blob, _ = field.decode().split()
+                path = os.fsdecode(next(fields))
                 if mode != _SUBMODULE:
-                    commits[-1].changes.append(Change(os.fsdecode(next(fields)), mode, blob))
-                else:
-                    next(fields)
+                    commits[-1].changes.append(Change(path, mode, blob))
             else:
                 ids, _, message = field.decode(errors="replace").partition("\n")
                 id, parent = ids.split()
@@ -85,12 +96,15 @@ class History:
         return commits
 
     def patch(self, commit: Commit, changes: Sequence[Change]) -> bytes:
+        """Return the commit's diff, limited to these changes."""
         options = ["-r", "-p", "--binary", "--full-index", "--no-renames"]
         paths = [change.path for change in changes]
         return self._git("diff-tree", *options, commit.parent, commit.id, "--", *paths)
 
     def write(self, change: Change, folder: Path) -> None:
-        content, path = self._git("cat-file", "blob", change.blob), folder / change.path
+        """Write a changed file under `folder`, refusing a path that would lead outside it."""
+        content = self._git("cat-file", "blob", change.blob)
+        path = folder / change.path
         if {"..", ".git"} & {*change.path.lower().split("/")} or path.resolve() != path:
             raise GitFailed(f"{change.path} is no path that a checkout can hold")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,17 +115,17 @@ class History:
             path.chmod(0o755 if change.mode == _PROGRAM else 0o644)
 
     def mentions(self, commit: str, text: str) -> bool:
-        """Whether any text file holds `text`, as whole words."""
+        """Return whether any text file in the commit holds `text` as whole words."""
         return bool(self._git("grep", "-I", "-l", "-w", "-F", "-e", text, commit, accept=(0, 1)))
 
     def start_of(self, commit: Commit) -> str:
-        """A commit of the parent's files alone: it brings no history along, and is the same on every machine."""
+        """Commit the parent's files without their history, and return the ID, which is the same on any machine."""
         start = self._git("commit-tree", "-m", "Starting files", f"{commit.parent}^{{tree}}").decode().strip()
         self._git("update-ref", _STARTS + start, start)
         return start
 
     def add_to_bundle(self, start: str, bundle: Path) -> None:
-        """Rewrite `bundle` with one more start. Git stores each as its difference from another."""
+        """Rewrite `bundle` with one more starting commit. In one bundle, git stores only their differences."""
         starts = {_STARTS + start}
         if bundle.exists():
             heads = [line.split() for line in self._git("bundle", "unbundle", bundle).decode().splitlines()]

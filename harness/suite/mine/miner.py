@@ -31,16 +31,21 @@ MAX_FILES = 1000
 
 
 class MinedCommit(msgspec.Struct, frozen=True):
-    """What became of one candidate: a line of mined.jsonl."""
+    """The outcome of trying one commit as a task. Each is a line of mined.jsonl.
+
+    Attributes:
+        commit: The commit's full ID.
+        subject: The first line of its message.
+        task: The ID of the task that it became, or None if it was dropped.
+        reason: Why it was dropped, or None if it was kept.
+        settings: A digest of the mining settings. Under other settings, a dropped commit is tried again.
+    """
 
     commit: str
     subject: str
     task: str | None
-    """The task's ID, or None if the commit was dropped."""
     reason: str | None
-    """Why it was dropped."""
     settings: str
-    """A digest of how it was tried. Under other settings, a dropped commit is tried again."""
 
 
 def mine_tasks(
@@ -58,9 +63,32 @@ def mine_tasks(
     max_lines: int = 500,
     sandbox: str = "auto",
 ) -> list[MinedCommit]:
-    """Write a task folder in `out` for each commit whose tests fail before it and pass after it.
+    """Write a task folder for each commit whose tests fail before it and pass after it.
 
-    Newest commits come first, until `out` has `limit` tasks. Called again, it resumes.
+    The newest commits are tried first. A second call with the same `out` resumes the work.
+
+    Args:
+        repo: A git repository's folder or URL. It is never written to.
+        out: The folder for the tasks.
+        test: The command that runs the tests. `{junit}` stands for where to write JUnit XML; without it the
+            exit code decides. `{tests}` stands for the test files that the commit changed.
+        requirements: The Python packages that the tests need.
+        setup: A command to run once on the starting files.
+        image: The container image to run in.
+        timeout_seconds: The longest that the tests may take.
+        test_files: Globs that say which files are tests, instead of the usual names.
+        revisions: A branch, or a range such as "v1..main".
+        limit: Stop once `out` has this many tasks.
+        max_lines: Drop commits that change more lines of source than this.
+        sandbox: The sandbox to run the tests in.
+
+    Returns:
+        The outcome of each commit tried so far, in this call or an earlier one, newest first.
+
+    Raises:
+        BadInput: A setting is invalid, the repository cannot be cloned, no commit changes both source and
+            tests, the test environment cannot be built, or `out` is unwritable or in use by another miner.
+        OSError: The disk is full.
     """
     test_globs = list(test_files) or usual_test_globs()
     shared = {"test": test, "requirements": list(requirements), "setup": setup, "image": image}
@@ -70,11 +98,13 @@ def mine_tasks(
     with open_work_area(sandbox_for(sandbox, [empty_task])) as work_area:
         history = History(str(repo), work_area.new_folder())
         commits = history.commits(revisions)
-        candidates = [c for commit in commits if (c := Candidate.of(commit, test_globs)).tests and c.source]
+        candidates = [Candidate.of(commit, test_globs) for commit in commits]
+        candidates = [candidate for candidate in candidates if candidate.tests and candidate.source]
         if not candidates:
             raise BadInput(
                 f"{repo}: none of its {len(commits)} commits after the first changes both source and tests. "
-                "If its tests have unusual names, give --test-files; if it is a shallow clone, deepen it."
+                "If its tests have unusual names, give globs for them (--test-files). "
+                "If it is a shallow clone, deepen it."
             )
         # An agent must not pass the tests that its commit left alone by editing them.
         protected = dict.fromkeys([*table.protected, *globs_in_use(test_globs, candidates)])
@@ -83,10 +113,13 @@ def mine_tasks(
             progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
             miner = _Miner(history, table, max_lines, staging, work_area, progress)
             block_on(lambda _: miner.mine(candidates, limit, empty_task))
-    return [miner.outcomes[c.commit.id] for c in candidates if c.commit.id in miner.outcomes]
+    ids = [candidate.commit.id for candidate in candidates]
+    return [miner.outcomes[id] for id in ids if id in miner.outcomes]
 
 
 class _Miner:
+    """Tries candidates in a staging folder, moves those that calibrate into the suite, and records each outcome."""
+
     def __init__(
         self,
         history: History,
@@ -96,15 +129,16 @@ class _Miner:
         work_area: WorkArea,
         progress: Progress,
     ) -> None:
-        self._history, self._table, self._max_lines = history, table, max_lines
-        self._staging, self._out, self._work_area, self._progress = (
-            staging,
-            staging.parent,
-            work_area,
-            progress,
-        )
+        self._history = history
+        self._table = table
+        self._max_lines = max_lines
+        self._staging = staging
+        self._out = staging.parent
+        self._work_area = work_area
+        self._progress = progress
         how = f"{table.model_dump_json(exclude={'protected'})} {max_lines} {work_area.sandbox.name}"
-        (staging / BUNDLE).symlink_to(history.folder)  # a task in the making is in no bundle yet
+        # A staged task is not in the bundle yet, so it reads its starting files from the clone.
+        (staging / BUNDLE).symlink_to(history.folder)
         self._settings = sha256(how.encode()).hexdigest()[:12]
         self.outcomes = {
             line.commit: line
@@ -113,6 +147,7 @@ class _Miner:
         }
 
     async def mine(self, candidates: list[Candidate], limit: int | None, empty_task: Task) -> None:
+        """Try the candidates that have no outcome yet, one on each core, until the suite has `limit` tasks."""
         waiting = [candidate for candidate in candidates if candidate.commit.id not in self.outcomes]
         kept = sum((self._out / line.task).is_dir() for line in self.outcomes.values() if line.task)
         wanted = len(waiting) if limit is None else limit - kept
@@ -126,12 +161,13 @@ class _Miner:
         queue = iter(waiting)
 
         async def work() -> None:
-            # A place under the limit is held until a commit fills it, so the same ones are kept at any speed.
+            # Each attempt reserves a place under the limit, so timing never decides which commits are kept.
             nonlocal wanted
             while wanted > 0 and (candidate := next(queue, None)):
                 wanted -= 1
                 reason = await self._try(candidate)
-                wanted += bool(reason)
+                if reason:
+                    wanted += 1
                 self._record(candidate, reason)
                 if limit is None or not reason:
                     self._progress.advance()
@@ -139,26 +175,30 @@ class _Miner:
         await together(work() for _ in range(os.cpu_count() or 1))
 
     async def _check_environment(self, empty_task: Task) -> None:
-        """A missing package or image would drop every commit, one by one."""
+        """Fail early on a missing package or image, which would otherwise drop every commit in turn."""
         try:
             async with self._work_area.shell(empty_task, Budget(), self._work_area.new_folder()) as shell:
                 await shell.run("true", 60)
         except SandboxFault as error:
             raise BadInput(
-                f"The tests have nowhere to run: {error}\nCheck --requirement and --image."
+                f"The tests have nowhere to run: {error}\n"
+                "Check the requirements (--requirement) and the image (--image)."
             ) from None
 
     async def _try(self, candidate: Candidate) -> str | None:
-        """Make the candidate a task of the suite, or say why not."""
-        folder, home = self._staging / candidate.id, self._out / candidate.id
+        """Add the candidate to the suite and return None, or return the reason for dropping it."""
+        folder = self._staging / candidate.id
+        home = self._out / candidate.id
         if home.exists():
-            return None  # an earlier launch ended between keeping it and recording that
-        if (count := len(candidate.commit.changes)) > MAX_FILES:
+            return None  # An earlier launch kept the task, but ended before recording it.
+        count = len(candidate.commit.changes)
+        if count > MAX_FILES:
             return f"it changes {count} files, which is an import rather than a task"
         try:
             fix = await run_sync(self._history.patch, candidate.commit, candidate.source)
-            if (size := len(_changes_in(fix))) > self._max_lines:
-                return f"it changes {size} lines of source, over --max-lines {self._max_lines}"
+            size = len(_changes_in(fix))
+            if size > self._max_lines:
+                return f"it changes {size} lines of source, over the limit of {self._max_lines} (--max-lines)"
             await run_sync(candidate.write, self._history, self._table, folder)
         except (GitFailed, UnicodeEncodeError) as error:
             return f"it cannot be written as a task: {error}"
@@ -175,11 +215,14 @@ class _Miner:
         return None
 
     def _task_with(self, gold: bytes) -> str | None:
-        """A cherry-pick would count one task twice."""
-        own, others = _changes_in(gold), self._out.glob("*/gold.patch")
-        return next(
-            (path.parent.name for path in others if own and _changes_in(path.read_bytes()) == own), None
-        )
+        """Return the ID of a kept task that makes the same change, as a cherry-picked commit would."""
+        changes = _changes_in(gold)
+        if not changes:
+            return None
+        for path in self._out.glob("*/gold.patch"):
+            if _changes_in(path.read_bytes()) == changes:
+                return path.parent.name
+        return None
 
     def _record(self, candidate: Candidate, reason: str | None) -> None:
         commit = candidate.commit
@@ -203,7 +246,9 @@ def _changes_in(patch: bytes) -> list[str]:
 
 
 def _read_record(path: Path) -> Iterator[MinedCommit]:
-    for number, line in enumerate(read_text(path).split("\n") if path.exists() else [], 1):
+    if not path.exists():
+        return
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             if line.strip():
                 yield msgspec.json.decode(line, type=MinedCommit)
@@ -215,7 +260,7 @@ def _read_record(path: Path) -> Iterator[MinedCommit]:
 
 @contextmanager
 def _staging_in(out: Path) -> Iterator[Path]:
-    """A folder for tasks in the making, which one miner holds at a time."""
+    """Lock and yield the folder for unfinished tasks, which only one miner may use at a time."""
     staging = out / ".mining"
     try:
         staging.mkdir(parents=True, exist_ok=True)
@@ -223,7 +268,9 @@ def _staging_in(out: Path) -> Iterator[Path]:
     except filelock.Timeout:
         raise BadInput(f"{out}: is being mined by another process. Wait for it to end.") from None
     except OSError as error:
-        raise BadInput(f"{out}: cannot be written: {error.strerror}. Choose another --out.") from None
+        raise BadInput(
+            f"{out}: cannot be written: {error.strerror}. Choose another output folder (--out)."
+        ) from None
     with lock:
         for leftover in staging.glob("[!.]*"):
             remove_tree(leftover)
