@@ -1,4 +1,4 @@
-"""The reward that a Harbor task's tests/test.sh writes decides. A reward of 1 is a pass."""
+"""The judge for Harbor tasks."""
 
 import json
 
@@ -9,6 +9,8 @@ MAX_REWARD_BYTES = 2**20
 
 
 class Harbor(Judge):
+    """Reads the rewards that a task's tests/test.sh writes. A reward of 1 or more is a pass."""
+
     async def test(self, task: Task, shell: Shell) -> Findings:
         result = await shell.run(f"mkdir -p {REWARDS} && {task.test}", task.timeout_seconds, max_bytes=1000)
         if result.exit_code is None:
@@ -21,6 +23,7 @@ class Harbor(Judge):
 
 
 async def _rewards(shell: Shell) -> dict[str, float]:
+    """Read the rewards by name from reward.json, or else the single one in reward.txt."""
     try:
         rewards = json.loads(await shell.read(f"{REWARDS}/reward.json", MAX_REWARD_BYTES))
     except UnreadableFile:

@@ -1,4 +1,4 @@
-"""The JUnit XML that the test command writes decides. What it prints is never believed."""
+"""The judge that goes by a JUnit XML report."""
 
 import shlex
 from collections import Counter
@@ -14,32 +14,37 @@ _CONTINUE_ON_COLLECTION_ERRORS = 'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS --conti
 
 
 class JUnit(Judge):
+    """Reads the report that the test command writes to `{junit}`. What the command prints is never trusted."""
+
     async def test(self, task: Task, shell: Shell) -> Findings:
         path = f"{shell.scratch}/junit.xml"
         command = task.test.replace("{junit}", shlex.quote(path))
-        result = await shell.run(
-            f"{_CONTINUE_ON_COLLECTION_ERRORS}\n{command}", task.timeout_seconds, max_bytes=1000
-        )
+        script = f"{_CONTINUE_ON_COLLECTION_ERRORS}\n{command}"
+        result = await shell.run(script, task.timeout_seconds, max_bytes=1000)
         if result.exit_code is None:
             return Findings({}, result.output)
         try:
             passed = outcomes(await shell.read(path, MAX_REPORT_BYTES))
         except (UnreadableFile, expat.ExpatError, ValueError, LookupError) as error:
             return Findings({}, f"{result.output}\nno test report: {error}")
-        if passed and not result.ok and all(passed.values()):  # the runner stopped before the rest
+        if passed and not result.ok and all(passed.values()):  # The runner stopped early.
             passed["exit code"] = False
         return Findings(passed, result.output)
 
 
 def outcomes(report: bytes) -> dict[str, bool | None]:
-    """By test ID. Read as a stream, since the code under test can write anything here."""
+    """Return the outcome of each test in a report, by test ID."""
+    # The code under test can write anything here, so the report is streamed through expat with caps on its
+    # size. A JUnit library would build the whole tree in memory.
     passed: dict[str, bool | None] = {}
     inside: list[str | None] = [None]  # for each open element, its ID if it is a test case
-    times, elements = Counter[str](), 0
+    times = Counter[str]()
+    elements = 0
 
     def opened(tag: str, attributes: dict[str, str]) -> None:
         nonlocal elements
-        if (elements := elements + 1) > MAX_ELEMENTS:
+        elements += 1
+        if elements > MAX_ELEMENTS:
             raise ValueError(f"it has more than {MAX_ELEMENTS:,} elements")
         id = None
         if tag == "testcase":
@@ -57,8 +62,13 @@ def outcomes(report: bytes) -> dict[str, bool | None]:
         raise ValueError("it declares entities")
 
     parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = opened, lambda _: inside.pop()
+    parser.StartElementHandler = opened
+    parser.EndElementHandler = lambda _: inside.pop()
     parser.EntityDeclHandler = refuse
     parser.Parse(report, True)
-    # Nor may one test stand in for an absent one of the same name.
-    return passed | {f"{id} #{n}": passed[id] for id, count in times.items() for n in range(2, count + 1)}
+    # Each repeat of an ID gets its own entry, so that one test cannot stand in for an absent namesake.
+    repeats = {}
+    for id, count in times.items():
+        for number in range(2, count + 1):
+            repeats[f"{id} #{number}"] = passed[id]
+    return passed | repeats

@@ -1,4 +1,4 @@
-"""SWE-bench's official rule, applied by the swebench package itself to the log of the row's tests."""
+"""The judge for SWE-bench tasks."""
 
 import importlib
 import importlib.util
@@ -16,6 +16,8 @@ MAX_LOG_BYTES = 64 * 2**20
 
 
 class SweBench(Judge):
+    """Runs a row's tests, and has the swebench package apply the official grading rule to their log."""
+
     def __init__(self) -> None:
         if not importlib.util.find_spec("swebench"):
             raise BadInput(
@@ -26,9 +28,11 @@ class SweBench(Judge):
         return task.details["FAIL_TO_PASS"], task.details["PASS_TO_PASS"]
 
     async def test(self, task: Task, shell: Shell) -> Findings:
-        official = await run_sync(importlib.import_module, "swebench.harness")  # it takes seconds
+        # The package is an optional extra, and importing it takes seconds.
+        official = await run_sync(importlib.import_module, "swebench.harness")
         spec = _test_spec(official, task)
-        script, log = f"{shell.scratch}/eval.sh", f"{shell.scratch}/eval.log"
+        script = f"{shell.scratch}/eval.sh"
+        log = f"{shell.scratch}/eval.log"
         command = f"printf %s {shlex.quote(spec.eval_script)} >{script} && bash {script} >{log} 2>&1"
         result = await shell.run(command, task.timeout_seconds, max_bytes=1000)
         if result.exit_code is None:
@@ -42,7 +46,9 @@ class SweBench(Judge):
 
 
 def _test_spec(official: Any, task: Task) -> Any:
-    row, parsers = task.details, official.log_parsers
+    """Build the swebench package's TestSpec, filling in the columns that older rows lack."""
+    row = task.details
+    parsers = official.log_parsers
     by_repo = parsers.python.MAP_REPO_TO_PARSER_PY.get(row["repo"], parsers.python.parse_log_pytest)
     parser = row["log_parser"] or by_repo.__name__
     if parser not in parsers.PARSER_REGISTRY:
@@ -57,6 +63,7 @@ def _test_spec(official: Any, task: Task) -> Any:
 
 
 def _eval_script(constants: Any, task: Task) -> str:
+    """Return the row's own script adapted to a checkout, or else one made from the task's test command."""
     script: str | None = task.details["eval_script"]
     if script:
         # Later commits hold the fix, so a checkout has one commit only, and that is the base.
@@ -71,11 +78,12 @@ def _eval_script(constants: Any, task: Task) -> str:
 
 def _outcomes(official: Any, spec: Any, output: str) -> dict[str, bool]:
     with tempfile.TemporaryDirectory() as folder:
-        (log := Path(folder, "log")).write_text(output, errors="replace")
+        log = Path(folder, "log")
+        log.write_text(output, errors="replace")
         prediction = {"instance_id": spec.instance_id, "model_patch": ""}
         report = official.grading.get_eval_report(spec, prediction, log, include_tests_status=True)
-    # A log that shows no run of the tests, or that their exit code belies, has no statuses.
-    lists = report[spec.instance_id].get("tests_status", {}).values()
-    return {
-        test: how == "success" for how in ("success", "failure") for tests in lists for test in tests[how]
-    }
+    # There are no statuses if the log shows no test run, or if the exit code contradicts it.
+    groups = report[spec.instance_id].get("tests_status", {}).values()
+    succeeded = {test: True for group in groups for test in group["success"]}
+    failed = {test: False for group in groups for test in group["failure"]}
+    return succeeded | failed

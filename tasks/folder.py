@@ -25,8 +25,8 @@ class Folder(TaskSource):
             for folder in candidates
         ):
             raise BadInput(f'{path}: holds Harbor tasks. Add source = "harbor" to [tasks].')
-        # A folder with any part of a task is one, so that a missing task.toml is an error and not a gap.
-        folders = [folder for folder in candidates if any((folder / part).exists() for part in _PARTS)]
+        # Any one part makes a folder a task, so that a missing task.toml is reported and not skipped.
+        folders = [folder for folder in candidates if _has_task_part(folder)]
         if not folders:
             raise BadInput(f"[tasks] path: {path} holds no task. A task is a folder with a task.toml.")
         return [Task.from_folder(folder) for folder in folders]
@@ -37,3 +37,7 @@ class Starter(TaskSource):
 
     def load(self, path: Path | None) -> list[Task]:
         return Folder().load(Path(__file__).with_name("starter"))
+
+
+def _has_task_part(folder: Path) -> bool:
+    return any((folder / part).exists() for part in _PARTS)

@@ -1,4 +1,4 @@
-"""Harbor task folders (schema 1.4). What cannot be honoured is refused by name, never ignored."""
+"""Reads Harbor task folders (schema 1.4). A feature that is not supported is named, never ignored."""
 
 import re
 import shlex
@@ -10,19 +10,33 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from harness import BadInput, Task, TaskSource
 
-# Descriptions, and limits that the trial's [budget] sets alike for all arms.
+# These keys are descriptions, or limits that the trial's [budget] sets alike for all arms.
 _IGNORED_KEYS = {
-    *("schema_version", "version", "task", "metadata", "source", "artifacts", "agent.timeout_sec"),
-    *(f"environment.{key}" for key in ("cpus", "memory", "memory_mb", "storage", "storage_mb")),
-    *("environment.build_timeout_sec", "environment.allow_internet"),
+    "schema_version",
+    "version",
+    "task",
+    "metadata",
+    "source",
+    "artifacts",
+    "agent.timeout_sec",
+    "environment.cpus",
+    "environment.memory",
+    "environment.memory_mb",
+    "environment.storage",
+    "environment.storage_mb",
+    "environment.build_timeout_sec",
+    "environment.allow_internet",
 }
 # Keys that are supported at these values only. Any other key must be unset, empty or zero.
 _SUPPORTED_VALUES: dict[str, tuple[object, ...]] = {
     "environment.os": ("linux", "Linux"),
     "verifier.environment_mode": ("shared",),
-    **{f"{table}.user": ("root", "0") for table in ("agent", "verifier")},
-    # "public" is Harbor's default, which says nothing of a need. Calibration finds the tasks that have one.
-    **{f"{table}.network_mode": ("no-network", "public") for table in ("environment", "agent", "verifier")},
+    "agent.user": ("root", "0"),
+    "verifier.user": ("root", "0"),
+    # "public" is Harbor's default, so it does not show that a task needs the network. Calibration finds that.
+    "environment.network_mode": ("no-network", "public"),
+    "agent.network_mode": ("no-network", "public"),
+    "verifier.network_mode": ("no-network", "public"),
 }
 _CANARY = re.compile(r"\A([ \t]*(#|<!--).*canary.*\n)+", re.I)
 _STEP = re.compile(r"^[ \t]*(FROM|WORKDIR)[ \t]+(.*\S)", re.I | re.M)
@@ -58,9 +72,8 @@ class Harbor(TaskSource):
 
     def load(self, path: Path | None) -> list[Task]:
         if path is None or not path.is_dir():
-            raise BadInput(
-                f'[tasks] needs "path", a folder of Harbor tasks{f": {path} is none" if path else ""}.'
-            )
+            detail = f": {path} is none" if path else ""
+            raise BadInput(f'[tasks] needs "path", a folder of Harbor tasks{detail}.')
         candidates = [path] if (path / "task.toml").exists() else sorted(path.glob("[!.]*"))
         folders = [f for f in candidates if (f / "task.toml").exists() or (f / "instruction.md").exists()]
         if not folders:
@@ -77,9 +90,11 @@ class Harbor(TaskSource):
             return Task(id=folder.name, prompt="(not read)", test="false", unsupported=", ".join(lacking))
         if not (config.environment.docker_image or dockerfile.is_file()):
             raise BadInput(f"{folder}: has no image. Add environment/Dockerfile, or set docker_image.")
-        if not (script := folder / "tests/test.sh").is_file():
+        script = folder / "tests/test.sh"
+        if not script.is_file():
             raise BadInput(f"{script}: is missing. It must write /logs/verifier/reward.txt.")
-        if not (prompt := _CANARY.sub("", self.read_text(folder / "instruction.md")).strip()):
+        prompt = _CANARY.sub("", self.read_text(folder / "instruction.md")).strip()
+        if not prompt:
             raise BadInput(f"{folder / 'instruction.md'}: is empty. Write what the agent is to do.")
         variables = [f"{name}={value}" for name, value in config.verifier.env.items()]
         return Task(
@@ -99,14 +114,20 @@ class Harbor(TaskSource):
         )
 
     def _workdir_in(self, dockerfile: Path) -> str | None:
+        """Return the working directory that the Dockerfile's last stage sets, if any."""
+        if not dockerfile.is_file():
+            return None
         workdir = None
-        for step, argument in _STEP.findall(self.read_text(dockerfile) if dockerfile.is_file() else ""):
-            moved = PurePosixPath(workdir or "/", argument.strip("\"'"))
-            workdir = str(moved) if step.upper() == "WORKDIR" else None
+        for step, argument in _STEP.findall(self.read_text(dockerfile)):
+            if step.upper() == "FROM":
+                workdir = None
+            else:
+                workdir = str(PurePosixPath(workdir or "/", argument.strip("\"'")))
         return workdir
 
 
 def _unsupported_keys(config: _Config) -> Iterator[str]:
+    """Name each setting in task.toml that cannot be honoured."""
     unread: dict[str, Any] = dict(config.model_extra or {})
     for name in _Config.model_fields:
         unread |= {f"{name}.{key}": value for key, value in getattr(config, name).model_extra.items()}
@@ -118,6 +139,7 @@ def _unsupported_keys(config: _Config) -> Iterator[str]:
 
 
 def _unsupported_files(folder: Path, config: _Config, workdir: str) -> Iterator[str]:
+    """Name each part of the task's environment that cannot be reproduced."""
     environment = folder / "environment"
     compose = [f"environment/{file.name}" for file in environment.glob("*compose.y*ml")]
     yield from compose

@@ -21,6 +21,7 @@ _OWN_RUNNERS = {
 _USUALLY_PROTECTED = Task.model_fields["protected"].get_default(call_default_factory=True)
 _CONDA_PATH = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:/usr/local/bin:/usr/bin:/bin"
 _TEST_COMMAND = re.compile(r"Start Test Output'?\n(.*?)\n[^\n]*End Test Output", re.S)
+# Task sources may import only the public API, so this one cannot use the harness's reader of diffs.
 _PATCHED_PATHS = re.compile(r"^diff --git a/(.*) b/(.*?)\r?$|^\+\+\+ b/([^\t\r\n]*)", re.M)
 
 
@@ -57,7 +58,8 @@ class SweBench(Environment, TaskSource):
         if bool(path) == bool(self.dataset):
             raise BadInput('[tasks] needs either "path", a file of SWE-bench rows, or "dataset", a hub name.')
         rows = read_rows(path) if path else download_rows(str(self.dataset), self.split)
-        if strays := sorted(self.repos.keys() - (known := {row.repo for row in rows})):
+        known = {row.repo for row in rows}
+        if strays := sorted(self.repos.keys() - known):
             raise BadInput(
                 f'[tasks.repos."{strays[0]}"] matches no row. Choose from: {", ".join(sorted(known))}.'
             )
@@ -93,6 +95,7 @@ class SweBench(Environment, TaskSource):
         )
 
     def _location(self, pattern: str, row: Row) -> str:
+        """Return the row's repository as a URL or an absolute path."""
         owner, _, name = row.repo.partition("/")
         location = pattern.replace("{owner}", owner).replace("{name}", name)
         return location if ":" in location else str((self.folder / Path(location).expanduser()).resolve())
@@ -103,6 +106,7 @@ def official_image(instance_id: str) -> str:
 
 
 def _test_command(row: Row, given: str | None, paths: list[str]) -> str:
+    """Return the user's test command, or else the row's own, or else the usual one for its repository."""
     if not given and (official := _TEST_COMMAND.search(row.eval_script or "")):
         return official[1]
     gone = re.findall(r"^(?:rename from |--- a/(?=.*\n\+\+\+ /dev/null))(.*)", row.test_patch, re.M)

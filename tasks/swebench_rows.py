@@ -15,7 +15,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def _decode_json_string(value: object) -> object:
-    """The hub's data sets hold lists and tables as JSON inside a string."""
+    """Decode a string as JSON, since the hub's data sets store lists and tables that way."""
     return json.loads(value or "null") if isinstance(value, str) else value
 
 
@@ -23,7 +23,7 @@ TestIds = Annotated[list[str], BeforeValidator(_decode_json_string)]
 
 
 class Row(BaseModel):
-    """The columns that matter. Those from `image` on came with swebench 5."""
+    """The columns of a SWE-bench row that are used. Those from `image` on were added in swebench 5."""
 
     instance_id: str = Field(min_length=1)
     repo: str
@@ -67,8 +67,10 @@ def download_rows(dataset: str, split: str) -> list[Row]:
 
 
 def _parse(text: str, path: Path) -> list[Any]:
-    """JSON Lines, a JSON list of rows, or a JSON object of rows by their IDs, whatever the file is named."""
-    decoder, values, at = json.JSONDecoder(), [], 0
+    """Parse JSON Lines, a JSON list of rows or a JSON object of rows by ID, whatever the file is named."""
+    decoder = json.JSONDecoder()
+    values = []
+    at = 0
     while start := _NOT_SPACE.search(text, at):
         try:
             value, at = decoder.raw_decode(text, start.start())
@@ -84,13 +86,13 @@ def _parse(text: str, path: Path) -> list[Any]:
 
 
 def _validate_rows(values: Iterable[Any], origin: object) -> list[Row]:
+    required = [name for name, field in Row.model_fields.items() if field.is_required()]
     rows = []
     for number, value in enumerate(values, 1):
         if not isinstance(value, dict):
             raise BadInput(f"{origin}: row {number} should be an object with instance_id, repo and so on.")
-        if missing := [
-            name for name, field in Row.model_fields.items() if field.is_required() and name not in value
-        ]:
+        missing = [name for name in required if name not in value]
+        if missing:
             raise BadInput(f"{origin}: row {number} has no {', '.join(missing)}. Is it a SWE-bench row?")
         rows.append(TaskSource.read_table(Row, value, f"{origin}: row {number}"))
     if not rows:
@@ -99,6 +101,7 @@ def _validate_rows(values: Iterable[Any], origin: object) -> list[Row]:
 
 
 def _import(module: str) -> Any:
+    """Import a module of the optional swebench extra, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -61,6 +61,7 @@ def cleared(root, path):
 
 
 def take(root, kind, what, how):
+    """Carry out one generated step in a checkout, as an agent might."""
     if kind == "write":
         cleared(root, what).write_bytes(how)
     elif kind == "link":
@@ -211,7 +212,7 @@ def test_a_link_that_an_agent_left_does_not_redirect_a_merge(tmp_path):
     assert contents(outside) == {"f": ("file", b"1\n")}
 
 
-def test_a_fork_cannot_change_its_parent_or_the_baseline(tmp_path):
+def test_a_fork_cannot_change_its_parent_or_the_starting_files(tmp_path):
     starting_files = starting_files_of(tmp_path, START)
     main = starting_files.checkout()
     sh(main.path, "echo parent >new")

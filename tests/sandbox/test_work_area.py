@@ -151,7 +151,7 @@ def test_with_no_sandbox_installed_the_cure_is_named_and_nothing_runs_unconfined
 def test_under_cgroup_v2_only_the_controllers_handed_down_are_claimed(
     tmp_path, monkeypatch, handed_down, held
 ):
-    """On a mock-up of the hierarchy: the files and values are those of the kernel's cgroup-v2 guide."""
+    """The hierarchy is a mock, with the files and values of the kernel's cgroup-v2 guide."""
     for group, controllers in (("app.slice", handed_down), ("app.slice/own.scope", "")):
         write(tmp_path / group, {"cgroup.procs": "", "cgroup.subtree_control": controllers})
     monkeypatch.setattr(cgroups, "_unified", lambda: True)

@@ -24,7 +24,7 @@ CONNECT = """python3 -c 'import socket; s = socket.socket(socket.%s); s.connect(
 
 
 def unique_sleep():
-    """A command that no other process on the machine has."""
+    """Return a sleep command that no other process on the machine is running."""
     return f"sleep 9{secrets.randbelow(10**8):08}"
 
 
@@ -39,7 +39,7 @@ def wheel_in(folder):
 
 
 class Runs:
-    """Holds with no sandbox too."""
+    """Tests that every sandbox must pass, including "none"."""
 
     name: str
 
@@ -168,6 +168,8 @@ class Runs:
 
 
 class Confines(Runs):
+    """Further tests for the sandboxes that isolate commands."""
+
     async def test_nothing_of_the_task_or_the_host_can_be_read(self, shells, task, tmp_path):
         elsewhere = write(tmp_path, {"private": "secret"}) / "private"
         async with shells() as shell:

@@ -33,7 +33,7 @@ NEW_TESTS = (
 
 
 def swebench_row(repo, **changes):
-    """A row as the hub's older data sets have them: lists inside strings, and an ID that is cut at a space."""
+    """Return a row in the hub's older format, with lists inside strings and a test ID that is cut at a space."""
     base = commit(repo, "Start", {"calc.py": BROKEN, "tests/test_calc.py": OLD_TESTS})
     commit(repo, "Fix", {"calc.py": FIXED, "tests/test_calc.py": NEW_TESTS})
     return {

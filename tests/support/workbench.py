@@ -31,7 +31,7 @@ def starting_files_of(folder, files, tracked=()):
 
 
 def sh(folder, script):
-    """Stands in for an agent where the sandbox is not what is tested."""
+    """Run a script on the host. It stands in for an agent in tests that are not about the sandbox."""
     variables = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     for role in ("AUTHOR", "COMMITTER"):
         variables |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@localhost"}
@@ -43,7 +43,7 @@ def sh(folder, script):
 
 
 async def patch_by(work_area, task, script):
-    """The patch of an agent that runs this script."""
+    """Return the patch of an agent that runs this script."""
     checkout = (await work_area.starting_files(task)).checkout()
     async with work_area.shell(task, Budget(), checkout.path) as shell:
         result = await shell.run(f"set -e\n{script}", 60)
@@ -52,10 +52,11 @@ async def patch_by(work_area, task, script):
 
 
 def contents(folder):
-    """Every file and link but those in `.git`, read without the product."""
+    """Read every file and link outside `.git`, without using the code under test."""
     found = {}
     for path in folder.rglob("*"):
-        if ".git" in (name := path.relative_to(folder)).parts:
+        name = path.relative_to(folder)
+        if ".git" in name.parts:
             continue
         if path.is_symlink():
             found[str(name)] = "link", os.readlink(path)
@@ -68,11 +69,13 @@ def processes_with(word):
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         with contextlib.suppress(OSError):
-            found += [file.parent.name] if word.encode() in file.read_bytes() else []
+            if word.encode() in file.read_bytes():
+                found.append(file.parent.name)
     return found
 
 
 def soon(condition, seconds=60):
+    """Wait until the condition holds or time runs out, and return its last value."""
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -80,14 +83,14 @@ def soon(condition, seconds=60):
 
 
 def python(program):
-    """The words that run a program which has this module's names."""
+    """Return the command line that runs a Python program with this module's names imported."""
     tests = str(Path(__file__).parents[1])
     preamble = f"import sys; sys.path.insert(0, {tests!r})\nfrom support.workbench import *\n"
     return [sys.executable, "-c", preamble + textwrap.dedent(program)]
 
 
 def as_plain_user(program, *flags):
-    """What a program prints when run without root's power over file modes."""
+    """Run a program without root's right to ignore file modes, and return what it prints."""
     confine = ["bwrap", "--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/", *map(str, flags)]
     done = subprocess.run([*confine, *python(program)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
