@@ -119,10 +119,8 @@ class Harbor(TaskSource):
             return None
         workdir = None
         for step, argument in _STEP.findall(self.read_text(dockerfile)):
-            if step.upper() == "FROM":
-                workdir = None
-            else:
-                workdir = str(PurePosixPath(workdir or "/", argument.strip("\"'")))
+            moved = PurePosixPath(workdir or "/", argument.strip("\"'"))
+            workdir = str(moved) if step.upper() == "WORKDIR" else None  # FROM starts a new stage
         return workdir
 
 

@@ -261,11 +261,10 @@ class Checkout:
                 content = os.fsencode(os.readlink(self.path / path))
         else:
             content = read_plain_file(self.path / path, MAX_CHANGED_BYTES)
-        return (
-            _ABSENT
-            if content is None
-            else f"{_git_mode(status)} {self.starting_files.store_object(b'blob', content)}"
-        )
+        if content is None:
+            return _ABSENT
+        blob = self.starting_files.store_object(b"blob", content)
+        return f"{_git_mode(status)} {blob}"
 
     def _large_entry(self, path: str, status: FileStatus) -> str:
         """Return the index entry of a large file, without loading it into memory or storing it."""
