@@ -6,10 +6,10 @@ from pydantic import Field
 
 from harness import Brief, Delegation, Run
 
-from .selection import Choosing
+from .selection import Selection
 
 
-class BestOfK(Choosing):
+class BestOfK(Selection):
     """k solo attempts side by side, each in its own fork. One is kept, and all are charged."""
 
     role_names = ("solo", "judge")

@@ -27,7 +27,7 @@ def _no_nul(text: str) -> str:
     return text
 
 
-def _named(folders: object) -> object:
+def _require_table(folders: object) -> object:
     if not isinstance(folders, dict):
         raise ValueError('give each folder a name, as in folders = { MY_PROGRAM = "~/my-program" }')
     return folders
@@ -41,7 +41,7 @@ class Command(Arm):
 
     command: Annotated[str, Field(pattern=r"\S")]
     """A shell command. The task is in the file $PAIRTRIAL_PROMPT_FILE."""
-    folders: Annotated[Variables, BeforeValidator(_named)] = Field(default_factory=dict)
+    folders: Annotated[Variables, BeforeValidator(_require_table)] = Field(default_factory=dict)
     """Host folders that it may read, by the variable that will hold each one's path."""
     env: Variables = Field(default_factory=dict)
     """Further variables. They are frozen in the protocol as written, so put no secret here."""
@@ -53,7 +53,8 @@ class Command(Arm):
         """The protocol keeps the paths as they were typed. Without a trial file, they are not looked for."""
         if info.context:
             self._found = {
-                name: _find(name, path, info.context["folder"]) for name, path in self.folders.items()
+                name: _resolve_folder(name, path, info.context["folder"])
+                for name, path in self.folders.items()
             }
         return self
 
@@ -61,7 +62,7 @@ class Command(Arm):
         await run.program(self.command, folders=self._found, env=self.env)
 
 
-def _find(name: str, typed: str, beside: Path) -> Path:
+def _resolve_folder(name: str, typed: str, beside: Path) -> Path:
     where, expanded = f'folders.{name} = "{typed}"', os.path.expanduser(os.path.expandvars(typed))
     if unset := re.search(r"\$\{?(\w+)", expanded):
         raise ValueError(f"{where} uses ${unset[1]}, which is not set. Set it: export {unset[1]}=FOLDER")

@@ -21,7 +21,7 @@ class Part:
     text: str
 
 
-class Planned(Arm, Delegation):
+class Pipeline(Arm, Delegation):
     """An arm in which a planner that cannot edit briefs the others."""
 
     delivery: Literal["merge_each"] = "merge_each"

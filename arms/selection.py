@@ -6,7 +6,7 @@ from typing import Literal
 from harness import Arm, Run, Work
 
 
-class Choosing(Arm):
+class Selection(Arm):
     """An arm that keeps one of several attempts."""
 
     choose_by: Literal["visible_test", "judge"] = "visible_test"

@@ -9,13 +9,13 @@ from pydantic import Field
 
 from harness import Agent, Brief, Run, Work
 
-from .pipeline import Planned
+from .pipeline import Pipeline
 
-_FOR_A_TESTER = re.compile(r"\btester\b|\A\W*test(s|ing)?\W*\Z", re.I)
+_TESTER_TITLE = re.compile(r"\btester\b|\A\W*test(s|ing)?\W*\Z", re.I)
 _GAVE_UP = re.compile(r"^\W*FAILED\W*\Z", re.M)
 
 
-class Specialists(Planned):
+class Specialists(Pipeline):
     """Implementers and then testers each do a subtask of the plan, and a reviewer has the last word."""
 
     role_names = ("planner", "implementer", "tester", "reviewer")
@@ -27,7 +27,7 @@ class Specialists(Planned):
 
     async def solve(self, run: Run) -> None:
         planner, plan, parts = await self.plan(run, self.subtasks)
-        tests = [part for part in parts if _FOR_A_TESTER.search(part.title)]
+        tests = [part for part in parts if _TESTER_TITLE.search(part.title)]
         code = [part for part in parts if part not in tests]
         for role, subtasks in (("implementer", code), ("tester", tests)):
             briefs = [self.brief(run, role, part.text) for part in subtasks]

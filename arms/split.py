@@ -4,10 +4,10 @@ from pydantic import Field
 
 from harness import Run
 
-from .pipeline import Planned
+from .pipeline import Pipeline
 
 
-class Split(Planned):
+class Split(Pipeline):
     """The planner divides the task. Each coder gets only its part, or with `share_task` the whole task too."""
 
     role_names = ("planner", "coder")

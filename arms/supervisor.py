@@ -6,14 +6,14 @@ from pydantic import BaseModel
 
 from harness import Brief, Delegation, Run, Tool
 
-from .selection import Choosing
+from .selection import Selection
 
 
 class SpawnWorker(BaseModel):
     brief: str
 
 
-class Supervisor(Choosing, Delegation):
+class Supervisor(Selection, Delegation):
     """The supervisor briefs workers, each in its own fork, and checks what comes back."""
 
     role_names = ("supervisor", "worker", "judge")

@@ -4,10 +4,10 @@ from pydantic import Field
 
 from harness import Run
 
-from .pipeline import Planned
+from .pipeline import Pipeline
 
 
-class Team(Planned):
+class Team(Pipeline):
     """A planner that cannot edit, coders, a reviewer that shares no history with them, and rounds of fixes."""
 
     role_names = ("planner", "coder", "reviewer")

@@ -11,7 +11,7 @@ import anyio
 from harness.agents.backend import RunState, ToolResult
 from harness.agents.builtin_tools import SHELL_TOOLS, default_tools
 from harness.agents.stop import AgentStopped
-from harness.agents.tools import BadArguments, Tool, describe, parse_arguments
+from harness.agents.tools import BadArguments, Tool, parse_arguments, tool_spec
 from harness.agents.workspace import Workspace
 from harness.ledger.run_events import AgentFailed, AgentStarted, Asked, ToolCall, ToolUsed, Turn
 from harness.text import suggest
@@ -66,8 +66,8 @@ class Agent:
         self._own_tools = {tool.name: tool for tool in options.get("extra_tools", ())}
         # Servers refuse a request that names a tool twice.
         shell_tools = [name for name in dict.fromkeys(shell_tools) if name not in self._own_tools]
-        specs = [describe(name, plan.prompt(f"agent.{name}"), SHELL_TOOLS[name]) for name in shell_tools]
-        specs += [describe(tool.name, tool.description, tool.arguments) for tool in self._own_tools.values()]
+        specs = [tool_spec(name, plan.prompt(f"agent.{name}"), SHELL_TOOLS[name]) for name in shell_tools]
+        specs += [tool_spec(tool.name, tool.description, tool.arguments) for tool in self._own_tools.values()]
         self._tool_names = [spec.name for spec in specs]
 
         system = plan.prompt(

@@ -71,7 +71,7 @@ Pick = Callable[[list[Work]], Awaitable[Work | None]]
 
 
 @dataclass
-class Dispatch:
+class DelegationRunner:
     """One delegation under way."""
 
     state: RunState
@@ -91,23 +91,25 @@ class Dispatch:
     async def run(self, briefs: Sequence[Brief]) -> list[Work]:
         self.state.had_workers |= bool(briefs)
         names = [self.state.name(brief.role, self._parent_id) for brief in briefs]
-        self._enter("dispatched", briefs=len(briefs))
+        self._record_state("dispatched", briefs=len(briefs))
         try:
-            self._enter("fan_out")
-            await together(map(self._see_through, range(len(briefs)), briefs, names))
+            self._record_state("fan_out")
+            await together(map(self._run_brief, range(len(briefs)), briefs, names))
         finally:
             await self._join(len(briefs))
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [self._latest[index] for index in range(len(briefs))]
 
-    async def _see_through(self, index: int, brief: Brief, name: str) -> None:
+    async def _run_brief(self, index: int, brief: Brief, name: str) -> None:
         text = brief.text
         for attempt in range(1, self.rules.max_retries + 2):
             worker = name if attempt == 1 else f"{name}.try{attempt}"
             queued = time.monotonic()
             async with self._slots:
                 waited = round(time.monotonic() - queued, 4)
-                self._enter("running" if attempt == 1 else "retrying", agent=worker, queue_seconds=waited)
+                self._record_state(
+                    "running" if attempt == 1 else "retrying", agent=worker, queue_seconds=waited
+                )
                 fork = await self.workspace.fork(worker)
                 options = AgentOptions(instructions=brief.instructions, workspace=fork)
                 work = Work(brief, Agent(self.state, worker, brief.role, self._parent_id, options))
@@ -123,7 +125,7 @@ class Dispatch:
     async def _attempt(self, work: Work, text: str, index: int, attempt: int) -> None:
         began, fork = time.monotonic(), work.agent.workspace
         try:
-            await self._ask_in_time(work, text)
+            await self._ask_with_timeout(work, text)
             if work.status == "returned" and self.check:
                 work.changed = await fork.changed()
                 if failure := await self.check(work):
@@ -143,22 +145,22 @@ class Dispatch:
             with anyio.CancelScope(shield=True):
                 work.changed = work.changed or await fork.changed()
 
-    async def _ask_in_time(self, work: Work, text: str) -> None:
-        def settle(status: WorkStatus, text: str) -> None:
+    async def _ask_with_timeout(self, work: Work, text: str) -> None:
+        def finish(status: WorkStatus, text: str) -> None:
             if not race.cancel_called:  # the answer and the time-out can come in the same instant
                 work.status, work.text = status, text
                 race.cancel()
 
         async def ask() -> None:
             try:
-                settle("returned", (await work.agent.ask(text)).text)
+                finish("returned", (await work.agent.ask(text)).text)
             except AgentStopped as stop:
                 capped = stop.outcome in _OWN_CAPS or self.state.backend.stopper.stopped
-                settle("stopped" if capped else "failed", str(stop))
+                finish("stopped" if capped else "failed", str(stop))
 
         async def time_out(seconds: float) -> None:
             await self.state.backend.expire(work.agent.id, seconds)
-            settle("timed_out", f"no answer within {seconds:g} s")
+            finish("timed_out", f"no answer within {seconds:g} s")
 
         seconds = self.rules.worker_timeout_seconds
         with anyio.CancelScope() as race:
@@ -166,7 +168,7 @@ class Dispatch:
 
     async def _join(self, briefs: int) -> None:
         """Deliver by the rule. A run that is stopped, before or during the join, still delivers what it has."""
-        self._enter("join")
+        self._record_state("join")
         usable = [work for _, work in sorted(self._latest.items()) if work.usable]
         waiting = [work for work in usable if work.changed and not (work.delivered or work.conflicts)]
         whole = len(usable) == briefs and (
@@ -198,7 +200,7 @@ class Dispatch:
 
     async def _end(self, nothing_to_deliver: bool) -> None:
         delivered = [work.agent.id for work in self._all if work.delivered]
-        self._enter(
+        self._record_state(
             "done" if delivered or nothing_to_deliver else "compensated",
             delivered=delivered,
             conflicted=[work.agent.id for work in self._all if work.conflicts],
@@ -207,7 +209,7 @@ class Dispatch:
         for work in self._all:
             await self.state.backend.discard(work.agent.workspace.name)
 
-    def _enter(self, state: DelegationState, **facts: Any) -> None:
+    def _record_state(self, state: DelegationState, **facts: Any) -> None:
         self.state.backend.record(
             Delegated(delegation=self._id, state=state, parent=self._parent_id, **facts)
         )

@@ -8,7 +8,7 @@ from typing import Unpack
 from harness import concurrency
 from harness.agents.agent import Agent, AgentOptions
 from harness.agents.backend import Program, RunState
-from harness.agents.delegation import Brief, Check, Delegation, Dispatch, Pick, Work
+from harness.agents.delegation import Brief, Check, Delegation, DelegationRunner, Pick, Work
 from harness.agents.workspace import MAIN, Workspace
 from harness.ledger.run_events import Acted, Decided
 
@@ -56,8 +56,8 @@ class Run:
         if isinstance(briefs, str | Brief):  # a string would start a worker for each character
             raise TypeError("delegate takes a list of briefs")
         workspace = parent.workspace if parent else self.workspace
-        dispatch = Dispatch(self._state, rules or Delegation(), parent, workspace, check, pick)
-        return await dispatch.run([Brief(brief) if isinstance(brief, str) else brief for brief in briefs])
+        runner = DelegationRunner(self._state, rules or Delegation(), parent, workspace, check, pick)
+        return await runner.run([Brief(brief) if isinstance(brief, str) else brief for brief in briefs])
 
     async def program(
         self, command: str, *, folders: Mapping[str, Path] | None = None, env: Mapping[str, str] | None = None

@@ -40,7 +40,7 @@ def parse_arguments(kind: type[Arguments], call: ToolCall) -> Arguments:
         ) from None
 
 
-def describe(name: str, description: str, arguments: type[BaseModel]) -> ToolSpec:
+def tool_spec(name: str, description: str, arguments: type[BaseModel]) -> ToolSpec:
     return ToolSpec(name, description, _schema_of(arguments))
 
 

@@ -15,10 +15,10 @@ from httpx_aiohttp import AiohttpTransport
 
 from harness.config.model import Model
 from harness.config.tables import Limits
-from harness.endpoint.apis.base import Api, Json, as_written, table
+from harness.endpoint.apis.base import Api, Json, arguments_text, table
 from harness.endpoint.connection import Connection, read_variable
 from harness.endpoint.conversation import history_items
-from harness.endpoint.failures import Failure, sort_error, status_meant
+from harness.endpoint.failures import Failure, classify_error, implied_status
 from harness.endpoint.rate_limit import RateLimiter
 from harness.endpoint.sse import EventReader, read_json
 from harness.ledger.run_events import Turn, Usage
@@ -30,7 +30,11 @@ CONNECT_SECONDS, LINGER_SECONDS = 30.0, 1.0
 SHORTEST_REAL_KEY = 16
 
 _RELAYED_HEADERS = ("content-type", "request-id", "x-request-id", "x-pairtrial-simulated")
-_UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_NOT_SENT_ERRORS = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
 
 
 class Relay(Protocol):
@@ -113,7 +117,7 @@ class Endpoint:
         except _TooLong as error:
             exchange.failure = Failure(f"the reply is over {error} bytes", "end_run", "limit_exceeded")
         except Exception as error:  # any shape may arrive, and the API may be the user's own code
-            exchange.failure = Failure(self._told("the reply could not be read", error))
+            exchange.failure = Failure(self._error_message("the reply could not be read", error))
         if exchange.failure and exchange.failure.free:
             exchange.usage = Usage(input=0, output=0)
         return exchange
@@ -140,12 +144,14 @@ class Endpoint:
             "x-pairtrial-simulated" in response.headers,
         )
         if not response.is_success:
-            return self._refuse(response, await _whole(response), exchange)
+            return self._record_error(response, await _read_body(response), exchange)
         content = b""
         if "event-stream" in response.headers.get("content-type", ""):
-            body = await self._gather(response, api, relay, exchange)
+            body = await self._read_stream(response, api, relay, exchange)
         else:
-            body = read_json(content := self._connection.redact(await _whole(response), SHORTEST_REAL_KEY))
+            body = read_json(
+                content := self._connection.redact(await _read_body(response), SHORTEST_REAL_KEY)
+            )
         # Usage comes first: a reply that makes no sense was still paid for.
         exchange.body, raw = body, table(api.raw_usage(body))
         exchange.raw_usage = raw if raw and _fits_the_ledger(raw) else None
@@ -154,18 +160,18 @@ class Endpoint:
             msgspec.convert(msgspec.to_builtins(usage), Usage) if usage and usage.tokens else None
         )
         if error := api.error(body):
-            return self._refuse(
-                response, as_written({"error": error}).encode(), exchange, status_meant(error)
+            return self._record_error(
+                response, arguments_text({"error": error}).encode(), exchange, implied_status(error)
             )
-        turn = _well_formed(api.turn(body))
+        turn = _validated_turn(api.turn(body))
         if relay is None:  # a reply that cannot go back must fail the call here, and not the arm later
             msgspec.json.encode(history_items(api, body, turn))
         exchange.turn = turn
         if relay is not None and content:
-            _pass_on(response, content, relay, exchange)
+            _relay_bytes(response, content, relay, exchange)
         return None
 
-    async def _gather(
+    async def _read_stream(
         self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange
     ) -> Json:
         stream = api.stream()
@@ -174,14 +180,14 @@ class Endpoint:
         def take(chunk: bytes) -> None:
             if lines := self._connection.redact(reader.whole_lines(chunk), SHORTEST_REAL_KEY):
                 if relay is not None:
-                    _pass_on(response, lines, relay, exchange)
+                    _relay_bytes(response, lines, relay, exchange)
                 reader.read(lines)
             if reader.unfinished_bytes > MAX_REPLY_BYTES:
                 raise _TooLong(f"{MAX_REPLY_BYTES:,}")
 
         try:
             async with asyncio.timeout(None) as linger:
-                async for chunk in _capped(response, MAX_STREAM_BYTES):
+                async for chunk in _capped_chunks(response, MAX_STREAM_BYTES):
                     take(chunk)
                     if stream.ended and linger.when() is None:  # read on, so the connection can be used again
                         linger.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
@@ -196,31 +202,31 @@ class Endpoint:
             raise _TooLong(f"{MAX_REPLY_BYTES:,}")
         return body
 
-    def _refuse(
-        self, response: httpx.Response, said: bytes, exchange: Exchange, meant: int | None = None
+    def _record_error(
+        self, response: httpx.Response, said: bytes, exchange: Exchange, implied: int | None = None
     ) -> None:
         exchange.error_body = self._connection.redact(said)
         text = exchange.error_body.decode(errors="replace")
-        exchange.failure = sort_error(response.status_code, response.headers, text, meant)
+        exchange.failure = classify_error(response.status_code, response.headers, text, implied)
 
     def _connection_failure(self, error: Exception) -> Failure:
         # A dropped connection is a ConnectError too, so only the cause shows that nothing was sent.
         cause = error.__cause__ or error
         if isinstance(cause, aiohttp.ClientConnectorCertificateError):
             return Failure(
-                self._told("its certificate is not trusted (see ca_file)", error), "halt", free=True
+                self._error_message("its certificate is not trusted (see ca_file)", error), "halt", free=True
             )
-        if isinstance(cause, _UNSENT):
-            return Failure(self._told("no connection", error), free=True, cause="endpoint")
-        return Failure(self._told("the connection broke", error))
+        if isinstance(cause, _NOT_SENT_ERRORS):
+            return Failure(self._error_message("no connection", error), free=True, cause="endpoint")
+        return Failure(self._error_message("the connection broke", error))
 
-    def _told(self, what: str, error: Exception) -> str:
+    def _error_message(self, what: str, error: Exception) -> str:
         said = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp prints its SSL context, even for http
         detail = f"{type(error).__name__}: {said}".encode(errors="replace")
         return f"{what}: {self._connection.redact(detail).decode():.300}"
 
 
-def _pass_on(response: httpx.Response, data: bytes, relay: Relay, exchange: Exchange) -> None:
+def _relay_bytes(response: httpx.Response, data: bytes, relay: Relay, exchange: Exchange) -> None:
     if not exchange.relayed:
         exchange.relayed, headers = True, response.headers
         relay.start(
@@ -234,7 +240,7 @@ def _fits_the_ledger(raw_usage: Json) -> bool:
     return len(text) < 2**16 and text.count(b"{") + text.count(b"[") < 100
 
 
-def _well_formed(turn: Turn) -> Turn:
+def _validated_turn(turn: Turn) -> Turn:
     """Check the types, lest a strange reply leave a line that cannot be read, and give each call its own ID."""
     turn, seen = msgspec.convert(msgspec.to_builtins(turn), Turn), {""}
     for call in turn.tool_calls:
@@ -244,11 +250,11 @@ def _well_formed(turn: Turn) -> Turn:
     return turn
 
 
-async def _whole(response: httpx.Response) -> bytes:
-    return b"".join([chunk async for chunk in _capped(response, MAX_REPLY_BYTES)])
+async def _read_body(response: httpx.Response) -> bytes:
+    return b"".join([chunk async for chunk in _capped_chunks(response, MAX_REPLY_BYTES)])
 
 
-async def _capped(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
+async def _capped_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.aiter_bytes():
         if (size := size + len(chunk)) > limit:

@@ -27,7 +27,7 @@ class Connection:
         self.public_url = str(self._base.copy_with(userinfo=b"", query=None, fragment=None))
         self.headers = {name.lower(): self._expand(value, "headers") for name, value in model.headers.items()}
         self.proxy = self._proxy(model.proxy)
-        self.verify = self._authorities(model.ca_file, trial_file.parent)
+        self.verify = self._ssl_context(model.ca_file, trial_file.parent)
         named = [*self.headers.items(), *self._base.params.multi_items()]
         self._secrets |= {value.split(" ")[-1] for name, value in named if _NAMES_A_SECRET.search(name)}
         self._secrets |= {self._base.password, self.proxy.auth[1] if self.proxy and self.proxy.auth else ""}
@@ -68,7 +68,7 @@ class Connection:
             )
         return proxy
 
-    def _authorities(self, ca_file: str | None, folder: Path) -> ssl.SSLContext | bool:
+    def _ssl_context(self, ca_file: str | None, folder: Path) -> ssl.SSLContext | bool:
         if self._base.scheme == "http" and not (ca_file or self.proxy):
             return False  # nothing to verify, and loading the authorities takes a while
         file = folder / Path(ca_file).expanduser() if ca_file else None

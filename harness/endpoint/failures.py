@@ -23,12 +23,12 @@ _OVERFLOW = _any_of(
     "longer than the maximum model length|exceeds the context length",  # vLLM, Ollama
 )
 _FILTERED = _any_of("content_filter|content_policy|invalid_prompt|requires moderation")
-_BARRED = _any_of(
+_ACCOUNT_BLOCKED = _any_of(
     "insufficient_quota|credit_balance_exhausted|_spend_limit_|organization_usage_limit_exceeded",  # OpenAI
     "credit balance is too low|reached your specified [a-z ]{0,20}usage limits",  # Anthropic
     r"quotaId\W{1,8}\w{0,80}PerDay|credits are depleted|API_KEY_INVALID|pass a valid API key",  # Gemini
 )
-_OF_THIS_REQUEST = _any_of(
+_REQUEST_SPECIFIC = _any_of(
     "request too large for",  # OpenAI's 429 that no wait can mend
     r"item with id \S{1,200} not found|found that support image input",  # 404s, of OpenAI and OpenRouter
 )
@@ -67,29 +67,29 @@ class Failure:
         return self.cause == "request"
 
 
-def sort_error(status: int, headers: Mapping[str, str], text: str, meant: int | None = None) -> Failure:
-    """The failure that an HTTP error amounts to. An error inside a 200 is sorted by the status it `meant`."""
+def classify_error(status: int, headers: Mapping[str, str], text: str, implied: int | None = None) -> Failure:
+    """The failure that an HTTP error amounts to. An error inside a 200 is sorted by the status it `implied`."""
     message = f"HTTP {status}: {' '.join(text[:2000].split())[:500]}"
     free = status in (503, 529) or (300 <= status < 500 and status != 408)
-    status, text = meant or status, text[:20_000]
-    if _BARRED.search(text):
+    status, text = implied or status, text[:20_000]
+    if _ACCOUNT_BLOCKED.search(text):
         return Failure(message, "halt", free=free)
     if status != 429 and _OVERFLOW.search(text):
         return Failure(message, "end_run", "context_overflow", free)
     if status in (200, 400, 403) and _FILTERED.search(text):
         return Failure(message, "end_run", "refused")
-    its_own = _OF_THIS_REQUEST.search(text)
-    if (status in (401, 402, 403, 404, 405, 407) or 300 <= status < 400) and not its_own:
+    request_specific = _REQUEST_SPECIFIC.search(text)
+    if (status in (401, 402, 403, 404, 405, 407) or 300 <= status < 400) and not request_specific:
         return Failure(message, "halt", free=free)
-    passing = status in (200, 408, 409, 429) or status >= 500
+    transient = status in (200, 408, 409, 429) or status >= 500
     advice = headers.get("x-should-retry")
-    if advice == "false" or not (passing or advice == "true") or its_own:
+    if advice == "false" or not (transient or advice == "true") or request_specific:
         return Failure(message, "end_run", free=free, cause="request")
     cause: Cause = "rate_limit" if status == 429 else "endpoint" if status == 529 else "unclear"
     return Failure(message, free=free, retry_after_seconds=_retry_after(headers, text), cause=cause)
 
 
-def status_meant(error: object) -> int | None:
+def implied_status(error: object) -> int | None:
     """The status that an error inside a 200 would have had, if it says."""
     for name in (table(error).get("code"), table(error).get("type")):
         if isinstance(name, int) and 400 <= name < 600:

@@ -26,7 +26,8 @@ def listed_price(model: Model, day: datetime) -> Price | None:
     except LookupError:
         return None
     if not any(
-        each == listed.id.lower() or _names(listed.match, each) for each in (name, _RELEASE.sub("", name))
+        each == listed.id.lower() or _lists_exact_name(listed.match, each)
+        for each in (name, _RELEASE.sub("", name))
     ):
         return None
     context = {key: str(model.body[key]) for key in PRICE_FIELDS if key in model.body}
@@ -50,12 +51,12 @@ def listed_price(model: Model, day: datetime) -> Price | None:
     return Price.model_validate(at(1) | {"tiers": tiers, "source": source})
 
 
-def _names(match: types.MatchLogic, name: str) -> bool:
+def _lists_exact_name(match: types.MatchLogic, name: str) -> bool:
     """Whether the list spells this name out. Its own matching would price a fine-tune as the base model."""
     if isinstance(match, types.ClauseOr):
-        return any(_names(clause, name) for clause in match.or_)
+        return any(_lists_exact_name(clause, name) for clause in match.or_)
     if isinstance(match, types.ClauseAnd):
-        return any(_names(clause, name) for clause in match.and_)
+        return any(_lists_exact_name(clause, name) for clause in match.and_)
     return name in (str(text).lower() for text in vars(match).values())
 
 

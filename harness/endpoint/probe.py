@@ -2,13 +2,13 @@
 
 from harness.endpoint.apis.base import Api, ToolSpec
 from harness.endpoint.conversation import Conversation
-from harness.endpoint.prompts import wording
+from harness.endpoint.prompts import render_prompt
 
 
 def probe(api: Api) -> Conversation:
     """The least that a working endpoint must take: the frozen parameters, one tool and one sentence."""
     schema = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
-    tool = ToolSpec("ready", wording("probe_tool"), schema)
-    conversation = Conversation(api, wording("probe_system"), [tool], cache_key="probe")
-    conversation.add_user(wording("probe"))
+    tool = ToolSpec("ready", render_prompt("probe_tool"), schema)
+    conversation = Conversation(api, render_prompt("probe_system"), [tool], cache_key="probe")
+    conversation.add_user(render_prompt("probe"))
     return conversation

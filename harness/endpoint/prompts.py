@@ -11,5 +11,5 @@ def _templates() -> dict[str, str]:
     return tomllib.loads(files("harness.endpoint").joinpath("prompts.toml").read_text("utf-8"))
 
 
-def wording(name: str, **values: str) -> str:
+def render_prompt(name: str, **values: str) -> str:
     return Template(_templates()[name]).substitute(values)

@@ -21,7 +21,7 @@ class RateLimiter:
     async def wait_turn(self, tokens: int) -> None:
         """Return when a call may leave, first come first served, with `tokens` set aside for it."""
         async with self._queue:
-            while (left := self._opens() - (now := time.monotonic())) > 0:
+            while (left := self._next_start() - (now := time.monotonic())) > 0:
                 await asyncio.sleep(min(left, RECHECK_SECONDS))
             self._next_request = now + self._seconds_per_request
             self._tokens_paid_off = now + tokens * self._seconds_per_token
@@ -38,5 +38,5 @@ class RateLimiter:
     async def seconds_since_success(self) -> float:
         return time.monotonic() - self._last_success
 
-    def _opens(self) -> float:
+    def _next_start(self) -> float:
         return max(self._next_request, self._tokens_paid_off, self._paused_until)

@@ -18,9 +18,9 @@ from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, T
 
 _STOPS_FROM_OUTSIDE = ("budget_exhausted", "timed_out", "stalled", "endpoint_failed", "limit_exceeded")
 _INTERRUPTIBLE = ("run", "sleep", "ask_user")
-_QUIET_TURNS, _PATIENCE_SECONDS = 30, 2.0
+_IDLE_LOOP_TURNS, _BUSY_ARM_SECONDS = 30, 2.0
 
-Said = tuple[str, object]
+ModelInput = tuple[str, object]
 """One thing that an agent's model is told, and what it is called in a message."""
 
 
@@ -30,10 +30,10 @@ class Diverged(Exception):
 
 @dataclass
 class _History:
-    recorded: list[Said] = field(default_factory=list)
+    recorded: list[ModelInput] = field(default_factory=list)
     calls: deque[tuple[int, int]] = field(default_factory=deque)
     """Each recorded call's number, and how much had been said by then."""
-    replayed: list[Said] = field(default_factory=list)
+    replayed: list[ModelInput] = field(default_factory=list)
     compared: int = 0
 
 
@@ -56,14 +56,14 @@ class ReplayBackend:
                 ):
                     history.calls.append((event.call, len(history.recorded)))
             elif isinstance(event, AgentStarted | events.Asked | events.ToolUsed):
-                self._histories[event.agent].recorded += _said(event)
-        self._cues = deque(_cues(record, callers))
-        self._callers, self._cues_left = callers, Counter(key for key, _ in self._cues)
+                self._histories[event.agent].recorded += model_inputs(event)
+        self._results = deque(recorded_results(record, callers))
+        self._callers, self._results_left = callers, Counter(key for key, _ in self._results)
 
     def record(self, event: RunEvent) -> None:
         self._activity += 1
         if isinstance(event, AgentStarted | events.Asked | events.ToolUsed):
-            self._histories[event.agent].replayed += _said(event)
+            self._histories[event.agent].replayed += model_inputs(event)
         elif isinstance(event, events.Decided):
             self.decisions[event.kind, event.choice] += 1
 
@@ -73,14 +73,14 @@ class ReplayBackend:
 
     async def act(self, request: Acted) -> Acted:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        key = _action_key(request)
-        self.check_exist(request.workspace, *(request.arguments if request.action == "merge" else ()))
+        key = action_key(request)
+        self.require_workspaces(request.workspace, *(request.arguments if request.action == "merge" else ()))
         if request.action == "fork":
             if (name := request.arguments[0]) in self._workspaces:
                 raise ValueError(f'the run already has a workspace named "{name}"')
             self._workspaces.add(name)
         # Work on a checkout, once begun, was seen through even if its run was stopped meanwhile.
-        with anyio.CancelScope(shield=self._cues_left[key] > 0 and request.action not in _INTERRUPTIBLE):
+        with anyio.CancelScope(shield=self._results_left[key] > 0 and request.action not in _INTERRUPTIBLE):
             done: Acted = await self.wait_for(key)
         return done
 
@@ -91,7 +91,7 @@ class ReplayBackend:
     async def discard(self, workspace: str) -> None:
         self._workspaces.discard(workspace)
 
-    def check_exist(self, *workspaces: str) -> None:
+    def require_workspaces(self, *workspaces: str) -> None:
         """A live run raises this, and records nothing."""
         for name in set(workspaces) - self._workspaces:
             raise ValueError(f'the workspace "{name}" is gone')
@@ -122,34 +122,38 @@ class ReplayBackend:
         ]
         for then, now in said:
             if then != now:
-                self._diverge(f"call {number} by {agent} differs: {_contrast(then, now)}")
+                self._diverge(f"call {number} by {agent} differs: {_describe_difference(then, now)}")
 
     async def play(self, solved: anyio.Event) -> None:
         """Hand out the recorded results one by one, each once the arm has done all that it can without it."""
-        while self._cues and not self.stopper.error:
-            key, event = self._cues.popleft()
+        while self._results and not self.stopper.error:
+            key, event = self._results.popleft()
             optional = isinstance(event, events.AgentFailed | events.Stopped) or (
                 self.stopper.cause is not None and not (isinstance(event, Acted) and event.action == "merge")
             )
-            await self._settle(None if optional else key, solved)
-            self._cues_left[key] -= 1
+            await self._wait_until_idle(None if optional else key, solved)
+            self._results_left[key] -= 1
             if isinstance(event, events.Stopped) and event.outcome in _STOPS_FROM_OUTSIDE:
                 self.stopper.stop(event.outcome, event.detail)
             elif waiter := self._waiter(key):
                 waiter.set_result(event)
             elif not optional:
-                self._diverge(f"{self._describe(event)} was recorded next, but {self._instead(solved)}")
-        await self._settle("the end", solved)
+                self._diverge(
+                    f"{self._describe_result(event)} was recorded next, but {self._describe_arm(solved)}"
+                )
+        await self._wait_until_idle("the end", solved)
         if not solved.is_set():
-            self._diverge(f"the record ends after call {len(self._callers)}, but {self._instead(solved)}")
+            self._diverge(
+                f"the record ends after call {len(self._callers)}, but {self._describe_arm(solved)}"
+            )
 
-    async def _settle(self, wanted: Hashable | None, solved: anyio.Event) -> None:
+    async def _wait_until_idle(self, wanted: Hashable | None, solved: anyio.Event) -> None:
         seen = -1
         while seen != self._activity:
             seen = self._activity
-            for _ in range(_QUIET_TURNS):
+            for _ in range(_IDLE_LOOP_TURNS):
                 await asyncio.sleep(0)
-        with anyio.move_on_after(_PATIENCE_SECONDS):  # the arm may be busy with work of its own
+        with anyio.move_on_after(_BUSY_ARM_SECONDS):  # the arm may be busy with work of its own
             while wanted and not (self._waiter(wanted) or solved.is_set()):
                 await anyio.sleep(0.005)
 
@@ -159,16 +163,16 @@ class ReplayBackend:
             waiting.popleft()
         return waiting[0] if waiting else None
 
-    def _describe(self, event: RunEvent) -> str:
+    def _describe_result(self, event: RunEvent) -> str:
         if isinstance(event, events.CallEnded):
             return f"call {event.call} by {self._callers[event.call]}"
-        return _wish(_cue_key(event, self._callers))
+        return describe_key(result_key(event, self._callers))
 
-    def _instead(self, solved: anyio.Event) -> str:
+    def _describe_arm(self, solved: anyio.Event) -> str:
         if (cause := self.stopper.cause) and solved.is_set():
             return f"the arm has ended as {cause.outcome}: {cause.detail.strip().rpartition(chr(10))[2]}"
-        wishes = [_wish(key) for key in list(self._waiting) if self._waiter(key)]
-        return f"the arm waits for {' and '.join(wishes[:3])}" if wishes else "the arm does not ask for it"
+        awaited = [describe_key(key) for key in list(self._waiting) if self._waiter(key)]
+        return f"the arm waits for {' and '.join(awaited[:3])}" if awaited else "the arm does not ask for it"
 
     def _diverge(self, message: str) -> None:
         self.stopper.abort(Diverged(message))
@@ -199,18 +203,20 @@ class _ReplaySession:
         return event.reply
 
     async def use(self, call: ToolCall) -> ToolResult:
-        self.backend.check_exist(self.workspace)
+        self.backend.require_workspaces(self.workspace)
         used: events.ToolUsed = await self.backend.wait_for(("tool", self.agent))
         return ToolResult(used.output, used.exit_code)
 
 
-def _cues(record: Sequence[RunEvent], callers: dict[int, str]) -> Iterator[tuple[Hashable, RunEvent]]:
+def recorded_results(
+    record: Sequence[RunEvent], callers: dict[int, str]
+) -> Iterator[tuple[Hashable, RunEvent]]:
     """The results that reached the arm, in order."""
-    cues: dict[int, Hashable] = {}
+    keys: dict[int, Hashable] = {}
     unanswered: set[str] = set()
     answers: dict[str, int] = {}
     for index, event in enumerate(record):
-        key = _cue_key(event, callers)
+        key = result_key(event, callers)
         match event:
             case events.CallStarted():
                 unanswered.add(event.agent)
@@ -223,13 +229,13 @@ def _cues(record: Sequence[RunEvent], callers: dict[int, str]) -> Iterator[tuple
             case events.AgentFailed() if event.agent not in unanswered:
                 continue  # no call failed: the agent works out a step cap or an injected failure for itself
             case events.WorkEnded(status="timed_out") if event.agent in answers:
-                del cues[answers[event.agent]]  # it came in the same instant as the time-out, and lost
+                del keys[answers[event.agent]]  # it came in the same instant as the time-out, and lost
         if key:
-            cues[index] = key
-    return ((key, record[index]) for index, key in cues.items())
+            keys[index] = key
+    return ((key, record[index]) for index, key in keys.items())
 
 
-def _cue_key(event: RunEvent, callers: dict[int, str]) -> Hashable | None:
+def result_key(event: RunEvent, callers: dict[int, str]) -> Hashable | None:
     """What an arm asks for in order to get this event, if it is a result."""
     match event:
         case events.CallEnded(reply=Turn(stop="done" | "length"), late=False, error=None):
@@ -243,20 +249,20 @@ def _cue_key(event: RunEvent, callers: dict[int, str]) -> Hashable | None:
         case events.Stopped():
             return ("stop",)
         case Acted():
-            return _action_key(event)
+            return action_key(event)
     return None
 
 
-def _action_key(action: Acted) -> Hashable:
+def action_key(action: Acted) -> Hashable:
     return action.action, action.workspace, *action.arguments
 
 
-def _wish(key: Any) -> str:
+def describe_key(key: Any) -> str:
     kind, subject, *arguments = key
     return f"a {kind} of {subject}" + (f" ({', '.join(arguments):.80})" if arguments else "")
 
 
-def _said(event: AgentStarted | events.Asked | events.ToolUsed) -> list[Said]:
+def model_inputs(event: AgentStarted | events.Asked | events.ToolUsed) -> list[ModelInput]:
     if isinstance(event, AgentStarted):
         access = "read-only" if event.read_only else "writable"
         return [
@@ -267,7 +273,7 @@ def _said(event: AgentStarted | events.Asked | events.ToolUsed) -> list[Said]:
     return [("message", event.text) if isinstance(event, events.Asked) else ("tool result", event.output)]
 
 
-def _contrast(then: Said | None, now: Said | None) -> str:
+def _describe_difference(then: ModelInput | None, now: ModelInput | None) -> str:
     if then is None or now is None or then[0] != now[0]:
         had, has = (f"a {said[0]}" if said else "nothing more" for said in (then, now))
         return f"it had {had}, and now has {has}"

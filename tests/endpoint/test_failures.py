@@ -27,7 +27,7 @@ def gemini_quota(quota):
     return [error("You exceeded your current quota, check your plan and billing", code=429, details=details)]
 
 
-def sorted_as(exchange):
+def classified_as(exchange):
     failure = exchange.failure
     return failure.outcome if failure.remedy == "end_run" else failure.remedy, exchange.usage
 
@@ -80,7 +80,7 @@ ERRORS = [
 
 @pytest.mark.parametrize(("provider", "status", "body", "result", "usage"), ERRORS)
 async def test_an_error_is_sorted(provider, status, body, result, usage):
-    assert sorted_as(await exchange_with(whole(body, status), provider=provider)) == (result, usage)
+    assert classified_as(await exchange_with(whole(body, status), provider=provider)) == (result, usage)
 
 
 SOME = delta(content="H") | {"usage": {"prompt_tokens": 5, "completion_tokens": 1}}
@@ -126,7 +126,7 @@ INSIDE_A_200 = [
 
 @pytest.mark.parametrize(("api", "reply", "result", "usage"), INSIDE_A_200)
 async def test_an_error_inside_a_200_is_sorted_too_and_is_never_free(api, reply, result, usage):
-    assert sorted_as(await exchange_with(reply, api=api)) == (result, usage)
+    assert classified_as(await exchange_with(reply, api=api)) == (result, usage)
 
 
 @pytest.mark.parametrize(
@@ -166,8 +166,8 @@ async def test_no_connection_is_free_and_a_time_out_is_unknown():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         refused = await exchange_with(whole({}), url=f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
-    assert sorted_as(refused) == ("retry", ZERO)
-    assert sorted_as(await exchange_with(Canned([asyncio.Event()]), timeout_seconds=0.2)) == (
+    assert classified_as(refused) == ("retry", ZERO)
+    assert classified_as(await exchange_with(Canned([asyncio.Event()]), timeout_seconds=0.2)) == (
         "retry",
         UNKNOWN,
     )
@@ -185,9 +185,9 @@ async def test_no_connection_is_free_and_a_time_out_is_unknown():
 async def test_a_reply_past_the_limit_is_a_named_outcome_without_waiting_for_its_end(reply, monkeypatch):
     monkeypatch.setattr(client, "MAX_REPLY_BYTES", 1000)
     monkeypatch.setattr(client, "MAX_STREAM_BYTES", 10_000)
-    assert sorted_as(await exchange_with(reply)) == ("limit_exceeded", UNKNOWN)
+    assert classified_as(await exchange_with(reply)) == ("limit_exceeded", UNKNOWN)
 
 
 async def test_a_reply_that_could_not_go_back_fails_the_call_and_is_charged():
     reply = whole({"output": [{"type": None}]} | PAID)
-    assert sorted_as(await exchange_with(reply, api="openai-responses")) == ("retry", SEVEN)
+    assert classified_as(await exchange_with(reply, api="openai-responses")) == ("retry", SEVEN)

@@ -137,7 +137,7 @@ def test_races_stops_and_failures_are_driven_in_their_recorded_order(
     assert "drove 2 runs again" in capsys.readouterr().err
 
 
-OWN_WAYS = """
+CUSTOM_ARMS = """
 from contextlib import suppress
 from pydantic import BaseModel
 from harness import AgentStopped, Arm, Tool
@@ -173,10 +173,10 @@ class Bulky(Arm):
 
 
 @pytest.fixture(scope="module")
-def own_ways(tmp_path_factory):
-    home = write(tmp_path_factory.mktemp("own-ways"), {"mine.py": OWN_WAYS})
+def custom_arms(tmp_path_factory):
+    home = write(tmp_path_factory.mktemp("own-ways"), {"mine.py": CUSTOM_ARMS})
     arms = "".join(
-        f'[arms.{name}]\npolicy = "mine.py:{name}"\n' for name in re.findall(r"(\w+)\(Arm\)", OWN_WAYS)
+        f'[arms.{name}]\npolicy = "mine.py:{name}"\n' for name in re.findall(r"(\w+)\(Arm\)", CUSTOM_ARMS)
     )
     with Simulator(by_role(busy=[bash("true")])) as server:
         trial = make_trial(home, server.url, arms=arms + "[faults.unlucky]\nfailure_rate = 1.0\n", claim="")
@@ -184,11 +184,11 @@ def own_ways(tmp_path_factory):
     return home / "out"
 
 
-def test_an_unchanged_arm_passes_whatever_trouble_it_met(own_ways):
-    outcomes = [lines(own_ways, arm, "run_ended")[0]["outcome"] for arm in ("TooLate", "Bulky")]
+def test_an_unchanged_arm_passes_whatever_trouble_it_met(custom_arms):
+    outcomes = [lines(custom_arms, arm, "run_ended")[0]["outcome"] for arm in ("TooLate", "Bulky")]
     assert outcomes == ["crashed", "limit_exceeded"]
-    assert len(lines(own_ways, "Persistent", "agent_failed")) == 2
-    harness.replay_trial(own_ways, execute=True)
+    assert len(lines(custom_arms, "Persistent", "agent_failed")) == 2
+    harness.replay_trial(custom_arms, execute=True)
 
 
 @pytest.mark.parametrize(
@@ -199,23 +199,23 @@ def test_an_unchanged_arm_passes_whatever_trouble_it_met(own_ways):
         ("text: str", "words: str", "call 1 by busy.1 differs: its tool note was .*words"),
     ],
 )
-def test_a_change_that_the_record_does_not_spell_out_is_found(own_ways, tmp_path, old, new, named):
-    write(tmp_path, {"changed.py": OWN_WAYS.replace(old, new)})
+def test_a_change_that_the_record_does_not_spell_out_is_found(custom_arms, tmp_path, old, new, named):
+    write(tmp_path, {"changed.py": CUSTOM_ARMS.replace(old, new)})
     with pytest.raises(harness.CheckFailed, match=named):
-        harness.replay_trial(own_ways, execute=True, arms={"Capped": f"{tmp_path}/changed.py:Capped"})
+        harness.replay_trial(custom_arms, execute=True, arms={"Capped": f"{tmp_path}/changed.py:Capped"})
 
 
-def test_a_new_default_is_said_not_to_apply(own_ways, tmp_path, capsys):
-    write(tmp_path, {"changed.py": OWN_WAYS.replace("int = 1", "int = 2")})
-    harness.replay_trial(own_ways, execute=True, arms={"Capped": f"{tmp_path}/changed.py:Capped"})
+def test_a_new_default_is_said_not_to_apply(custom_arms, tmp_path, capsys):
+    write(tmp_path, {"changed.py": CUSTOM_ARMS.replace("int = 1", "int = 2")})
+    harness.replay_trial(custom_arms, execute=True, arms={"Capped": f"{tmp_path}/changed.py:Capped"})
     assert "Capped keeps its recorded setting rounds = 1" in capsys.readouterr().err
 
 
 def test_an_answer_in_the_same_instant_as_its_time_out_still_loses(tmp_path, monkeypatch):
-    async def dawdle(*_):  # between the reply's line in the ledger and the worker's hearing it
+    async def delay(*_):  # between the reply's line in the ledger and the worker's hearing it
         await anyio.sleep(1.5)
 
-    monkeypatch.setattr(RateLimiter, "call_ended", dawdle)
+    monkeypatch.setattr(RateLimiter, "call_ended", delay)
     arms = '[arms.solo]\npolicy = "solo"\n[arms.supervisor]\npolicy = "supervisor"\n'
     arms += "worker_timeout_seconds = 1\nmax_retries = 0\n"
     with Simulator(by_role(supervisor=[Reply(calls=SPAWN.calls[:1])])) as server:

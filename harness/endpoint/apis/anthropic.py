@@ -9,16 +9,16 @@ from harness.endpoint.apis.base import (
     Json,
     Stream,
     ToolSpec,
-    as_written,
+    arguments_text,
+    cache_control_field,
     count,
     is_object,
-    opt_in,
-    overwritten,
+    merge_usage,
     table,
 )
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
-LEAST_THINKING_BUDGET = 1024
+MIN_THINKING_BUDGET = 1024
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
@@ -43,12 +43,12 @@ class Anthropic(Api):
         cap = super().constrain(body, cache_key)
         budget = count(body, "thinking", "budget_tokens")
         if budget and budget >= cap and "thinking" not in self.model.body:  # it must lie under the cap
-            fits = cap > LEAST_THINKING_BUDGET
+            fits = cap > MIN_THINKING_BUDGET
             body["thinking"] = body["thinking"] | {"budget_tokens": cap - 1} if fits else {"type": "disabled"}
         return cap
 
     def caching(self, body: Json, cache_key: str) -> Json:
-        return opt_in(body)
+        return cache_control_field(body)
 
     def user(self, text: str) -> list[Json]:
         return [{"role": "user", "content": text if text.strip() else "(empty)"}]
@@ -101,7 +101,9 @@ class Anthropic(Api):
         return Turn(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             tool_calls=[
-                ToolCall(id=block.get("id") or "", name=block["name"], arguments=as_written(block["input"]))
+                ToolCall(
+                    id=block.get("id") or "", name=block["name"], arguments=arguments_text(block["input"])
+                )
                 for block in blocks
                 if block["type"] == "tool_use"
             ],
@@ -129,7 +131,7 @@ class _MessagesStream(Stream):
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
             case "message_delta":
-                usage = overwritten(self._body.get("usage"), table(event.get("usage")))
+                usage = merge_usage(self._body.get("usage"), table(event.get("usage")))
                 self._body |= table(event.get("delta")) | {"usage": usage}
                 self._usage_is_final |= count(event, "usage", "output_tokens") is not None
             case "message_stop":

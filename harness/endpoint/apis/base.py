@@ -13,7 +13,7 @@ from harness.ledger.run_events import ToolCall, Turn, Usage
 Json = dict[str, Any]
 
 # Fields that ask for several answers, for another model, or for work whose usage comes later.
-_BEYOND_THE_METER = ("n", "n_cmpl", "best_of", "models", "fallbacks", "background")
+_UNMETERED_FIELDS = ("n", "n_cmpl", "best_of", "models", "fallbacks", "background")
 PRICE_FIELDS = ("service_tier", "speed")
 """They choose among a model's prices, and the price is frozen: only [model] body may set them."""
 
@@ -59,7 +59,7 @@ class Api(ABC):
     def constrain(self, body: Json, cache_key: str = "") -> int:
         """Hold any request to the frozen model and its parameters, in place. Returns its output cap."""
         asked = [cap for name in OUTPUT_CAP_FIELDS if (cap := count(body, name))]
-        for name in (*OUTPUT_CAP_FIELDS, *_BEYOND_THE_METER, *PRICE_FIELDS):
+        for name in (*OUTPUT_CAP_FIELDS, *_UNMETERED_FIELDS, *PRICE_FIELDS):
             body.pop(name, None)
         body["model"] = self.model.name
         body[self.output_cap_field] = cap = min([self.model.max_output_tokens, *asked])
@@ -117,7 +117,7 @@ def table(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def as_written(arguments: object) -> str:
+def arguments_text(arguments: object) -> str:
     """A tool call's arguments as text, whether the server sent text or an object."""
     return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments or {}).decode()
 
@@ -129,12 +129,12 @@ def count(raw: object, *path: str) -> int | None:
     return raw if type(raw) is int and 0 <= raw < 2**53 else None
 
 
-def overwritten(earlier: object, later: Json) -> Json:
+def merge_usage(earlier: object, later: Json) -> Json:
     """Usage in a stream is cumulative: a later count replaces an earlier one, and a null does not."""
     return later | table(earlier) | {key: value for key, value in later.items() if value is not None}
 
 
-def opt_in(body: Json) -> Json:
+def cache_control_field(body: Json) -> Json:
     """Anthropic's switch for caching, unless the request sets cache marks itself: only four are allowed."""
     return (
         {} if b'"cache_control":' in msgspec.json.encode(body) else {"cache_control": {"type": "ephemeral"}}

@@ -8,17 +8,17 @@ from harness.endpoint.apis.base import (
     Json,
     Stream,
     ToolSpec,
-    as_written,
+    arguments_text,
+    cache_control_field,
     count,
     is_object,
-    opt_in,
-    overwritten,
+    merge_usage,
     table,
 )
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
 # How the finish reasons begin of a reply that is not whole: OpenRouter's, DeepSeek's, vLLM's and Gemini's.
-_BROKEN_OFF = ("error", "insufficient_system_resource", "abort", "function_call_filter")
+_ABORTED_FINISH_PREFIXES = ("error", "insufficient_system_resource", "abort", "function_call_filter")
 
 
 class OpenAIChat(Api):
@@ -42,7 +42,9 @@ class OpenAIChat(Api):
         return cap
 
     def caching(self, body: Json, cache_key: str) -> Json:
-        return super().caching(body, cache_key) | (opt_in(body) if self.model.quirks.cache_control else {})
+        return super().caching(body, cache_key) | (
+            cache_control_field(body) if self.model.quirks.cache_control else {}
+        )
 
     def user(self, text: str) -> list[Json]:
         return [{"role": "user", "content": text}]
@@ -93,7 +95,7 @@ class OpenAIChat(Api):
     def error(self, body: Json) -> object:
         choice = (body.get("choices") or [{}])[0]
         finish = choice.get("finish_reason") or ""
-        broken_off = finish.startswith(_BROKEN_OFF) and f"ended by {finish}"
+        broken_off = finish.startswith(_ABORTED_FINISH_PREFIXES) and f"ended by {finish}"
         return body.get("error") or choice.get("error") or broken_off
 
     def turn(self, body: Json) -> Turn:
@@ -105,7 +107,7 @@ class OpenAIChat(Api):
                 ToolCall(
                     id=raw.get("id") or "",
                     name=raw["function"]["name"],
-                    arguments=as_written(raw["function"].get("arguments")),
+                    arguments=arguments_text(raw["function"].get("arguments")),
                 )
                 for raw in message.get("tool_calls") or ()
             ],
@@ -125,7 +127,7 @@ def _text(content: str | list[Json] | None) -> str | None:
     return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content
 
 
-def _is_another(call: Json, id: str | None) -> bool:
+def _starts_new_call(call: Json, id: str | None) -> bool:
     """Gemini sends parallel calls whole, with no index or all with the same, and at times with no ID."""
     if id:
         return call.get("id") not in (None, id)
@@ -146,7 +148,7 @@ class _ChatStream(Stream):
             if event.get(key):
                 self._body[key] = event[key]
         if usage := event.get("usage"):
-            self._body["usage"] = overwritten(self._body.get("usage"), usage)
+            self._body["usage"] = merge_usage(self._body.get("usage"), usage)
         for choice in event.get("choices") or ():
             self._finish = choice.get("finish_reason") or self._finish
             for key, value in (choice.get("delta") or {}).items():
@@ -166,13 +168,13 @@ class _ChatStream(Stream):
     def _take_call(self, part: Json) -> None:
         index, function = part.pop("index", None), part.pop("function", None) or {}
         call = self._call_at.get(index)
-        if call is None or (function.get("name") and _is_another(call, part.get("id"))):
+        if call is None or (function.get("name") and _starts_new_call(call, part.get("id"))):
             call = self._call_at[index] = {"function": {"name": "", "arguments": []}}
             self._calls.append(call)
         call |= {key: value for key, value in part.items() if value and not call.get(key)}
         call["function"]["name"] = function.get("name") or call["function"]["name"]
         if function.get("arguments"):
-            call["function"]["arguments"].append(as_written(function["arguments"]))
+            call["function"]["arguments"].append(arguments_text(function["arguments"]))
 
     def _take_reasoning(self, part: Json) -> None:
         """OpenRouter streams a block's text in pieces, and its signature last. It must go back in one."""

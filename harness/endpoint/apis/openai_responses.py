@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, as_written, count, table
+from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, arguments_text, count, table
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -80,7 +80,7 @@ class OpenAIResponses(Api):
 
 
 def _call(item: Json) -> ToolCall:
-    arguments = as_written(item[_ARGUMENTS_OF[item["type"]]])
+    arguments = arguments_text(item[_ARGUMENTS_OF[item["type"]]])
     return ToolCall(id=item.get("call_id") or "", name=item["name"], arguments=arguments)
 
 

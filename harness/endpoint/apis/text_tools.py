@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, as_written
-from harness.endpoint.prompts import wording
+from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, arguments_text
+from harness.endpoint.prompts import render_prompt
 from harness.endpoint.sse import read_json
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
@@ -27,7 +27,7 @@ class TextTools(Api):
     def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
         if tools:
             listed = "\n".join(json.dumps(vars(tool)) for tool in tools)
-            system = wording("text_tools", system=system, tools=listed)
+            system = render_prompt("text_tools", system=system, tools=listed)
         return self._inner.request(system, (), cache_key)
 
     def turn(self, body: Json) -> Turn:
@@ -41,7 +41,7 @@ class TextTools(Api):
         return self._inner.assistant(body, msgspec.structs.replace(turn, tool_calls=[]))
 
     def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
-        return self.user("\n".join(wording("text_result", output=output) for _, output in results))
+        return self.user("\n".join(render_prompt("text_result", output=output) for _, output in results))
 
     def headers(self, key: str | None) -> dict[str, str]:
         return self._inner.headers(key)
@@ -87,7 +87,7 @@ def _call(written: str) -> ToolCall:
     """A call that cannot be read is still a call, so that the model is told what is wrong with it."""
     try:
         call = read_json(written.removeprefix("```json").strip("`").encode())
-        return ToolCall(id="", name=str(call["name"]), arguments=as_written(call.get("arguments")))
+        return ToolCall(id="", name=str(call["name"]), arguments=arguments_text(call.get("arguments")))
     except (ValueError, KeyError, RecursionError):
         return ToolCall(
             id="", name=name[1] if (name := _NAME.search(written)) else "unnamed", arguments=written

@@ -30,7 +30,7 @@ async def run_program(
 ) -> None:
     """Fill in `act` with what the program did, however it ends. Raises AgentStopped if it fails."""
     gateway_folder, scratch = checkouts.new_folder(), checkouts.new_folder()
-    _furnish(gateway_folder, program.prompt)
+    _write_relay_and_prompt(gateway_folder, program.prompt)
     variables = {
         **program.env,
         **{name: str(folder) for name, folder in program.folders.items()},
@@ -52,7 +52,7 @@ async def run_program(
             command = f"export OPENAI_BASE_URL={url}/v1 ANTHROPIC_BASE_URL={url}\n{program.command}"
             try:
                 with gateway.program_running():
-                    result = await _run_to_its_end(shell, command, max_bytes, gateway, stopper)
+                    result = await _run_command(shell, command, max_bytes, gateway, stopper)
             except BaseException:
                 act.text = shell.cut_output
                 raise
@@ -68,7 +68,7 @@ async def run_program(
         raise AgentStopped(outcome, f"the program {ending}{after}\n{act.text[-DETAIL_CHARACTERS:]}".strip())
 
 
-def _furnish(gateway_folder: Path, prompt: str) -> None:
+def _write_relay_and_prompt(gateway_folder: Path, prompt: str) -> None:
     """A container's user may be anyone. On the host, the folder above keeps others out."""
     for relay in Path(__file__).with_name("templates").glob("relay.*"):
         shutil.copyfile(relay, gateway_folder / relay.name)
@@ -88,7 +88,7 @@ async def _start_relay(shell: Shell, gateway_folder: Path, stopper: RunStopper) 
     return f"http://127.0.0.1:{port}"
 
 
-async def _run_to_its_end(
+async def _run_command(
     shell: Shell, command: str, max_bytes: int, gateway: Gateway, stopper: RunStopper
 ) -> CommandResult:
     """At the budget, replies that were paid for get a moment to run their tools, as a solo agent's do."""

@@ -26,16 +26,16 @@ class Caller:
 
 def caller_of(headers: Mapping[str, str]) -> Caller:
     """What X-Pairtrial headers say, and else a known program's markers. Nothing is guessed."""
-    marked = _marked(headers)
+    known = _known_program_caller(headers)
     role, name, parent = (
         unquote(headers.get(f"x-pairtrial-{key}", "")) for key in ("role", "agent", "parent")
     )
     if role and not re.fullmatch(r"[\w-]{1,64}", role):
         raise Refused(f"X-Pairtrial-Role takes up to 64 letters, digits, _ and -, not {role!r:.80}")
-    return Caller(role or marked.role, name or marked.name, parent or marked.parent)
+    return Caller(role or known.role, name or known.name, parent or known.parent)
 
 
-def _marked(headers: Mapping[str, str]) -> Caller:
+def _known_program_caller(headers: Mapping[str, str]) -> Caller:
     if (thread := headers.get("thread-id")) and headers.get("originator", "").startswith("codex"):
         role = "subagent" if "x-openai-subagent" in headers else "main"
         return Caller(role, thread, headers.get("x-codex-parent-thread-id"))
@@ -55,7 +55,7 @@ class Transcript:
         self._state = state
         self._agents: dict[tuple[str, str | None], AgentStarted] = {}
         self._ids: dict[str | None, str] = {}
-        self._heard: set[int] = set()
+        self._recorded_messages: set[int] = set()
 
     def record_request(self, caller: Caller, body: Json, history_key: str) -> AgentStarted:
         """Record what is new in a request, and return the agent that made it."""
@@ -94,8 +94,8 @@ class Transcript:
         times: Counter[str] = Counter()
         for text in filter(None, texts):
             times[text] += 1  # a second "Go on." is a new message
-            if (mark := hash((agent.agent, after, text, times[text]))) not in self._heard:
-                self._heard.add(mark)
+            if (mark := hash((agent.agent, after, text, times[text]))) not in self._recorded_messages:
+                self._recorded_messages.add(mark)
                 self._state.backend.record(Asked(agent=agent.agent, text=text))
 
     def _start(self, caller: Caller, system: str, offered: Iterator[Json]) -> AgentStarted:

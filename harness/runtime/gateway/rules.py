@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 from harness.endpoint.apis.base import Json, table
 
-_STATE = "uses state at the provider, whose size the budget cannot know: send the content itself"
-_WAY_OUT = "would have the provider act outside the sandbox: switch it off in the program"
+_USES_PROVIDER_STATE = (
+    "uses state at the provider, whose size the budget cannot know: send the content itself"
+)
+_LEAVES_SANDBOX = "would have the provider act outside the sandbox: switch it off in the program"
 
-_FIELDS = {
-    **dict.fromkeys(("conversation", "container", "prompt", "cached_content"), _STATE),
-    **dict.fromkeys(("mcp_servers", "web_search_options", "search_parameters", "plugins"), _WAY_OUT),
+_REFUSED_FIELDS = {
+    **dict.fromkeys(("conversation", "container", "prompt", "cached_content"), _USES_PROVIDER_STATE),
+    **dict.fromkeys(("mcp_servers", "web_search_options", "search_parameters", "plugins"), _LEAVES_SANDBOX),
 }
-_OWN_TOOLS = (
+_CLIENT_TOOL_PREFIXES = (
     *("function", "custom", "local_shell", "shell", "apply_patch", "tool_search"),
     *("bash_", "text_editor_", "memory_", "computer"),
 )
@@ -30,7 +32,7 @@ class Refused(Exception):
 
 def check_request(body: Json, history_key: str) -> None:
     """Raise Refused unless this asks the model for one reply, from nothing but what the request holds."""
-    for field, reason in _FIELDS.items():
+    for field, reason in _REFUSED_FIELDS.items():
         if body.get(field):
             raise Refused(f'"{field}" {reason}')
     for field in ("n", "best_of", "n_cmpl"):
@@ -38,13 +40,17 @@ def check_request(body: Json, history_key: str) -> None:
             raise Refused(f'"{field}" would multiply the output cap: make one call for each reply')
     for tool in tools_of(body, history_key):
         kind, place = str(tool.get("type") or "custom"), tool.get("environment")
-        if not kind.startswith(_OWN_TOOLS) or (isinstance(place, dict) and place.get("type") != "local"):
-            raise Refused(f'the tool "{kind}" {_WAY_OUT}')
+        if not kind.startswith(_CLIENT_TOOL_PREFIXES) or (
+            isinstance(place, dict) and place.get("type") != "local"
+        ):
+            raise Refused(f'the tool "{kind}" {_LEAVES_SANDBOX}')
     if not isinstance(body.get(history_key, []), list | str):
         raise Refused(f'"{history_key}" should be a list')
     for part in _parts(body.get(history_key)):
         if _is_reference(part):
-            raise Refused(f'a part of type "{part.get("type")}" is only an ID or a URL, so it {_STATE}')
+            raise Refused(
+                f'a part of type "{part.get("type")}" is only an ID or a URL, so it {_USES_PROVIDER_STATE}'
+            )
 
 
 def reply_before(body: Json) -> str | None:
