@@ -1,4 +1,7 @@
-"""The agent loop. Every role of every arm runs this one: query the model, use its tools, repeat."""
+"""The agent loop, which every role of every arm runs: query the model, execute its tool calls, repeat.
+
+Start at `Agent.ask`. Model calls and commands go through the run's `Backend`, so that a run can be replayed.
+"""
 
 import re
 import time
@@ -8,105 +11,89 @@ from typing import Any, TypedDict, Unpack
 
 import anyio
 
-from harness.agents.backend import RunState, ToolResult
-from harness.agents.builtin_tools import SHELL_TOOLS, default_tools
+from harness.agents.backend import AgentSession, RunState, ToolResult
+from harness.agents.builtin_tools import default_tools
 from harness.agents.stop import AgentStopped
-from harness.agents.tools import BadArguments, Tool, parse_arguments, tool_spec
+from harness.agents.toolbox import Toolbox
+from harness.agents.tools import Tool
 from harness.agents.workspace import Workspace
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import AgentFailed, AgentStarted, Asked, ToolCall, ToolUsed, Turn
 from harness.text import suggest
 
 
 @dataclass(frozen=True)
 class Answer:
-    """An agent's last reply: the first without a tool call."""
+    """The result of `Agent.ask`. Its `text` is the model's first reply that had no tool call."""
 
     text: str
 
 
 class AgentOptions(TypedDict, total=False):
-    """How an arm sets up an agent. The trial file's [arms.NAME.roles.ROLE] has the last word."""
+    """How an arm sets up an agent. The trial file's [arms.NAME.roles.ROLE] table overrides these."""
 
     instructions: str
     """What the role is for. It goes into the system prompt."""
     tools: Sequence[str]
-    """Which of "bash", "view_file", "edit_file" and "write_file" it has. By default, all that it can use."""
+    """Which of "bash", "view_file", "edit_file" and "write_file" it has. The default is all that it can use."""
     extra_tools: Sequence[Tool[Any]]
+    """Tools that the arm's own code carries out."""
     read_only: bool
-    """The sandbox keeps it from changing the workspace."""
+    """If true, the sandbox keeps the agent from changing the workspace."""
     workspace: Workspace
-    """By default its parent's, or the run's."""
+    """Where the agent works. The default is its parent's workspace, or else the run's."""
     max_steps: int
-    """A cap on its model calls, below the budget's."""
+    """A cap on the agent's model calls. It cannot raise the budget's cap."""
 
 
 class Agent:
-    """A model with a role, a history of its own, and tools. Get one from `run.agent` or `agent.spawn`."""
+    """A model with a role, a history of its own, and tools. Get one from `run.agent` or `agent.spawn`.
+
+    Attributes:
+        id: Its place in the run's tree of agents, such as "supervisor.1/worker.2".
+        role: The name of its role.
+        workspace: The files that it works on.
+    """
 
     def __init__(
         self, state: RunState, id: str, role: str, parent: str | None, options: AgentOptions
     ) -> None:
-        for name in options.keys() - AgentOptions.__annotations__.keys():
-            raise TypeError(f'an agent has no option "{name}". {suggest(name, AgentOptions.__annotations__)}')
-        if not re.fullmatch(r"[\w-]{1,64}", role):
-            raise ValueError(f"a role is named with letters, digits, _ and -, not {role!r}")
+        _validate(role, options)
         state.admit(id)
-        plan, chosen = state.plan, state.plan.role(role)
-        self.id, self.role, self.workspace = id, role, options["workspace"]
-        self._state, self._backend, self._busy = state, state.backend, anyio.Lock(fast_acquire=True)
+        self.id = id
+        self.role = role
+        self.workspace = options["workspace"]
+        self._state = state
+        self._backend = state.backend
+        self._busy = anyio.Lock(fast_acquire=True)
         self._steps = 0
-        self._max_steps = chosen.max_steps or min(
-            options.get("max_steps", plan.budget.max_steps), plan.budget.max_steps
-        )
-
-        read_only = options.get("read_only", False)
-        shell_tools = options.get("tools", default_tools(read_only)) if chosen.tools is None else chosen.tools
-        for name in set(shell_tools) - SHELL_TOOLS.keys():
-            raise ValueError(f'there is no tool "{name}". {suggest(name, SHELL_TOOLS)}')
-        self._own_tools = {tool.name: tool for tool in options.get("extra_tools", ())}
-        # Servers refuse a request that names a tool twice.
-        shell_tools = [name for name in dict.fromkeys(shell_tools) if name not in self._own_tools]
-        specs = [tool_spec(name, plan.prompt(f"agent.{name}"), SHELL_TOOLS[name]) for name in shell_tools]
-        specs += [tool_spec(tool.name, tool.description, tool.arguments) for tool in self._own_tools.values()]
-        self._tool_names = [spec.name for spec in specs]
-
-        system = plan.prompt(
-            "agent.system",
-            role=role,
-            instructions=chosen.instructions or options.get("instructions", ""),
-            tools=bool(shell_tools),
-            read_only=read_only,
-            visible_test=plan.task.visible_test,
-        )
-        started = AgentStarted(
-            agent=id,
-            role=role,
-            parent=parent,
-            model=plan.model(role).name,
-            system=state.within_limit(system),
-            tools=self._tool_names,
-            workspace=self.workspace.name,
-            read_only=read_only,
-        )
-        self._backend.record(started)
-        self._session = self._backend.session(started, specs)
-
-    def spawn(self, role: str, **options: Unpack[AgentOptions]) -> "Agent":
-        """A sub-agent. It starts with none of this agent's history."""
-        self._state.had_workers = True
-        options.setdefault("workspace", self.workspace)
-        return Agent(self._state, self._state.name(role, self.id), role, self.id, options)
+        self._max_steps = self._step_cap(options)
+        self._tools = self._choose_tools(options)
+        self._session = self._start_session(parent, options)
 
     async def ask(self, text: str) -> Answer:
-        """Let the agent work until a reply has no tool call. Ask again to go on with the same history."""
+        """Send a message, and let the agent work until a reply has no tool call.
+
+        Args:
+            text: The message. If the agent is asked again, it continues with the same history.
+
+        Returns:
+            The agent's last reply.
+
+        Raises:
+            AgentStopped: The agent cannot go on, for example because it has used all its steps.
+            TypeError: `text` is not a string.
+        """
         if not isinstance(text, str):
             raise TypeError(f"ask takes a string, not {type(text).__name__}")
         async with self._busy:
             self._backend.record(Asked(agent=self.id, text=self._state.within_limit(text)))
             self._session.add_message(text)
             try:
-                while (turn := await self._query()).tool_calls:
+                turn = await self._query()
+                while turn.tool_calls:
                     await self._execute(turn.tool_calls)
+                    turn = await self._query()
                 self._fail_if_injected()
             except AgentStopped as stop:
                 self._backend.record(AgentFailed(agent=self.id, outcome=stop.outcome, detail=stop.detail))
@@ -114,56 +101,38 @@ class Agent:
             return Answer(turn.text)
 
     async def _query(self) -> Turn:
+        """Take one step: ask the model for its next reply."""
         await self._backend.stopper.check()
         if self._steps >= self._max_steps:
-            raise AgentStopped("step_limit", f"{self.id} used its {self._max_steps} steps")
+            raise AgentStopped(Outcome.STEP_LIMIT, f"{self.id} used its {self._max_steps} steps")
         self._steps += 1
         turn = await self._session.query()
-        await self._backend.stopper.check()  # an asyncio task of the arm's own can outlive its run
+        await self._backend.stopper.check()  # an asyncio task that the arm started can outlive its run
         return turn
 
     async def _execute(self, calls: list[ToolCall]) -> None:
-        """Give each call exactly one result, also if the agent is interrupted and asked again later."""
+        """Run the tool calls of one reply, and add their results to the history."""
         outputs: dict[str, str] = {}
         try:
             for call in calls:
-                if call.id in outputs:
+                if call.id in outputs:  # it ran together with an earlier call of the same extra tool
                     continue
                 await self._backend.stopper.check()
                 began = time.monotonic()
-                sandboxed = call.name in self._tool_names and call.name not in self._own_tools
-                results = (
-                    {call.id: await self._session.use(call)}
-                    if sandboxed
-                    else await self._use_own(call, calls)
-                )
-                for id, result in results.items():
-                    outputs[id] = result.output
-                    self._record_use(id, call.name, result, time.monotonic() - began, sandboxed)
+                if call.name in self._tools.builtin:
+                    results = {call.id: await self._session.use(call)}
+                elif call.name in self._tools.names:
+                    results = await self._tools.use_extra(call.name, calls)
+                else:
+                    results = {call.id: self._tools.unknown_tool_error(call.name)}
+                for call_id, result in results.items():
+                    outputs[call_id] = result.output
+                    self._record_use(call_id, call.name, result, time.monotonic() - began)
         finally:
+            # Every call needs exactly one result, or an interrupted agent could not be asked again.
             self._session.add_tool_results([(call, outputs.get(call.id, "Interrupted.")) for call in calls])
 
-    async def _use_own(self, first: ToolCall, calls: list[ToolCall]) -> dict[str, ToolResult]:
-        """An arm's own tool gets all its calls in the reply at once, so that it can run them in parallel."""
-        if (tool := self._own_tools.get(first.name)) is None:
-            hint = suggest(first.name, self._tool_names)
-            return {first.id: ToolResult(f'Error: there is no tool "{first.name}". {hint}')}
-        outputs, valid = {}, {}
-        for call in [call for call in calls if call.name == first.name]:
-            try:
-                valid[call.id] = parse_arguments(tool.arguments, call)
-            except BadArguments as error:
-                outputs[call.id] = f"Error: {error}"
-        if valid:
-            given = await tool.use(list(valid.values()))
-            if isinstance(given, str) or len(given) != len(valid):
-                raise TypeError(f'the tool "{tool.name}" must return a list with one output for each call')
-            outputs |= dict(zip(valid, given, strict=True))
-        return {id: ToolResult(self._state.within_limit(str(output))) for id, output in outputs.items()}
-
-    def _record_use(
-        self, call_id: str, tool: str, result: ToolResult, seconds: float, sandboxed: bool
-    ) -> None:
+    def _record_use(self, call_id: str, tool: str, result: ToolResult, seconds: float) -> None:
         self._backend.record(
             ToolUsed(
                 agent=self.id,
@@ -172,12 +141,70 @@ class Agent:
                 output=result.output,
                 seconds=round(seconds, 4),
                 exit_code=result.exit_code,
-                sandboxed=sandboxed,
+                sandboxed=tool in self._tools.builtin,
             )
         )
 
     def _fail_if_injected(self) -> None:
+        """Fail at random, at the rate that the trial file's [faults.ROLE] table asks for."""
         plan = self._state.plan
         rate = plan.faults_of(self.role).failure_rate
         if rate and plan.chance(f"{self.id}/failure").random() < rate:
-            raise AgentStopped("injected_failure", f"[faults.{self.role}] failure_rate = {rate}")
+            raise AgentStopped(Outcome.INJECTED_FAILURE, f"[faults.{self.role}] failure_rate = {rate}")
+
+    def spawn(self, role: str, **options: Unpack[AgentOptions]) -> "Agent":
+        """Return a new sub-agent, which starts with none of this agent's history.
+
+        The arguments and errors are those of `Run.agent`, but the default workspace is this agent's.
+        """
+        self._state.had_workers = True
+        options.setdefault("workspace", self.workspace)
+        return Agent(self._state, self._state.name(role, self.id), role, self.id, options)
+
+    # The rest is set-up. In each helper, the trial file's table for the role overrides the arm's options.
+
+    def _step_cap(self, options: AgentOptions) -> int:
+        plan = self._state.plan
+        if override := plan.role(self.role).max_steps:
+            return override
+        return min(options.get("max_steps", plan.budget.max_steps), plan.budget.max_steps)
+
+    def _choose_tools(self, options: AgentOptions) -> Toolbox:
+        builtin: Sequence[str] | None = self._state.plan.role(self.role).tools
+        if builtin is None:
+            builtin = options.get("tools", default_tools(options.get("read_only", False)))
+        return Toolbox(self._state, builtin, options.get("extra_tools", ()))
+
+    def _system_prompt(self, options: AgentOptions) -> str:
+        plan = self._state.plan
+        return plan.prompt(
+            "agent.system",
+            role=self.role,
+            instructions=plan.role(self.role).instructions or options.get("instructions", ""),
+            tools=bool(self._tools.builtin),
+            read_only=options.get("read_only", False),
+            visible_test=plan.task.visible_test,
+        )
+
+    def _start_session(self, parent: str | None, options: AgentOptions) -> AgentSession:
+        started = AgentStarted(
+            agent=self.id,
+            role=self.role,
+            parent=parent,
+            model=self._state.plan.model(self.role).name,
+            system=self._state.within_limit(self._system_prompt(options)),
+            tools=self._tools.names,
+            workspace=self.workspace.name,
+            read_only=options.get("read_only", False),
+        )
+        self._backend.record(started)
+        return self._backend.session(started, self._tools.specs)
+
+
+def _validate(role: str, options: AgentOptions) -> None:
+    known = AgentOptions.__annotations__
+    unknown = [name for name in options if name not in known]
+    if unknown:
+        raise TypeError(f'an agent has no option "{unknown[0]}". {suggest(unknown[0], known)}')
+    if not re.fullmatch(r"[\w-]{1,64}", role):
+        raise ValueError(f"a role is named with letters, digits, _ and -, not {role!r}")

@@ -1,6 +1,7 @@
-"""All that a run cannot work out for itself: replies, command output, merges and time.
+"""The interface through which a run gets model replies, command output, merges and timers.
 
-Agents, workspaces and delegations are plain logic over this seam, so a recorded world can drive them again.
+Agents, workspaces and delegations have no effects except through a `Backend`. The live backend performs
+them, and the replay backend answers from a ledger.
 """
 
 from collections import Counter
@@ -12,11 +13,18 @@ from typing import NoReturn, Protocol
 from harness.agents.plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.endpoint.apis.base import ToolSpec
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
+
+MAX_AGENTS = 1000
+MAX_DEPTH = 16
+MAX_MESSAGE_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
 class Program:
+    """An external agent program, and what it is given in the sandbox."""
+
     command: str
     prompt: str
     model: str
@@ -26,30 +34,38 @@ class Program:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The output of one tool call, with the exit code if the tool ran a command."""
+
     output: str
     exit_code: int | None = None
 
 
 class AgentSession(Protocol):
-    """One agent's model and shell."""
+    """One agent's conversation with its model, and its shell."""
 
-    def add_message(self, text: str) -> None: ...
+    def add_message(self, text: str) -> None:
+        """Add a user message to the conversation."""
 
-    def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None: ...
+    def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
+        """Add the output of each tool call in the last reply to the conversation."""
 
     async def query(self) -> Turn:
-        """The model's next turn, on the record. Raises AgentStopped."""
+        """Return the model's next reply, which is recorded. Raise AgentStopped if there is none."""
 
     async def use(self, call: ToolCall) -> ToolResult:
         """Use one of the built-in tools in the sandbox."""
 
 
 class Backend(Protocol):
+    """Everything that a run does to the outside, or learns from it."""
+
     stopper: RunStopper
 
-    def record(self, event: RunEvent) -> None: ...
+    def record(self, event: RunEvent) -> None:
+        """Add an event to the run's record."""
 
-    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> AgentSession: ...
+    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> AgentSession:
+        """Open the session of an agent that has just started."""
 
     async def act(self, request: Acted) -> Acted:
         """Carry out an action, and record and return it with its result filled in."""
@@ -61,17 +77,13 @@ class Backend(Protocol):
         """End a fork's processes and free its disk."""
 
     async def expire(self, agent: str, seconds: float) -> None:
-        """Return when a worker's time is up."""
-
-
-MAX_AGENTS, MAX_DEPTH = 1000, 16
-
-
-MAX_MESSAGE_BYTES = 8 * 2**20
+        """Wait until a worker's timeout of `seconds` has passed."""
 
 
 @dataclass
 class RunState:
+    """The state that the agents, workspaces and delegations of one run share."""
+
     plan: RunPlan
     backend: Backend
     agents: int = 0
@@ -79,22 +91,23 @@ class RunState:
     _names: Counter[str] = field(default_factory=Counter)
 
     def name(self, kind: str, under: str | None = None) -> str:
-        """The next ID at a place in the tree, such as "supervisor.1/worker.2"."""
+        """Return the next unused ID of this kind below `under`, such as "supervisor.1/worker.2"."""
         stem = f"{under}/{kind}" if under else kind
         self._names[stem] += 1
         return f"{stem}.{self._names[stem]}"
 
     def admit(self, agent: str) -> None:
+        """Count a new agent. Stop the run if it has too many, or if they are nested too deeply."""
         self.agents += 1
         if self.agents > MAX_AGENTS or agent.count("/") >= MAX_DEPTH:
             self._exceed(f"a run may have {MAX_AGENTS} agents, {MAX_DEPTH} deep")
 
     def within_limit(self, message: str) -> str:
-        """A text that the arm wants an agent to hear. One that is too long ends the run."""
+        """Return a message for an agent unchanged, or stop the run if the message is too long."""
         if len(message) > MAX_MESSAGE_BYTES or len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES:
             self._exceed(f"a message to an agent may have {MAX_MESSAGE_BYTES:,} bytes")
         return message
 
     def _exceed(self, limit: str) -> NoReturn:
-        self.backend.stopper.stop("limit_exceeded", limit)
-        raise AgentStopped("limit_exceeded", limit)
+        self.backend.stopper.stop(Outcome.LIMIT_EXCEEDED, limit)
+        raise AgentStopped(Outcome.LIMIT_EXCEEDED, limit)

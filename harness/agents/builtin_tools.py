@@ -16,9 +16,11 @@ from harness.sandbox.shell import Shell, UnreadableFile
 MAX_FILE_BYTES = 4 * 2**20
 
 
+# A subclass must not have a docstring: pydantic would put it in the schema that is sent to the model.
 class ShellTool(BaseModel, ABC, defer_build=True):
     @abstractmethod
-    async def use(self, shell: Shell, budget: Budget) -> ToolResult: ...
+    async def use(self, shell: Shell, budget: Budget) -> ToolResult:
+        """Run the tool with this instance's fields as its arguments."""
 
 
 class Bash(ShellTool):
@@ -39,7 +41,8 @@ class ViewFile(ShellTool):
         lines = (await shell.read(self.path, MAX_FILE_BYTES)).splitlines()
         first = max(self.start_line, 1)
         last = self.end_line if self.end_line and self.end_line > 0 else len(lines)
-        shown, room = [], budget.output_bytes
+        shown = []
+        room = budget.output_bytes
         for number, line in enumerate(lines[first - 1 : last], first):
             if room <= 0:
                 shown.append(f"[the file has {len(lines)} lines; go on with start_line = {number}]")
@@ -56,11 +59,13 @@ class EditFile(ShellTool):
 
     async def use(self, shell: Shell, budget: Budget) -> ToolResult:
         content = (await shell.read(self.path, MAX_FILE_BYTES)).decode(errors="surrogateescape")
-        old, new = self.old_text, self.new_text
+        old = self.old_text
+        new = self.new_text
         if content.count("\r\n") == content.count("\n") > 0:  # the model sees and writes plain newlines
-            old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
-        # str.count misses overlapping occurrences, as of two like lines among three.
-        if (found := len(re.findall(f"(?={re.escape(old)})", content)) if old else 0) != 1:
+            old = _with_crlf(old)
+            new = _with_crlf(new)
+        found = _count_occurrences(old, content)
+        if found != 1:
             cure = "Add the lines around it" if found else "View the file and copy the text exactly"
             raise BadArguments(f"old_text occurs {found} times in {self.path}. {cure}.")
         return await _write(shell, budget, self.path, content.replace(old, new))
@@ -74,13 +79,23 @@ class WriteFile(ShellTool):
         return await _write(shell, budget, self.path, self.content)
 
 
+def _with_crlf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+
+def _count_occurrences(text: str, content: str) -> int:
+    """Count overlapping occurrences too, which `str.count` misses: two equal lines occur twice in three."""
+    if not text:
+        return 0
+    return len(re.findall(f"(?={re.escape(text)})", content))
+
+
 async def _write(shell: Shell, budget: Budget, path: str, content: str) -> ToolResult:
     if "\0" in content:
         raise BadArguments(f"{path} would hold NUL bytes. Write binary files with bash.")
-    folder, file, text = map(shlex.quote, (str(PurePosixPath(path).parent), path, content))
-    result = await shell.run(
-        f"mkdir -p -- {folder} && printf %s {text} >{file}", budget.command_seconds, 1000
-    )
+    folder = shlex.quote(str(PurePosixPath(path).parent))
+    command = f"mkdir -p -- {folder} && printf %s {shlex.quote(content)} >{shlex.quote(path)}"
+    result = await shell.run(command, budget.command_seconds, 1000)
     return ToolResult(f"Wrote {path}." if result.ok else f"Error: {result.output}")
 
 
@@ -97,6 +112,7 @@ def default_tools(read_only: bool) -> list[str]:
 
 
 async def use_shell_tool(call: ToolCall, shell: Shell, budget: Budget) -> ToolResult:
+    """Run a call of a built-in tool. A mistake by the model comes back as the result, for it to read."""
     try:
         return await parse_arguments(SHELL_TOOLS[call.name], call).use(shell, budget)
     except BadArguments as error:

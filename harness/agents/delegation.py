@@ -1,4 +1,4 @@
-"""Handing briefs to workers, as a recorded state machine.
+"""Delegation gives briefs to workers and merges their changes. The ledger records each state that it enters:
 
 dispatched → fan_out → running ⇄ retrying → join → done, or compensated if nothing could be delivered
 """
@@ -18,9 +18,8 @@ from harness.agents.stop import AgentStopped
 from harness.agents.workspace import Workspace
 from harness.concurrency import together
 from harness.config.base import Count, Positive, Settings
+from harness.ledger.outcomes import AGENT_CAPS
 from harness.ledger.run_events import Delegated, DelegationState, WorkEnded, WorkStatus
-
-_OWN_CAPS = ("step_limit", "context_overflow")
 
 
 class Delegation(Settings):
@@ -38,7 +37,13 @@ class Delegation(Settings):
 
 @dataclass(frozen=True)
 class Brief:
-    """What one worker is asked, and in which role."""
+    """The assignment for one worker.
+
+    Attributes:
+        text: The message that the worker is sent.
+        role: The worker's role.
+        instructions: What the role is for. It goes into the worker's system prompt.
+    """
 
     text: str
     role: str = "worker"
@@ -47,22 +52,31 @@ class Brief:
 
 @dataclass
 class Work:
-    """What came of a brief, at its last attempt."""
+    """The result of the last attempt at a brief.
+
+    Attributes:
+        brief: What the worker was asked.
+        agent: The worker.
+        status: "returned", "failed", "timed_out", or "stopped" if a cap or the end of the run stopped it.
+        text: The worker's answer, or the reason why there is none.
+        changed: The paths that the worker changed.
+        delivered: Whether its changes were merged.
+        conflicts: The paths that conflicted, if the merge failed.
+        diff: Its changes, if they conflicted.
+    """
 
     brief: Brief
     agent: Agent
     status: WorkStatus = "stopped"
     text: str = ""
-    """The worker's answer, or why there is none."""
     changed: list[str] = field(default_factory=list)
     delivered: bool = False
     conflicts: list[str] = field(default_factory=list)
     diff: str = ""
-    """Its changes, if they conflicted."""
 
     @property
     def usable(self) -> bool:
-        """A worker that was stopped by a cap counts as returned, as a solo agent's partial work does."""
+        """Whether the changes may be merged. A stopped worker's partial work counts, as a solo agent's does."""
         return self.status in ("returned", "stopped")
 
 
@@ -72,7 +86,7 @@ Pick = Callable[[list[Work]], Awaitable[Work | None]]
 
 @dataclass
 class DelegationRunner:
-    """One delegation under way."""
+    """Carries out one call of `Run.delegate`."""
 
     state: RunState
     rules: Delegation
@@ -85,11 +99,12 @@ class DelegationRunner:
         self._parent_id = self.parent.id if self.parent else None
         self._id = self.state.name("delegation", self._parent_id)
         self._slots = anyio.Semaphore(self.rules.max_workers)
-        self._latest: dict[int, Work] = {}
+        self._latest: dict[int, Work] = {}  # the last attempt at each brief, by the brief's index
         self._all: list[Work] = []
 
     async def run(self, briefs: Sequence[Brief]) -> list[Work]:
-        self.state.had_workers |= bool(briefs)
+        if briefs:
+            self.state.had_workers = True
         names = [self.state.name(brief.role, self._parent_id) for brief in briefs]
         self._record_state("dispatched", briefs=len(briefs))
         try:
@@ -101,6 +116,7 @@ class DelegationRunner:
         return [self._latest[index] for index in range(len(briefs))]
 
     async def _run_brief(self, index: int, brief: Brief, name: str) -> None:
+        """Try a brief, each time with a new worker and fork, until the work is usable or no retry is left."""
         text = brief.text
         for attempt in range(1, self.rules.max_retries + 2):
             worker = name if attempt == 1 else f"{name}.try{attempt}"
@@ -123,15 +139,18 @@ class DelegationRunner:
             text = self.state.plan.prompt("agent.retry", brief=brief.text, failure=work.text)
 
     async def _attempt(self, work: Work, text: str, index: int, attempt: int) -> None:
-        began, fork = time.monotonic(), work.agent.workspace
+        """Ask one worker, check its answer, and fill in `work`."""
+        began = time.monotonic()
+        fork = work.agent.workspace
         try:
             await self._ask_with_timeout(work, text)
             if work.status == "returned" and self.check:
                 work.changed = await fork.changed()
                 if failure := await self.check(work):
-                    work.status, work.text = "failed", failure
+                    work.status = "failed"
+                    work.text = failure
         finally:
-            # This line is the record of a time-out, so a replay needs it before anything that follows one.
+            # A replay learns of a timeout from this event, so it must be recorded before any later action.
             self.state.backend.record(
                 WorkEnded(
                     delegation=self._id,
@@ -148,14 +167,16 @@ class DelegationRunner:
     async def _ask_with_timeout(self, work: Work, text: str) -> None:
         def finish(status: WorkStatus, text: str) -> None:
             if not race.cancel_called:  # the answer and the time-out can come in the same instant
-                work.status, work.text = status, text
+                work.status = status
+                work.text = text
                 race.cancel()
 
         async def ask() -> None:
             try:
-                finish("returned", (await work.agent.ask(text)).text)
+                answer = await work.agent.ask(text)
+                finish("returned", answer.text)
             except AgentStopped as stop:
-                capped = stop.outcome in _OWN_CAPS or self.state.backend.stopper.stopped
+                capped = stop.outcome in AGENT_CAPS or self.state.backend.stopper.stopped
                 finish("stopped" if capped else "failed", str(stop))
 
         async def time_out(seconds: float) -> None:
@@ -167,38 +188,43 @@ class DelegationRunner:
             await together([ask(), time_out(seconds)] if seconds else [ask()])
 
     async def _join(self, briefs: int) -> None:
-        """Deliver by the rule. A run that is stopped, before or during the join, still delivers what it has."""
+        """Merge what the delivery rule allows, even if the run is stopped before or during the join."""
         self._record_state("join")
         usable = [work for _, work in sorted(self._latest.items()) if work.usable]
-        waiting = [work for work in usable if work.changed and not (work.delivered or work.conflicts)]
-        whole = len(usable) == briefs and (
-            self.state.backend.stopper.stopped or all(work.status == "returned" for work in usable)
-        )
-        batches = [[work] for work in waiting]
+        unmerged = [work for work in usable if work.changed and not (work.delivered or work.conflicts)]
+        all_returned = all(work.status == "returned" for work in usable)
+        complete = len(usable) == briefs and (all_returned or self.state.backend.stopper.stopped)
+        batches = [[work] for work in unmerged]  # each batch is merged whole or not at all
         try:
             if self.rules.delivery == "all_or_nothing":
-                batches = [waiting] if whole else []
-            elif self.rules.delivery == "pick_one" and waiting:
-                batches = [[min(waiting, key=lambda work: work.status != "returned")]]
-                with anyio.CancelScope(shield=self.state.backend.stopper.stopped), suppress(AgentStopped):
-                    if self.pick:  # once the run is stopped it can run commands, but not ask a model
-                        batches = [[winner]] if (winner := await self.pick(waiting)) else []
+                batches = [unmerged] if complete else []
+            elif self.rules.delivery == "pick_one" and unmerged:
+                # This default stands if there is no `pick`, or if `pick` is interrupted.
+                batches = [[min(unmerged, key=lambda work: work.status != "returned")]]
+                if self.pick:
+                    # In a stopped run, the shield lets `pick` run commands. It still cannot ask a model.
+                    with anyio.CancelScope(shield=self.state.backend.stopper.stopped), suppress(AgentStopped):
+                        winner = await self.pick(unmerged)
+                        batches = [[winner]] if winner else []
         finally:
             with anyio.CancelScope(shield=True):
                 for batch in batches:
                     await self._merge(batch)
-                await self._end(nothing_to_deliver=whole and not any(work.changed for work in usable))
+                await self._end(nothing_to_deliver=complete and not any(work.changed for work in usable))
 
     async def _merge(self, works: list[Work]) -> None:
-        if not (works := [work for work in works if work.changed]):
+        works = [work for work in works if work.changed]
+        if not works:
             return
         with anyio.CancelScope(shield=True):
             conflicts = await self.workspace.merge(*(work.agent.workspace for work in works))
             for work in works:
-                work.delivered, work.conflicts = not conflicts, conflicts
+                work.delivered = not conflicts
+                work.conflicts = conflicts
                 work.diff = await work.agent.workspace.diff() if conflicts else ""
 
     async def _end(self, nothing_to_deliver: bool) -> None:
+        """Record the final state, and delete every worker's fork."""
         delivered = [work.agent.id for work in self._all if work.delivered]
         self._record_state(
             "done" if delivered or nothing_to_deliver else "compensated",

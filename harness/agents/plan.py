@@ -1,4 +1,4 @@
-"""What the agents, workspaces and delegations of one run share."""
+"""The frozen inputs of one run: its task, arm, seed and injected faults."""
 
 import random
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from harness.ledger.trial_events import RunKey
 from harness.templates import render
 from harness.text import suggest
 
-_PLAIN_ROLE, _NO_FAULTS = Role(), Faults()
+_DEFAULT_ROLE = Role()
+_NO_FAULTS = Faults()
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class RunPlan:
         return self.arm.budget or Budget()
 
     def role(self, name: str) -> Role:
-        return self.arm.roles.get(name, _PLAIN_ROLE)
+        return self.arm.roles.get(name, _DEFAULT_ROLE)
 
     def model(self, role: str) -> Model:
         model = self.role(role).model or self.arm.model
@@ -43,10 +44,11 @@ class RunPlan:
         return self.faults.get(role, _NO_FAULTS)
 
     def chance(self, purpose: str) -> random.Random:
-        """Seeded without the arm's name, so that arms meet the same luck."""
+        """Return a generator whose seed leaves out the arm's name, so that all arms draw the same numbers."""
         return random.Random(f"{self.seed}/{self.key.task}/{self.key.repeat}/{purpose}")
 
     def prompt(self, name: str, /, **values: object) -> str:
+        """Render one of the arm's frozen templates. Raise KeyError if it has none of that name."""
         if name not in self.arm.prompts:
             raise KeyError(f'the arm has no prompt "{name}". {suggest(name, self.arm.prompts)}')
         return render(self.arm.prompts[name], **values)

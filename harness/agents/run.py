@@ -1,4 +1,4 @@
-"""What an arm is handed: one task, and the means to put agents to work on it."""
+"""The object that an arm's `solve` receives: one task, and the methods that put agents to work on it."""
 
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from harness.ledger.run_events import Acted, Decided
 
 @dataclass(frozen=True)
 class VisibleTask:
-    """All that an arm may know of a task."""
+    """The part of a task that an arm may see. It leaves out the hidden tests and the solution."""
 
     id: str
     prompt: str
@@ -23,18 +23,33 @@ class VisibleTask:
 
 
 class Run:
-    """One arm's attempt at one task. The ledger, budget, retries, deadline and sandbox come with it."""
+    """One arm's attempt at one task. The harness handles the ledger, budget, retries, deadline and sandbox.
+
+    Attributes:
+        task: The task's ID, prompt and visible test.
+        workspace: The checkout that is graded when the run ends.
+        random: A seeded generator. An arm must use no other, or its runs cannot be replayed.
+    """
 
     def __init__(self, state: RunState) -> None:
         task = state.plan.task
         self.task = VisibleTask(task.id, task.prompt or "", task.visible_test)
         self.workspace = Workspace(state, MAIN)
         self.random = state.plan.chance("arm")
-        """The arm's only source of chance, so that the run can be replayed."""
         self._state = state
 
     def agent(self, role: str, **options: Unpack[AgentOptions]) -> Agent:
-        """A main agent. Its role names it in the report and in the trial file."""
+        """Return a new top-level agent. It does nothing until it is asked.
+
+        Args:
+            role: Its name in the report and in the trial file: up to 64 letters, digits, _ and -.
+            **options: Its instructions, tools, workspace and limits. See `AgentOptions`.
+
+        Raises:
+            TypeError: An option is unknown.
+            ValueError: The role's name is invalid, or a tool is unknown.
+            AgentStopped: The run has too many agents, or the system prompt is too long.
+        """
         options.setdefault("workspace", self.workspace)
         return Agent(self._state, self._state.name(role), role, None, options)
 
@@ -47,11 +62,23 @@ class Run:
         check: Check | None = None,
         pick: Pick | None = None,
     ) -> list[Work]:
-        """Give each brief to a worker in its own fork, and deliver their changes by `rules`.
+        """Give each brief to a worker in its own fork, and merge their changes according to `rules`.
 
-        `check` may fail a returned worker, by saying what is wrong. `pick` chooses under "pick_one"; without
-        it, the first with changes wins. A stopped run still calls `pick`, which may then run commands but gets
-        AgentStopped from a model. The forks are gone once this returns.
+        Args:
+            briefs: What each worker is asked. A string is a brief for the role "worker".
+            rules: The concurrency, retries, timeout and delivery. The default is `Delegation()`.
+            parent: The agent that the workers belong to, and whose workspace is forked and merged into.
+                Without one, the run's workspace is used.
+            check: Called for each worker that returns. It fails the worker by returning what is wrong.
+            pick: Chooses the work to merge under "pick_one", or None for no work. Without it, the first
+                with changes wins. It is called even in a stopped run, where it can run commands but gets
+                AgentStopped from a model.
+
+        Returns:
+            One `Work` for each brief, in order. Their forks have been deleted by then.
+
+        Raises:
+            TypeError: `briefs` is a single brief and not a list.
         """
         if isinstance(briefs, str | Brief):  # a string would start a worker for each character
             raise TypeError("delegate takes a list of briefs")
@@ -64,33 +91,71 @@ class Run:
     ) -> str:
         """Run an agent program in the run's checkout, behind a gateway that meters its model calls.
 
-        It may read the host's `folders`, and finds each one's path in the variable of that name. Returns the
-        head and tail of its output, or raises AgentStopped if its exit code is not 0.
+        Args:
+            command: A shell command. The task's prompt is in the file $PAIRTRIAL_PROMPT_FILE.
+            folders: Host folders that the program may read, by the variable that will hold each path.
+            env: Further environment variables.
+
+        Returns:
+            The program's output, cut to its head and tail if it is long.
+
+        Raises:
+            AgentStopped: The program did not exit with code 0.
         """
         shown = {name: Path(folder).resolve() for name, folder in (folders or {}).items()}
         program = Program(command, self.task.prompt, self._state.plan.model("").name, shown, env or {})
         return (await self._state.backend.run_program(program, self._state)).text
 
     async def together(self, jobs: Iterable[Awaitable[concurrency.Result]]) -> list[concurrency.Result]:
-        """Await all at once, for results in order. The first exception ends the others and is raised."""
+        """Await all the jobs concurrently, and return their results in order.
+
+        The first exception cancels the other jobs and is raised as it is, not in an exception group.
+        """
         return await concurrency.together(jobs)
 
     def prompt(self, name: str, /, **values: object) -> str:
-        """Render a template from the arm's prompts file, as frozen. `task` is always among its values."""
+        """Render a template from the arm's prompts file, as it was when the trial was frozen.
+
+        Args:
+            name: The template's key in the file.
+            **values: The template's variables. `task` is always available.
+
+        Returns:
+            The text, without white space at either end.
+
+        Raises:
+            KeyError: The arm has no such template.
+            jinja2.UndefinedError: The template uses a variable that was not given.
+        """
         return self._state.plan.prompt(name, **{"task": self.task, **values})
 
     def decide(self, kind: str, choice: str, *, by: Agent | None = None, reason: str = "") -> None:
-        """Record a decision. The report checks each "review", "approve" or "changes", against the grade."""
+        """Record a decision in the ledger.
+
+        Args:
+            kind: What was decided. The report compares each decision of kind "review" with the grade.
+            choice: The option that was taken. For a "review" it is "approve" or "changes".
+            by: The agent that decided, if the arm's code did not.
+            reason: An explanation for whoever reads the record.
+        """
         agent = by.id if by else None
         self._state.backend.record(
             Decided(kind=str(kind), choice=str(choice), agent=agent, reason=str(reason))
         )
 
     async def ask_user(self, question: str, choices: Sequence[str]) -> str:
-        """Ask at the terminal, off the run's clock. With no terminal the answer is the first choice."""
+        """Ask the person at the terminal. The wait does not count towards the run's deadline.
+
+        Args:
+            question: The text to show.
+            choices: The answers that are accepted.
+
+        Returns:
+            The chosen answer, or the first choice if there is no terminal.
+        """
         request = Acted(action="ask_user", workspace=MAIN, arguments=[question, *choices])
         return (await self._state.backend.act(request)).text
 
     async def sleep(self, seconds: float) -> None:
-        """Wait on purpose. Any other wait with nothing in flight ends the run as `stalled`."""
+        """Wait for `seconds`. Any other wait with no call or command in flight ends the run as "stalled"."""
         await self._state.backend.act(Acted(action="sleep", workspace=MAIN, arguments=[str(seconds)]))

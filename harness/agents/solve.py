@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import traceback
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -11,13 +10,13 @@ from harness.agents.arm import Arm
 from harness.agents.backend import RunState
 from harness.agents.run import Run
 from harness.agents.stop import AgentStopped
+from harness.ledger.outcomes import Outcome
 
-if TYPE_CHECKING:
-    from harness.agents.run import Run
+MAX_TRACEBACK_CHARACTERS = 20_000
 
 
 async def solve(arm: Arm, state: RunState) -> None:
-    """Call the arm. However that ends, the brake is on afterwards and holds the cause, if there is one."""
+    """Run the arm. However it ends, the run is stopped afterwards, and its stopper holds the cause, if any."""
     stopper = state.backend.stopper
     with stopper.scope:
         try:
@@ -29,24 +28,31 @@ async def solve(arm: Arm, state: RunState) -> None:
             if isinstance(cause, AgentStopped):
                 stopper.stop(cause.outcome, cause.detail)
             else:
-                stopper.stop("crashed", "".join(traceback.format_exception(error))[-20_000:])
+                trace = "".join(traceback.format_exception(error))
+                stopper.stop(Outcome.CRASHED, trace[-MAX_TRACEBACK_CHARACTERS:])
     stopper.scope.cancel()
 
 
 def outcome_of(state: RunState, has_patch: bool) -> tuple[str, str]:
+    """Return the outcome of a run that has ended, and the detail that explains it."""
     if cause := state.backend.stopper.cause:
         return cause.outcome, cause.detail
-    return "delivered" if has_patch else "no_winner" if state.had_workers else "empty_patch", ""
+    if has_patch:
+        return Outcome.DELIVERED.value, ""
+    if state.had_workers:
+        return Outcome.NO_WINNER.value, ""
+    return Outcome.EMPTY_PATCH.value, ""
 
 
-async def call_solve(arm: Arm, run: "Run") -> None:
-    """Solve on a copy of the settings, so that no run learns from another through a list or a dict."""
+async def call_solve(arm: Arm, run: Run) -> None:
+    """Call `solve` on a copy of the arm, so that runs cannot share state through a mutable setting."""
     settings = {name: copy.deepcopy(getattr(arm, name)) for name in type(arm).model_fields}
     try:
         await arm.model_copy(update=settings).solve(run)
     except asyncio.CancelledError as error:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
-        # Let out, it would pass for a cut-off attempt, and the pair would be run and paid for without end.
+        # If this propagated, it would look like an interrupted attempt, which is run and paid for again.
         raise RuntimeError("solve awaited a task that had been cancelled") from error

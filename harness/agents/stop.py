@@ -1,22 +1,29 @@
-"""The ways in which work ends early: an agent cannot go on, a run is stopped, or the launch halts."""
+"""How work ends early: `AgentStopped` ends one agent's work, and `RunStopper` ends a whole run."""
 
 from collections.abc import Callable
 
 import anyio
 
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Stopped
 
 
 class AgentStopped(Exception):
-    """An agent cannot go on. If the arm does not catch this, `outcome` becomes the run's."""
+    """An agent cannot go on. If the arm does not catch this, `outcome` becomes the run's outcome.
+
+    Args:
+        outcome: A word for the cause, such as "step_limit". An arm may use a word of its own.
+        detail: An explanation for a person.
+    """
 
     def __init__(self, outcome: str, detail: str = "") -> None:
         super().__init__(f"{outcome}: {detail}" if detail else outcome)
-        self.outcome, self.detail = outcome, detail
+        self.outcome = _plain(outcome)
+        self.detail = detail
 
 
 class RunStopper:
-    """Stops a run by cancelling its `solve`. The first cause is the one that counts."""
+    """Stops a run by cancelling its `solve`. Only the first cause is kept."""
 
     def __init__(self, record: Callable[[Stopped], None]) -> None:
         self.scope = anyio.CancelScope()
@@ -29,19 +36,24 @@ class RunStopper:
         return self.scope.cancel_called
 
     def stop(self, outcome: str, detail: str = "") -> None:
-        """End the run with an outcome. It is graded on what it has done."""
+        """End the run with an outcome. The work done so far is still graded."""
         if not self.stopped:
             self.scope.cancel()
-            self.cause = Stopped(outcome=outcome, detail=detail)
+            self.cause = Stopped(outcome=_plain(outcome), detail=detail)
             self._record(self.cause)
 
     def abort(self, error: Exception) -> None:
-        """Cut the attempt off, for a reason that is not the arm's. It is raised past the arm's handlers."""
+        """Abandon the attempt for a reason that is not the arm's fault. The arm cannot catch `error`."""
         self.error = self.error or error
         self.scope.cancel()
 
     async def check(self) -> None:
-        """Return only if the run goes on. Code that is shielded from the stop gets AgentStopped."""
+        """Cancel the caller if the run is stopped. A caller that is shielded gets AgentStopped instead."""
         if self.stopped:
             await anyio.lowlevel.checkpoint()
             raise AgentStopped(self.cause.outcome if self.cause else "stopped", "the run is over")
+
+
+def _plain(outcome: str) -> str:
+    """Turn an `Outcome` into its string, because arms and events see outcomes as plain strings."""
+    return outcome.value if isinstance(outcome, Outcome) else outcome

@@ -15,13 +15,20 @@ Arguments = TypeVar("Arguments", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Tool(Generic[Arguments]):
-    """A tool that the arm's own code carries out."""
+    """A tool that the arm's own code carries out. Give it to an agent in `extra_tools`.
+
+    Attributes:
+        name: The name by which the model calls it.
+        description: What the model is told about it.
+        arguments: A pydantic model of its arguments. A call that does not fit gets an error message.
+        use: An async function that takes the arguments of all this tool's valid calls in one reply, and
+            returns a list with one output for each. Otherwise `Agent.ask` raises TypeError.
+    """
 
     name: str
     description: str
     arguments: type[Arguments]
     use: Callable[[list[Arguments]], Awaitable[Sequence[str]]]
-    """Gets all of this tool's calls in one reply, and returns an output for each."""
 
 
 class BadArguments(Exception):
@@ -29,15 +36,18 @@ class BadArguments(Exception):
 
 
 def parse_arguments(kind: type[Arguments], call: ToolCall) -> Arguments:
+    """Return a call's validated arguments, or raise BadArguments."""
     try:
         return kind.model_validate_json(call.arguments or "{}")
     except ValidationError as error:
-        problems = "; ".join(
-            f"{'.'.join(map(str, p['loc'])) or 'arguments'}: {p['msg']}" for p in error.errors()
-        )
+        problems = "; ".join(f"{_field_name(problem['loc'])}: {problem['msg']}" for problem in error.errors())
         raise BadArguments(
             f"{call.name} was not run: {problems}. Call it again with a JSON object."
         ) from None
+
+
+def _field_name(location: tuple[int | str, ...]) -> str:
+    return ".".join(map(str, location)) or "arguments"
 
 
 def tool_spec(name: str, description: str, arguments: type[BaseModel]) -> ToolSpec:
@@ -48,5 +58,5 @@ def tool_spec(name: str, description: str, arguments: type[BaseModel]) -> ToolSp
 def _schema_of(arguments: type[BaseModel]) -> Json:
     schema = arguments.model_json_schema()
     for titled in (schema, *schema["properties"].values()):
-        titled.pop("title", None)  # tokens that tell the model nothing
+        titled.pop("title", None)  # titles cost tokens and tell the model nothing
     return schema

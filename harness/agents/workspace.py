@@ -8,31 +8,56 @@ MAIN = "main"
 
 
 class Workspace:
-    """The run's checkout, or a fork of it. Only what ends up in `run.workspace` is graded."""
+    """The run's checkout, or a fork of it. Only what ends up in `run.workspace` is graded.
+
+    A worker's fork is deleted when its delegation ends. After that, its methods raise ValueError.
+    """
 
     def __init__(self, state: RunState, name: str) -> None:
-        self.name, self._state = name, state
+        self.name = name
+        self._state = state
 
     async def fork(self, name: str | None = None) -> "Workspace":
-        """A private copy of the files as they are now. `name`, if given, must be new to the run."""
+        """Return a private copy of the files as they are now.
+
+        Args:
+            name: The fork's name in the ledger. By default one is generated.
+
+        Raises:
+            ValueError: The run already has a workspace of that name.
+        """
         name = name or self._state.name("fork", self.name)
         await self._state.backend.act(Acted(action="fork", workspace=self.name, arguments=[name]))
         return Workspace(self._state, name)
 
     async def merge(self, *forks: "Workspace") -> list[str]:
-        """Bring in all the forks' changes. If any conflict, nothing changes and their paths are returned."""
+        """Merge the changes of all the forks into this workspace, or of none if any conflict.
+
+        Args:
+            *forks: The workspaces whose changes are taken.
+
+        Returns:
+            The paths that conflict. The list is empty if the merge succeeded.
+        """
         request = Acted(action="merge", workspace=self.name, arguments=[fork.name for fork in forks])
         return (await self._state.backend.act(request)).paths
 
     async def run(self, command: str) -> CommandResult:
-        """Run a command in the sandbox, at no cost in tokens."""
+        """Run a shell command in the sandbox, at no cost in tokens.
+
+        Args:
+            command: The command, which starts in the workspace's root.
+
+        Returns:
+            Its output and exit code. A command that fails raises no exception.
+        """
         done = await self._state.backend.act(Acted(action="run", workspace=self.name, arguments=[command]))
         return CommandResult(done.text, done.exit_code)
 
     async def diff(self) -> str:
-        """What has changed since this workspace was made, as text for a model to read."""
+        """Return the changes since this workspace was made, as a diff for a model. A long diff is cut short."""
         return (await self._state.backend.act(Acted(action="diff", workspace=self.name))).text
 
     async def changed(self) -> list[str]:
-        """The paths that have changed since this workspace was made."""
+        """Return the paths that have changed since this workspace was made."""
         return (await self._state.backend.act(Acted(action="changed", workspace=self.name))).paths

@@ -1,0 +1,55 @@
+"""The tools that one agent has, and how they are described to its model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from harness.agents.backend import RunState, ToolResult
+from harness.agents.builtin_tools import SHELL_TOOLS
+from harness.agents.tools import BadArguments, Tool, parse_arguments, tool_spec
+from harness.ledger.run_events import ToolCall
+from harness.text import suggest
+
+
+class Toolbox:
+    """An agent's built-in tools, which run in the sandbox, and its extra tools, which the arm's code runs."""
+
+    def __init__(self, state: RunState, builtin: Sequence[str], extra: Sequence[Tool[Any]]) -> None:
+        unknown = [name for name in builtin if name not in SHELL_TOOLS]
+        if unknown:
+            raise ValueError(f'there is no tool "{unknown[0]}". {suggest(unknown[0], SHELL_TOOLS)}')
+        self._state = state
+        self._extra = {tool.name: tool for tool in extra}
+        # Servers refuse a request that names a tool twice, so an extra tool replaces a built-in of its name.
+        self.builtin = [name for name in dict.fromkeys(builtin) if name not in self._extra]
+        self.specs = [
+            tool_spec(name, state.plan.prompt(f"agent.{name}"), SHELL_TOOLS[name]) for name in self.builtin
+        ]
+        for tool in self._extra.values():
+            self.specs.append(tool_spec(tool.name, tool.description, tool.arguments))
+        self.names = [spec.name for spec in self.specs]
+
+    async def use_extra(self, name: str, calls: list[ToolCall]) -> dict[str, ToolResult]:
+        """Run all of a reply's calls of the extra tool `name`, and return their results by call ID.
+
+        The tool gets the calls together so that it can run them in parallel.
+        """
+        tool = self._extra[name]
+        outputs: dict[str, str] = {}
+        arguments = {}
+        for call in calls:
+            if call.name != name:
+                continue
+            try:
+                arguments[call.id] = parse_arguments(tool.arguments, call)
+            except BadArguments as error:
+                outputs[call.id] = f"Error: {error}"
+        if arguments:
+            returned = await tool.use(list(arguments.values()))
+            if isinstance(returned, str) or len(returned) != len(arguments):
+                raise TypeError(f'the tool "{tool.name}" must return a list with one output for each call')
+            outputs.update(zip(arguments, returned, strict=True))
+        return {id: ToolResult(self._state.within_limit(str(output))) for id, output in outputs.items()}
+
+    def unknown_tool_error(self, name: str) -> ToolResult:
+        """Return what the model is told when it calls a tool that it does not have."""
+        return ToolResult(f'Error: there is no tool "{name}". {suggest(name, self.names)}')
