@@ -1,1 +1,1 @@
-"""Driving a run again from its record."""
+"""Running an arm again on the record of a run, to check that it does the same."""

@@ -1,7 +1,7 @@
-"""Replaying a ledger offline: verifying it, and on request driving its arms again."""
+"""Replaying a ledger offline: verifying it, and on request running its arms again."""
 
-import sys
-from collections import Counter, defaultdict
+import logging
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,14 +19,17 @@ from harness.concurrency import block_on
 from harness.config.protocol import FrozenArm
 from harness.config.reader import validate
 from harness.errors import BadInput, CheckFailed
+from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.run_events import Acted, Decided, RunEnded, RunEvent, Stopped
 from harness.ledger.trial_events import Imported
 from harness.plugins import load_plugin
-from harness.replay.backend import ReplayBackend
+from harness.replay.backend import ReplayBackend, last_line
 from harness.text import listed, printable_lines, suggest
 
 MAX_NAMES_SHOWN = 12
+
+_log = logging.getLogger("pairtrial")
 
 
 def replay_trial(
@@ -36,13 +39,25 @@ def replay_trial(
     execute: bool = False,
     arms: Mapping[str, str] | None = None,
 ) -> Report:
-    """Verify a ledger and recompute its report, with no network and no task files. Raises CheckFailed.
+    """Verify a ledger and recompute its report, with no network and no task files.
 
-    `expect` is the digest that was published for it. `execute` runs the code that the ledger names, to drive
-    its arms again on the recorded results. `arms` puts other policies, by arm name, in their place.
+    Args:
+        folder: The ledger's folder.
+        expect: The digest that was published for the ledger.
+        execute: Also run each arm again on the recorded results. This runs the code that the ledger names.
+            Imported runs and runs of external programs are skipped, with a logged warning.
+        arms: Policies to run in place of the recorded ones, by arm name, as in `{"mine": "my_arm.py:MyArm"}`.
+
+    Returns:
+        The recomputed report.
+
+    Raises:
+        CheckFailed: The ledger is damaged, is not sealed or has another digest, or a run diverges.
+        BadInput: The folder holds no ledger, a policy cannot be loaded, or `arms` names an unknown arm
+            or is given without `execute`.
     """
     if arms and not execute:
-        raise BadInput("--arm runs code, so it needs --execute.")
+        raise BadInput("replacing an arm (--arm) runs code, so it needs execution switched on (--execute).")
     report = load_report(folder)
     if report.conditions.unsealed:
         raise CheckFailed(
@@ -58,47 +73,57 @@ def replay_trial(
 
 
 async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
+    """Run the arm of every finished run again, and raise CheckFailed if any diverges from its record."""
     protocol = ledger.protocol
-    for name in policies.keys() - protocol.arms.keys():
-        raise BadInput(f'--arm: the trial has no arm "{name}". {suggest(name, protocol.arms)}')
+    unknown = [name for name in policies if name not in protocol.arms]
+    if unknown:
+        hint = suggest(unknown[0], protocol.arms)
+        raise BadInput(f'the trial has no arm "{unknown[0]}" to replace (--arm). {hint}')
     tasks = {task.id: task for task in protocol.tasks}
     changed = {name: _changed_arm(name, protocol.arms[name], policy) for name, policy in policies.items()}
-    recorded = cache(partial(_recorded_arm, ledger))
-    skipped = defaultdict(list, {"imported": [str(run.key) for run in ledger.all(Imported)]})
-    driven, divergences = 0, []
+    recorded_arm = cache(partial(_recorded_arm, ledger))
+    imported = [str(run.key) for run in ledger.all(Imported)]
+    programs = []
+    divergences = []
+    driven = 0
     for key, attempt in ledger.finished().items():
         record = list(ledger.events_of(attempt))
         if any(isinstance(event, Acted) and event.action == "program" for event in record):
-            skipped["run by an outside program"].append(str(key))
+            programs.append(str(key))
             continue
-        plan, backend = RunPlan.of(protocol, tasks[key.task], key.arm, key.repeat), ReplayBackend(record)
+        plan = RunPlan.of(protocol, tasks[key.task], key.arm, key.repeat)
+        backend = ReplayBackend(record)
         if key.arm in changed:
-            with suppress(
-                BadInput
-            ):  # only the recorded arm, if it still loads, knows how it described its tools
-                await _drive(recorded(key.arm), plan, backend, record)
+            # The record has no tool descriptions, so get them from the recorded arm, if it still loads.
+            with suppress(BadInput):
+                await _drive(recorded_arm(key.arm), plan, backend, record)
             arm, frozen = changed[key.arm]
-            plan, backend = replace(plan, arm=frozen), ReplayBackend(record, backend.tools)
+            plan = replace(plan, arm=frozen)
+            backend = ReplayBackend(record, backend.tools)
         else:
-            arm = recorded(key.arm)
+            arm = recorded_arm(key.arm)
         driven += 1
         if difference := await _drive(arm, plan, backend, record):
             divergences.append(f"{key}: {difference}")
-    for reason, names in skipped.items():
-        if names:
-            skips = f"skipped {len(names)} runs ({reason}): {listed(names, MAX_NAMES_SHOWN)}"
-            print(printable_lines(skips), file=sys.stderr)
+    _warn_of_skipped(imported, "imported")
+    _warn_of_skipped(programs, "run by an outside program")
     if divergences:
         lines = listed(divergences, MAX_NAMES_SHOWN, "\n  ")
         raise CheckFailed(
             printable_lines(f"{len(divergences)} of {driven} runs diverge from their record:\n  {lines}")
         )
-    print(f"drove {driven} runs again: none diverges from its record", file=sys.stderr)
+    _log.info(f"drove {driven} runs again: none diverges from its record")
+
+
+def _warn_of_skipped(runs: list[str], reason: str) -> None:
+    if runs:
+        _log.warning(printable_lines(f"skipped {len(runs)} runs ({reason}): {listed(runs, MAX_NAMES_SHOWN)}"))
 
 
 async def _drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[RunEvent]) -> str | None:
-    """How the arm first departs from the record, if it does."""
-    solved, ending = anyio.Event(), record[-1]
+    """Run the arm on one record. Return how it first diverges, or None if it does not."""
+    solved = anyio.Event()
+    ending = record[-1]
     assert isinstance(ending, RunEnded)
     state = RunState(plan, backend)
     async with anyio.create_task_group() as group:
@@ -108,38 +133,43 @@ async def _drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[R
     if backend.stopper.error:
         return str(backend.stopper.error)
     outcome, detail = outcome_of(state, bool(ending.patch))
-    stop = next((event.outcome for event in record if isinstance(event, Stopped)), None)
-    # Too large a patch is found after `solve`, and its outcome takes the place of the arm's own.
-    too_large = ending.outcome == "limit_exceeded" and stop == (outcome if backend.stopper.cause else None)
+    recorded_stop = next((event.outcome for event in record if isinstance(event, Stopped)), None)
+    replayed_stop = outcome if backend.stopper.cause else None
+    # A live run finds an oversized patch after `solve`, and that outcome replaces the arm's own.
+    too_large = ending.outcome == Outcome.LIMIT_EXCEEDED and recorded_stop == replayed_stop
     if outcome != ending.outcome and not too_large:
-        return f"it ended as {ending.outcome}, and now as {outcome}. {detail.strip().rpartition(chr(10))[2]}"
+        return f"it ended as {ending.outcome}, and now as {outcome}. {last_line(detail)}"
     decisions = Counter((event.kind, event.choice) for event in record if isinstance(event, Decided))
     if decisions != backend.decisions:
-        return (
-            f"it decided {list(decisions - backend.decisions)}, and now {list(backend.decisions - decisions)}"
-        )
+        missing = list(decisions - backend.decisions)
+        added = list(backend.decisions - decisions)
+        return f"it decided {missing}, and now {added}"
     return None
 
 
 def _recorded_arm(ledger: Ledger, name: str) -> Arm:
-    frozen, folder = ledger.protocol.arms[name], ledger.folder
+    frozen = ledger.protocol.arms[name]
+    folder = ledger.folder
     if frozen.source_file:
         folder = (folder / frozen.source_file).parent
     return _build(name, frozen, frozen.policy, folder)
 
 
 def _changed_arm(name: str, frozen: FrozenArm, policy: str) -> tuple[Arm, FrozenArm]:
+    """Build a replacement arm with the recorded settings and loop prompts, but with its own prompts."""
     arm = _build(name, frozen, policy, Path())
     for key, setting in type(arm).model_fields.items():
-        if not setting.is_required() and (value := getattr(arm, key)) != setting.get_default(
-            call_default_factory=True
-        ):
-            print(printable_lines(f"{name} keeps its recorded setting {key} = {value!r}"), file=sys.stderr)
+        if setting.is_required():
+            continue
+        value = getattr(arm, key)
+        if value != setting.get_default(call_default_factory=True):
+            _log.warning(printable_lines(f"{name} keeps its recorded setting {key} = {value!r}"))
     loop_prompts = {key: text for key, text in frozen.prompts.items() if key.startswith("agent.")}
     return arm, frozen.model_copy(update={"prompts": prompts_of(type(arm)) | loop_prompts})
 
 
 def _build(name: str, frozen: FrozenArm, policy: str, folder: Path) -> Arm:
+    """Load a policy, and give it those of the recorded settings that it has."""
     kind = load_plugin(policy, "pairtrial.arms", Arm, folder, f"[arms.{name}] policy")  # type: ignore[type-abstract]
     settings = {key: value for key, value in frozen.settings.items() if key in kind.model_fields}
     return validate(kind, settings, "protocol.json", ("arms", name))

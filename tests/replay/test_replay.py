@@ -1,4 +1,4 @@
-"""Driving arms again from their record."""
+"""Replaying arms from the record of a run."""
 
 import re
 import shutil
@@ -126,15 +126,16 @@ def overflowing(request):
     ],
 )
 def test_races_stops_and_failures_are_driven_in_their_recorded_order(
-    tmp_path, capsys, script, settings, outcome
+    tmp_path, caplog, script, settings, outcome
 ):
+    caplog.set_level("INFO", logger="pairtrial")
     arms = f'[arms.solo]\npolicy = "solo"\n[arms.supervisor]\npolicy = "supervisor"\n{settings}\n'
     with Simulator(script) as server:
         trial = make_trial(tmp_path, server.url, arms=arms, model="max_output_tokens = 500")
         harness.run_trial(trial, out := tmp_path / "out")
     assert lines(out, "supervisor", "run_ended")[0]["outcome"] == outcome
     harness.replay_trial(out, execute=True)
-    assert "drove 2 runs again" in capsys.readouterr().err
+    assert "drove 2 runs again" in caplog.text
 
 
 CUSTOM_ARMS = """
@@ -205,14 +206,14 @@ def test_a_change_that_the_record_does_not_spell_out_is_found(custom_arms, tmp_p
         harness.replay_trial(custom_arms, execute=True, arms={"Capped": f"{tmp_path}/changed.py:Capped"})
 
 
-def test_a_new_default_is_said_not_to_apply(custom_arms, tmp_path, capsys):
+def test_a_new_default_is_said_not_to_apply(custom_arms, tmp_path, caplog):
     write(tmp_path, {"changed.py": CUSTOM_ARMS.replace("int = 1", "int = 2")})
     harness.replay_trial(custom_arms, execute=True, arms={"Capped": f"{tmp_path}/changed.py:Capped"})
-    assert "Capped keeps its recorded setting rounds = 1" in capsys.readouterr().err
+    assert "Capped keeps its recorded setting rounds = 1" in caplog.text
 
 
 def test_an_answer_in_the_same_instant_as_its_time_out_still_loses(tmp_path, monkeypatch):
-    async def delay(*_):  # between the reply's line in the ledger and the worker's hearing it
+    async def delay(*_):  # runs after the reply is recorded and before the worker gets it
         await anyio.sleep(1.5)
 
     monkeypatch.setattr(RateLimiter, "call_ended", delay)
