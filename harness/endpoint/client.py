@@ -1,4 +1,4 @@
-"""One attempt at one HTTP call. Retrying and recording are the meter's job."""
+"""Sending one HTTP request to a model and reading its reply. The meter does the retrying and recording."""
 
 import asyncio
 import re
@@ -15,19 +15,23 @@ from httpx_aiohttp import AiohttpTransport
 
 from harness.config.model import Model
 from harness.config.tables import Limits
-from harness.endpoint.apis.base import Api, Json, arguments_text, table
+from harness.endpoint.apis.base import Api, Json, table
 from harness.endpoint.connection import Connection, read_variable
 from harness.endpoint.conversation import history_items
 from harness.endpoint.failures import Failure, classify_error, implied_status
 from harness.endpoint.rate_limit import RateLimiter
 from harness.endpoint.sse import EventReader, read_json
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Turn, Usage
 
 MAX_REPLY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20
-"""A stream wraps each token in some 300 bytes."""
-CONNECT_SECONDS, LINGER_SECONDS = 30.0, 1.0
+"""This is larger than the cap on a reply because a stream wraps each token in about 300 bytes."""
+CONNECT_SECONDS = 30.0
+LINGER_SECONDS = 1.0
+"""How long a stream is read after its end marker, so that the connection can be reused."""
 SHORTEST_REAL_KEY = 16
+"""A shorter key is a placeholder and may be an ordinary word, so it is not redacted from good replies."""
 
 _RELAYED_HEADERS = ("content-type", "request-id", "x-request-id", "x-pairtrial-simulated")
 _NOT_SENT_ERRORS = (
@@ -38,7 +42,7 @@ _NOT_SENT_ERRORS = (
 
 
 class Relay(Protocol):
-    """Gets a good response's bytes as they come. Neither method may block or raise."""
+    """Receives a successful response's bytes as they arrive. Neither method may block or raise."""
 
     def start(self, status: int, headers: Mapping[str, str]) -> None: ...
 
@@ -47,7 +51,7 @@ class Relay(Protocol):
 
 @dataclass
 class Exchange:
-    """What came of one attempt. It has a `turn` or a `failure`; either way it may have usage."""
+    """The result of one attempt. It has a `turn` or a `failure`, and in either case it may have usage."""
 
     status: int | None = None
     body: Json = field(default_factory=dict)
@@ -57,16 +61,17 @@ class Exchange:
     failure: Failure | None = None
     simulated: bool = False
     error_body: bytes = b""
-    """What the endpoint said of a failure, without the key."""
+    """The endpoint's error response, with secrets redacted."""
     relayed: bool = False
     """The relay has started, so the call cannot be tried again."""
 
 
 class _TooLong(Exception):
-    pass
+    """A reply is over a size cap. The message is the cap in bytes."""
 
 
 def key_for(model: Model, trial_file: Path) -> str | None:
+    """Return the model's API key from the environment, or None if it needs none. Raise BadInput if unset."""
     name = model.api_key_env
     return None if name is None else read_variable(name, f"{trial_file}: [model] api_key_env")
 
@@ -81,9 +86,12 @@ class Endpoint:
         trial_file: Path = Path("trial.toml"),
         rate_limiter: RateLimiter | None = None,
     ) -> None:
-        self.api, self.model, self._key = api, api.model, key
+        self.api = api
+        self.model = api.model
+        self._key = key
         self.rate_limiter = rate_limiter or RateLimiter(Limits())
-        self._connection = connection = Connection(api.model, key, trial_file)
+        connection = Connection(api.model, key, trial_file)
+        self._connection = connection
         self.public_url = connection.public_url
         self._urls: dict[str, httpx.URL] = {}
         # httpx's own pool is scanned at every request, which costs tens of milliseconds at 256 agents.
@@ -101,8 +109,12 @@ class Endpoint:
         api: Api | None = None,
         relay: Relay | None = None,
     ) -> Exchange:
-        """Send a request once, in `api` or else the model's own. Whatever goes wrong is in the result."""
-        exchange, api = Exchange(), api or self.api
+        """Send a request once. An error is not raised, but returned as the exchange's `failure`.
+
+        `api` is the API that `content` is written in, if it is not the model's own.
+        """
+        exchange = Exchange()
+        api = api or self.api
         try:
             async with asyncio.timeout(self.model.timeout_seconds):
                 response = await self._transport.handle_async_request(self._request(api, content, headers))
@@ -115,19 +127,20 @@ class Endpoint:
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
             exchange.failure = self._connection_failure(error)
         except _TooLong as error:
-            exchange.failure = Failure(f"the reply is over {error} bytes", "end_run", "limit_exceeded")
-        except Exception as error:  # any shape may arrive, and the API may be the user's own code
+            exchange.failure = Failure(f"the reply is over {error} bytes", "end_run", Outcome.LIMIT_EXCEEDED)
+        except Exception as error:  # a reply can have any shape, and the API may be a user's class
             exchange.failure = Failure(self._error_message("the reply could not be read", error))
         if exchange.failure and exchange.failure.free:
             exchange.usage = Usage(input=0, output=0)
         return exchange
 
     def _request(self, api: Api, content: bytes, given: Mapping[str, str]) -> httpx.Request:
-        named = self.model.quirks.key_header
-        keyed = {named: self._key} if named and self._key else api.headers(self._key)
-        plain = {"content-type": "application/json", "user-agent": "pairtrial", **api.headers(None)}
-        secret = {name: value for name, value in keyed.items() if name not in plain}
-        layers = (plain, given, secret, self._connection.headers)
+        key_header = self.model.quirks.key_header
+        with_key = {key_header: self._key} if key_header and self._key else api.headers(self._key)
+        defaults = {"content-type": "application/json", "user-agent": "pairtrial", **api.headers(None)}
+        credentials = {name: value for name, value in with_key.items() if name not in defaults}
+        # Later layers win, so a caller can replace a default but never the credentials.
+        layers = (defaults, given, credentials, self._connection.headers)
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
         if api.path not in self._urls:
             self._urls[api.path] = self._connection.url(api.path)
@@ -139,41 +152,37 @@ class Endpoint:
     async def _receive(
         self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange
     ) -> None:
-        exchange.status, exchange.simulated = (
-            response.status_code,
-            "x-pairtrial-simulated" in response.headers,
-        )
+        """Read a response into `exchange`, which keeps what was learnt even if a later step raises."""
+        exchange.status = response.status_code
+        exchange.simulated = "x-pairtrial-simulated" in response.headers
         if not response.is_success:
-            return self._record_error(response, await _read_body(response), exchange)
+            self._record_error(response, await _read_body(response), exchange)
+            return
         content = b""
         if "event-stream" in response.headers.get("content-type", ""):
             body = await self._read_stream(response, api, relay, exchange)
         else:
-            body = read_json(
-                content := self._connection.redact(await _read_body(response), SHORTEST_REAL_KEY)
-            )
+            content = self._connection.redact(await _read_body(response), SHORTEST_REAL_KEY)
+            body = read_json(content)
+        exchange.body = body
         # Usage comes first: a reply that makes no sense was still paid for.
-        exchange.body, raw = body, table(api.raw_usage(body))
-        exchange.raw_usage = raw if raw and _fits_the_ledger(raw) else None
-        usage = api.usage(raw) if raw else None
-        exchange.usage = (
-            msgspec.convert(msgspec.to_builtins(usage), Usage) if usage and usage.tokens else None
-        )
+        _record_usage(api, body, exchange)
         if error := api.error(body):
-            return self._record_error(
-                response, arguments_text({"error": error}).encode(), exchange, implied_status(error)
-            )
+            error_body = msgspec.json.encode({"error": error})
+            self._record_error(response, error_body, exchange, implied_status(error))
+            return
         turn = _validated_turn(api.turn(body))
-        if relay is None:  # a reply that cannot go back must fail the call here, and not the arm later
+        if relay is None:
+            # A reply that cannot be added to the history must fail this call, not crash the arm later.
             msgspec.json.encode(history_items(api, body, turn))
         exchange.turn = turn
         if relay is not None and content:
             _relay_bytes(response, content, relay, exchange)
-        return None
 
     async def _read_stream(
         self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange
     ) -> Json:
+        """Read server-sent events, and return the body that the reply would have had without streaming."""
         stream = api.stream()
         reader = EventReader(stream)
 
@@ -189,7 +198,7 @@ class Endpoint:
             async with asyncio.timeout(None) as linger:
                 async for chunk in _capped_chunks(response, MAX_STREAM_BYTES):
                     take(chunk)
-                    if stream.ended and linger.when() is None:  # read on, so the connection can be used again
+                    if stream.ended and linger.when() is None:
                         linger.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
             take(b"")
         except (TimeoutError, httpx.TransportError):
@@ -203,9 +212,9 @@ class Endpoint:
         return body
 
     def _record_error(
-        self, response: httpx.Response, said: bytes, exchange: Exchange, implied: int | None = None
+        self, response: httpx.Response, body: bytes, exchange: Exchange, implied: int | None = None
     ) -> None:
-        exchange.error_body = self._connection.redact(said)
+        exchange.error_body = self._connection.redact(body)
         text = exchange.error_body.decode(errors="replace")
         exchange.failure = classify_error(response.status_code, response.headers, text, implied)
 
@@ -221,28 +230,42 @@ class Endpoint:
         return Failure(self._error_message("the connection broke", error))
 
     def _error_message(self, what: str, error: Exception) -> str:
-        said = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp prints its SSL context, even for http
-        detail = f"{type(error).__name__}: {said}".encode(errors="replace")
+        text = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp prints its SSL context, even for http
+        detail = f"{type(error).__name__}: {text}".encode(errors="replace")
         return f"{what}: {self._connection.redact(detail).decode():.300}"
 
 
 def _relay_bytes(response: httpx.Response, data: bytes, relay: Relay, exchange: Exchange) -> None:
     if not exchange.relayed:
-        exchange.relayed, headers = True, response.headers
+        exchange.relayed = True
+        headers = response.headers
         relay.start(
             response.status_code, {name: headers[name] for name in _RELAYED_HEADERS if name in headers}
         )
     relay.chunk(data)
 
 
+def _record_usage(api: Api, body: Json, exchange: Exchange) -> None:
+    raw = table(api.raw_usage(body))
+    if not raw:
+        return
+    if _fits_the_ledger(raw):
+        exchange.raw_usage = raw
+    usage = api.usage(raw)
+    if usage and usage.tokens:
+        exchange.usage = msgspec.convert(msgspec.to_builtins(usage), Usage)  # this checks the fields' types
+
+
 def _fits_the_ledger(raw_usage: Json) -> bool:
+    """Return whether a usage object is small and shallow enough to be stored as it is."""
     text = msgspec.json.encode(raw_usage)
     return len(text) < 2**16 and text.count(b"{") + text.count(b"[") < 100
 
 
 def _validated_turn(turn: Turn) -> Turn:
-    """Check the types, lest a strange reply leave a line that cannot be read, and give each call its own ID."""
-    turn, seen = msgspec.convert(msgspec.to_builtins(turn), Turn), {""}
+    """Check a turn's types, so that its ledger line can be read back, and give each tool call a unique ID."""
+    turn = msgspec.convert(msgspec.to_builtins(turn), Turn)
+    seen = {""}  # an empty ID is replaced, like a repeated one
     for call in turn.tool_calls:
         if call.id in seen:
             call.id = f"call_{secrets.token_hex(8)}"
@@ -257,6 +280,7 @@ async def _read_body(response: httpx.Response) -> bytes:
 async def _capped_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.aiter_bytes():
-        if (size := size + len(chunk)) > limit:
+        size += len(chunk)
+        if size > limit:
             raise _TooLong(f"{limit:,}")
         yield chunk

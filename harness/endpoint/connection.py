@@ -18,8 +18,11 @@ _NAMES_A_SECRET = re.compile("key|auth|token|secret|sig|cookie", re.IGNORECASE)
 
 
 class Connection:
+    """A model's URL, headers, proxy and certificates, validated. It also redacts the secrets among them."""
+
     def __init__(self, model: Model, key: str | None, trial_file: Path) -> None:
-        self._where, self._secrets = f"{trial_file}: [model]", {key or ""}
+        self._where = f"{trial_file}: [model]"
+        self._secrets = {key or ""}
         try:
             self._base = httpx.URL(model.base_url or "")
         except httpx.InvalidURL as error:
@@ -28,25 +31,37 @@ class Connection:
         self.headers = {name.lower(): self._expand(value, "headers") for name, value in model.headers.items()}
         self.proxy = self._proxy(model.proxy)
         self.verify = self._ssl_context(model.ca_file, trial_file.parent)
-        named = [*self.headers.items(), *self._base.params.multi_items()]
-        self._secrets |= {value.split(" ")[-1] for name, value in named if _NAMES_A_SECRET.search(name)}
-        self._secrets |= {self._base.password, self.proxy.auth[1] if self.proxy and self.proxy.auth else ""}
-        forms = {form for each in self._secrets for form in (each, each.replace("/", "\\/"), quote(each, ""))}
+        self._add_inline_secrets()
+        forms: set[str] = set()
+        for secret in self._secrets:  # a server may echo a secret as it is, JSON-escaped or URL-encoded
+            forms |= {secret, secret.replace("/", "\\/"), quote(secret, "")}
         self._hidden = sorted((form.encode() for form in forms), key=len, reverse=True)
 
     def url(self, path: str) -> httpx.URL:
         return self._base.copy_with(path=self._base.path.rstrip("/") + path)
 
     def redact(self, data: bytes, shortest: int = 4) -> bytes:
-        """`data` without the secrets. One shorter than `shortest` is a stand-in, and may well be a word."""
+        """Return `data` without the secrets. One shorter than `shortest` is kept, as it may be a plain word."""
         for secret in self._hidden:
             if len(secret) >= shortest:
                 data = data.replace(secret, b"[key]")
         return data
 
+    def _add_inline_secrets(self) -> None:
+        """Collect the secrets that are written out in the headers, the URL or the proxy's URL."""
+        for name, value in [*self.headers.items(), *self._base.params.multi_items()]:
+            if _NAMES_A_SECRET.search(name):
+                self._secrets.add(value.split(" ")[-1])  # without a scheme such as "Bearer"
+        self._secrets.add(self._base.password)
+        if self.proxy and self.proxy.auth:
+            self._secrets.add(self.proxy.auth[1])
+
     def _expand(self, text: str, setting: str) -> str:
+        """Replace each ${NAME} with that environment variable, and treat its value as a secret."""
+
         def value(match: re.Match[str]) -> str:
-            self._secrets.add(secret := read_variable(match[1], f"{self._where} {setting}"))
+            secret = read_variable(match[1], f"{self._where} {setting}")
+            self._secrets.add(secret)
             return secret
 
         if not (text.isascii() and text.isprintable()):
@@ -70,7 +85,7 @@ class Connection:
 
     def _ssl_context(self, ca_file: str | None, folder: Path) -> ssl.SSLContext | bool:
         if self._base.scheme == "http" and not (ca_file or self.proxy):
-            return False  # nothing to verify, and loading the authorities takes a while
+            return False  # there is nothing to verify, and loading the CA certificates is slow
         file = folder / Path(ca_file).expanduser() if ca_file else None
         try:
             context = httpx.create_ssl_context()
@@ -85,7 +100,9 @@ class Connection:
 
 
 def read_variable(name: str, where: str) -> str:
-    if not (value := os.environ.get(name, "").strip()):
+    """Return an environment variable that holds a key, or raise BadInput. `where` is the setting that names it."""
+    value = os.environ.get(name, "").strip()
+    if not value:
         raise BadInput(f"{where} names {name}, which is not set. Set it: export {name}=...")
     if not (value.isascii() and value.isprintable()):
         raise BadInput(f"{where} names {name}, which holds characters that no key has. Set it again.")

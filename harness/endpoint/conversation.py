@@ -11,6 +11,8 @@ _encode = msgspec.json.encode
 
 
 class Conversation:
+    """A request body in JSON whose last field is the history. The closing `]}` is left off, to append to it."""
+
     def __init__(self, api: Api, system: str, tools: Sequence[ToolSpec], cache_key: str) -> None:
         self._api = api
         body = api.request(system, tools, cache_key)
@@ -18,15 +20,17 @@ class Conversation:
         history = body.pop(api.history_key, [])
         fields = {key: value for key, value in body.items() if value is not None}
         self._open_body = bytearray(_encode(fields | {api.history_key: []})[:-2])
-        self._counted_tokens = self._counted_bytes = 0
+        self._counted_tokens = 0
+        self._counted_bytes = 0
         self._add(history)
 
     def request(self) -> bytes:
+        """Return the body of the next request."""
         return b"".join((self._open_body, b"]}"))
 
     @property
     def max_input_tokens(self) -> int:
-        """The last known input, and a token for each byte added since."""
+        """An upper bound on the next input: the last reported count, plus a token for each byte added since."""
         return self._counted_tokens + len(self._open_body) + 2 - self._counted_bytes
 
     def add_user(self, text: str) -> None:
@@ -34,7 +38,8 @@ class Conversation:
 
     def add_reply(self, body: Json, turn: Turn, usage: Usage | None) -> None:
         if usage:
-            self._counted_tokens, self._counted_bytes = usage.input, len(self._open_body)
+            self._counted_tokens = usage.input
+            self._counted_bytes = len(self._open_body)
         self._add(history_items(self._api, body, turn))
 
     def add_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
@@ -42,11 +47,12 @@ class Conversation:
 
     def _add(self, items: list[Json]) -> None:
         for item in items:
-            self._open_body += _encode(item) if self._open_body.endswith(b"[") else b"," + _encode(item)
+            separator = b"" if self._open_body.endswith(b"[") else b","
+            self._open_body += separator + _encode(item)
 
 
 def history_items(api: Api, body: Json, turn: Turn) -> list[Json]:
-    """A reply as the next request carries it. Servers reject a history with arguments that are not JSON."""
+    """Return a reply as history items. Arguments that are not a JSON object become {}, or servers reject them."""
     calls = [call if is_object(call.arguments) else _without_arguments(call) for call in turn.tool_calls]
     return api.assistant(body, msgspec.structs.replace(turn, tool_calls=calls))
 

@@ -1,4 +1,4 @@
-"""Sorting a failed attempt: what to do about it, and whether it can have cost anything."""
+"""Classifying a failed attempt: what to do about it, and whether it can have cost anything."""
 
 import math
 import re
@@ -9,10 +9,11 @@ from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from harness.endpoint.apis.base import table
+from harness.ledger.outcomes import Outcome
 
 
-def _any_of(*signs: str) -> re.Pattern[str]:
-    return re.compile("|".join(signs), re.IGNORECASE)
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
 
 
 _OVERFLOW = _any_of(
@@ -29,7 +30,7 @@ _ACCOUNT_BLOCKED = _any_of(
     r"quotaId\W{1,8}\w{0,80}PerDay|credits are depleted|API_KEY_INVALID|pass a valid API key",  # Gemini
 )
 _REQUEST_SPECIFIC = _any_of(
-    "request too large for",  # OpenAI's 429 that no wait can mend
+    "request too large for",  # OpenAI's 429 that waiting cannot fix
     r"item with id \S{1,200} not found|found that support image input",  # 404s, of OpenAI and OpenRouter
 )
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')  # Gemini
@@ -49,35 +50,40 @@ _STATUS_OF_KIND = {
 
 
 Cause = Literal["request", "rate_limit", "endpoint", "unclear"]
+_CAUSE_OF_STATUS: dict[int, Cause] = {429: "rate_limit", 529: "endpoint"}
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why an attempt failed, and whether to retry it, end the run or halt the trial."""
+
     message: str
     remedy: Literal["retry", "end_run", "halt"] = "retry"
-    outcome: str = "endpoint_failed"
-    """The outcome, if it ends the run."""
+    outcome: str = Outcome.ENDPOINT_FAILED
+    """The run's outcome, if this failure ends the run."""
     free: bool = False
-    """Refused before any work, so its usage is known to be zero."""
+    """The request was refused before any work, so its usage is known to be zero."""
     retry_after_seconds: float | None = None
     cause: Cause = "unclear"
 
     @property
     def rejected(self) -> bool:
+        """Whether the endpoint objected to this request in particular."""
         return self.cause == "request"
 
 
 def classify_error(status: int, headers: Mapping[str, str], text: str, implied: int | None = None) -> Failure:
-    """The failure that an HTTP error amounts to. An error inside a 200 is sorted by the status it `implied`."""
+    """Classify an HTTP error. For an error inside a 200 response, `implied` is the status that it stands for."""
     message = f"HTTP {status}: {' '.join(text[:2000].split())[:500]}"
     free = status in (503, 529) or (300 <= status < 500 and status != 408)
-    status, text = implied or status, text[:20_000]
+    status = implied or status
+    text = text[:20_000]
     if _ACCOUNT_BLOCKED.search(text):
         return Failure(message, "halt", free=free)
     if status != 429 and _OVERFLOW.search(text):
-        return Failure(message, "end_run", "context_overflow", free)
+        return Failure(message, "end_run", Outcome.CONTEXT_OVERFLOW, free)
     if status in (200, 400, 403) and _FILTERED.search(text):
-        return Failure(message, "end_run", "refused")
+        return Failure(message, "end_run", Outcome.REFUSED)
     request_specific = _REQUEST_SPECIFIC.search(text)
     if (status in (401, 402, 403, 404, 405, 407) or 300 <= status < 400) and not request_specific:
         return Failure(message, "halt", free=free)
@@ -85,12 +91,12 @@ def classify_error(status: int, headers: Mapping[str, str], text: str, implied: 
     advice = headers.get("x-should-retry")
     if advice == "false" or not (transient or advice == "true") or request_specific:
         return Failure(message, "end_run", free=free, cause="request")
-    cause: Cause = "rate_limit" if status == 429 else "endpoint" if status == 529 else "unclear"
+    cause = _CAUSE_OF_STATUS.get(status, "unclear")
     return Failure(message, free=free, retry_after_seconds=_retry_after(headers, text), cause=cause)
 
 
 def implied_status(error: object) -> int | None:
-    """The status that an error inside a 200 would have had, if it says."""
+    """Return the HTTP status that an error inside a 200 response stands for, if its code or type tells."""
     for name in (table(error).get("code"), table(error).get("type")):
         if isinstance(name, int) and 400 <= name < 600:
             return name
@@ -100,13 +106,16 @@ def implied_status(error: object) -> int | None:
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    """Return the seconds that the server asks to wait, from its headers or else from Gemini's error body."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
-            if math.isfinite(seconds := float(headers[name]) * unit):
+            seconds = float(headers[name]) * unit
+            if math.isfinite(seconds):
                 return max(0.0, seconds)
         except (KeyError, ValueError):
             continue
     try:
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     except (KeyError, ValueError, OverflowError):
-        return float(delay[1]) if (delay := _RETRY_DELAY.search(text)) else None
+        delay = _RETRY_DELAY.search(text)
+        return float(delay[1]) if delay else None

@@ -17,42 +17,42 @@ _NOT_PER_TOKEN = ("requests_kcount", "output_reasoning_mtok")
 
 
 def listed_price(model: Model, day: datetime) -> Price | None:
-    """The dearest price of that day, so that the hour at which a run starts cannot favour an arm."""
-    name, provider_id = model.name.lower().removeprefix("models/"), PROVIDERS[model.provider].prices
+    """Return the model's price per token, or None if the list has none.
+
+    This is the highest price of that day, so that the hour at which a run starts cannot favour an arm.
+    """
+    name = model.name.lower().removeprefix("models/")
+    provider_id = PROVIDERS[model.provider].prices
     try:
         provider, listed = get_snapshot().find_provider_model(
             name, None, provider_id, None if provider_id else model.base_url
         )
     except LookupError:
         return None
-    if not any(
-        each == listed.id.lower() or _lists_exact_name(listed.match, each)
-        for each in (name, _RELEASE.sub("", name))
-    ):
+    names = (name, _RELEASE.sub("", name))
+    if not any(each == listed.id.lower() or _lists_exact_name(listed.match, each) for each in names):
         return None
     context = {key: str(model.body[key]) for key in PRICE_FIELDS if key in model.body}
-    hours = [listed.get_prices(day.astimezone(UTC).replace(hour=hour), context) for hour in range(24)]
-    prices = max(hours, key=lambda each: _rate(each.output_mtok, 1) or -1)
-    if (
-        prices.input_mtok is None
-        or prices.output_mtok is None
-        or any(getattr(prices, k) for k in _NOT_PER_TOKEN)
-    ):
+    hourly = [listed.get_prices(day.astimezone(UTC).replace(hour=hour), context) for hour in range(24)]
+    prices = max(hourly, key=lambda each: _rate(each.output_mtok, 1) or -1)
+    if prices.input_mtok is None or prices.output_mtok is None:
+        return None
+    if any(getattr(prices, field) for field in _NOT_PER_TOKEN):
         return None
     rates = {field: getattr(prices, f"{field}_mtok") for field in Rates.model_fields}
     tiered = [rate for rate in rates.values() if isinstance(rate, types.TieredPrices)]
 
-    def at(input_tokens: int) -> dict[str, float | None]:
+    def rates_at(input_tokens: int) -> dict[str, float | None]:
         return {field: _rate(rate, input_tokens) for field, rate in rates.items()}
 
     starts = sorted({tier.start for rate in tiered for tier in rate.tiers if tier.start})
-    tiers = [Tier.model_validate(at(start + 1) | {"above_input_tokens": start}) for start in starts]
+    tiers = [Tier.model_validate(rates_at(start + 1) | {"above_input_tokens": start}) for start in starts]
     source = f"genai-prices {version('genai-prices')}: {provider.id} {listed.id}"
-    return Price.model_validate(at(1) | {"tiers": tiers, "source": source})
+    return Price.model_validate(rates_at(1) | {"tiers": tiers, "source": source})
 
 
 def _lists_exact_name(match: types.MatchLogic, name: str) -> bool:
-    """Whether the list spells this name out. Its own matching would price a fine-tune as the base model."""
+    """Return whether the list has this exact name. Its own matching would price a fine-tune as its base."""
     if isinstance(match, types.ClauseOr):
         return any(_lists_exact_name(clause, name) for clause in match.or_)
     if isinstance(match, types.ClauseAnd):

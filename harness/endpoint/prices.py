@@ -1,4 +1,4 @@
-"""Dollars. Without a price, a call's cost is unknown."""
+"""The cost of a call in dollars. Without a price, the cost is unknown."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from harness.ledger.run_events import Usage
 
 
 def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:
-    """`model` with its listed price, unless the trial file gives one.
+    """Return `model` with its listed price, unless the trial file gives one.
 
     `frozen` holds the models of a trial that is being resumed. What was looked up then still stands, even
     if that was nothing, so a newer price list neither changes the trial nor stops it.
@@ -26,38 +26,48 @@ def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:
     host = urlsplit(model.base_url or "").hostname
     if not PROVIDERS[model.provider].prices and (not host or is_loopback(host)):
         return model
-    from harness.endpoint.price_list import listed_price  # loading the list takes half a second
+    # This import is here because loading genai-prices takes half a second.
+    from harness.endpoint.price_list import listed_price
 
     return model.model_copy(update={"price": listed_price(model, datetime.now(UTC))})
 
 
 def cost_usd(model: Model, usage: Usage | None, raw_usage: Json | None = None) -> float | None:
+    """Return what a call cost, or None if its usage or the model's price is unknown."""
     if usage is None or model.price is None:
         return None
     rates = _rates_at(model.price, usage.input)
-    write = rates.input if rates.cache_write is None else rates.cache_write
-    for_an_hour = count(raw_usage, "cache_creation", "ephemeral_1h_input_tokens")
-    parts = [
+    write_rate = rates.input if rates.cache_write is None else rates.cache_write
+    written_for_an_hour = count(raw_usage, "cache_creation", "ephemeral_1h_input_tokens")
+    # Cached tokens are part of the input, so each kind adds only the difference from the rate already charged.
+    cached = [
         (usage.cache_read, rates.cache_read, rates.input),
-        (usage.cache_write, write, rates.input),
-        (for_an_hour, rates.cache_write_1h, write),
+        (usage.cache_write, write_rate, rates.input),
+        (written_for_an_hour, rates.cache_write_1h, write_rate),
     ]
     surcharge = sum(
-        min(n, usage.input) * (rate - usual) for n, rate, usual in parts if n and rate is not None
+        min(tokens, usage.input) * (rate - charged)
+        for tokens, rate, charged in cached
+        if tokens and rate is not None
     )
     return (usage.input * rates.input + surcharge + usage.output * rates.output) / 1e6
 
 
 def max_cost_usd(model: Model, input_tokens: int, output_tokens: int) -> float | None:
-    """The most that a call of at most this size can cost."""
-    if (price := model.price) is None:
+    """Return the most that a call of up to this size can cost, or None if the model has no price."""
+    price = model.price
+    if price is None:
         return None
     possible = [price, *(tier for tier in price.tiers if input_tokens > tier.above_input_tokens)]
-    inputs = [
-        rate for r in possible for rate in (r.input, r.cache_read, r.cache_write, r.cache_write_1h) if rate
-    ]
-    dearest_input, dearest_output = max(inputs, default=0.0), max(rates.output for rates in possible)
-    return (input_tokens * dearest_input + output_tokens * dearest_output) / 1e6
+    input_rate = max(_highest_input_rate(rates) for rates in possible)
+    output_rate = max(rates.output for rates in possible)
+    return (input_tokens * input_rate + output_tokens * output_rate) / 1e6
+
+
+def _highest_input_rate(rates: Rates) -> float:
+    return max(
+        rate or 0.0 for rate in (rates.input, rates.cache_read, rates.cache_write, rates.cache_write_1h)
+    )
 
 
 def _rates_at(price: Price, input_tokens: int) -> Rates:

@@ -6,7 +6,7 @@ from harness.endpoint.prompts import render_prompt
 
 
 def probe(api: Api) -> Conversation:
-    """The least that a working endpoint must take: the frozen parameters, one tool and one sentence."""
+    """Return a conversation that tests an endpoint with the frozen parameters, one tool and one sentence."""
     schema = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
     tool = ToolSpec("ready", render_prompt("probe_tool"), schema)
     conversation = Conversation(api, render_prompt("probe_system"), [tool], cache_key="probe")

@@ -1,4 +1,4 @@
-"""What the endpoint layer itself says to a model."""
+"""The prompts that the endpoint layer itself sends: the probe, and tool calling in plain text."""
 
 import functools
 import tomllib
@@ -12,4 +12,5 @@ def _templates() -> dict[str, str]:
 
 
 def render_prompt(name: str, **values: str) -> str:
+    """Return a template from prompts.toml with its $variables filled in."""
     return Template(_templates()[name]).substitute(values)

@@ -1,4 +1,4 @@
-"""Reading JSON, and a stream of server-sent events, from servers that bend both."""
+"""Reading JSON and server-sent events, including from servers that do not follow the standards."""
 
 import json
 
@@ -10,6 +10,7 @@ _decode = msgspec.json.Decoder(Json).decode
 
 
 def read_json(data: bytes) -> Json:
+    """Parse a JSON object, tolerating bad UTF-8 and control characters. Raise ValueError if it is not one."""
     try:
         return _decode(data)
     except (msgspec.DecodeError, UnicodeError):
@@ -18,8 +19,10 @@ def read_json(data: bytes) -> Json:
         return _decode(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
 
 
+# This is not a library's reader, because the client must cap the bytes of an unfinished event, and must
+# redact and relay whole lines before they are parsed.
 class EventReader:
-    """Hands each event to `stream`, however the bytes are cut up."""
+    """Passes each server-sent event to `stream`, wherever the chunks of bytes begin and end."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -31,7 +34,7 @@ class EventReader:
         return len(self._unfinished_line) + len(self._unfinished_data)
 
     def whole_lines(self, chunk: bytes) -> bytes:
-        """The lines that `chunk` completes. An empty chunk is the end of the stream."""
+        """Return the lines that `chunk` completes. An empty chunk is the end of the stream."""
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
         if chunk and not end:
             self._unfinished_line += chunk

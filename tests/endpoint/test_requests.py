@@ -1,4 +1,4 @@
-"""What goes out: each provider's settings, and assistant turns on their way back."""
+"""The requests that are sent: each provider's settings, and earlier replies in the history."""
 
 import json
 

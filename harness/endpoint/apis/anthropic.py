@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Anthropic's Messages API."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ from harness.endpoint.apis.base import (
     count,
     is_object,
     merge_usage,
+    stop_reason,
     table,
 )
 from harness.ledger.run_events import ToolCall, Turn, Usage
@@ -23,6 +24,8 @@ _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
 class Anthropic(Api):
+    """The API that a trial file names as "anthropic"."""
+
     path = "/messages"
 
     def headers(self, key: str | None) -> dict[str, str]:
@@ -42,9 +45,12 @@ class Anthropic(Api):
     def constrain(self, body: Json, cache_key: str = "") -> int:
         cap = super().constrain(body, cache_key)
         budget = count(body, "thinking", "budget_tokens")
-        if budget and budget >= cap and "thinking" not in self.model.body:  # it must lie under the cap
-            fits = cap > MIN_THINKING_BUDGET
-            body["thinking"] = body["thinking"] | {"budget_tokens": cap - 1} if fits else {"type": "disabled"}
+        # The thinking budget must be below the output cap.
+        if budget and budget >= cap and "thinking" not in self.model.body:
+            if cap > MIN_THINKING_BUDGET:
+                body["thinking"] = body["thinking"] | {"budget_tokens": cap - 1}
+            else:
+                body["thinking"] = {"type": "disabled"}
         return cap
 
     def caching(self, body: Json, cache_key: str) -> Json:
@@ -54,14 +60,16 @@ class Anthropic(Api):
         return [{"role": "user", "content": text if text.strip() else "(empty)"}]
 
     def assistant(self, body: Json, turn: Turn) -> list[Json]:
-        blocks, calls = [], iter(turn.tool_calls)
+        blocks = []
+        calls = iter(turn.tool_calls)
         for block in body["content"]:
             if block["type"] == "tool_use":
                 call = next(calls)
                 block = block | {"id": call.id, "input": msgspec.json.decode(call.arguments)}
-            if block["type"] != "text" or block["text"].strip():  # blank text is refused on the way back
+            if block["type"] != "text" or block["text"].strip():  # the API rejects a blank text block
                 blocks.append(block)
-        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):  # refused as a turn's end
+        # The API rejects a turn that ends with thinking.
+        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
             blocks.pop()
         return [{"role": "assistant", "content": blocks}] if blocks else []
 
@@ -77,11 +85,14 @@ class Anthropic(Api):
         parts = [raw, *(part for part in raw.get("iterations") or () if part.get("type") == "compaction")]
 
         def total(name: str) -> int | None:
-            counts = [tokens for part in parts if (tokens := count(part, name)) is not None]
-            return None if count(raw, name) is None else sum(counts)
+            if count(raw, name) is None:
+                return None
+            return sum(count(part, name) or 0 for part in parts)
 
-        fresh, output = total("input_tokens"), total("output_tokens")
-        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+        fresh = total("input_tokens")
+        output = total("output_tokens")
+        read = total("cache_read_input_tokens")
+        written = total("cache_creation_input_tokens")
         if fresh is None or output is None:
             return None
         return Usage(
@@ -97,7 +108,8 @@ class Anthropic(Api):
         return body.get("error") or (reason == "model_context_window_exceeded" and reason)
 
     def turn(self, body: Json) -> Turn:
-        blocks, reason = body["content"], body.get("stop_reason")
+        blocks = body["content"]
+        reason = body.get("stop_reason")
         return Turn(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             tool_calls=[
@@ -108,11 +120,13 @@ class Anthropic(Api):
                 if block["type"] == "tool_use"
             ],
             reasoning="".join(block["thinking"] for block in blocks if block["type"] == "thinking") or None,
-            stop="refused" if reason == "refusal" else "length" if reason == "max_tokens" else "done",
+            stop=stop_reason(refused=reason == "refusal", truncated=reason == "max_tokens"),
         )
 
 
 class _MessagesStream(Stream):
+    """Rebuilds a message from its content blocks, whose fields arrive in pieces."""
+
     ends_with_done = False
 
     def __init__(self) -> None:
@@ -133,7 +147,8 @@ class _MessagesStream(Stream):
             case "message_delta":
                 usage = merge_usage(self._body.get("usage"), table(event.get("usage")))
                 self._body |= table(event.get("delta")) | {"usage": usage}
-                self._usage_is_final |= count(event, "usage", "output_tokens") is not None
+                if count(event, "usage", "output_tokens") is not None:
+                    self._usage_is_final = True
             case "message_stop":
                 self.ended = True
             case _ if event.get("error"):
@@ -142,7 +157,8 @@ class _MessagesStream(Stream):
     def body(self) -> Json:
         blocks = {index: dict(block) for index, block in self._blocks.items()}
         for (index, field), pieces in self._pieces.items():
-            block, text = blocks[index], "".join(pieces)
+            block = blocks[index]
+            text = "".join(pieces)
             if field != "partial_json":
                 block[field] = (block.get(field) or "") + text
             elif text:

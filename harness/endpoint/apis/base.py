@@ -1,9 +1,9 @@
-"""The seam for model APIs: how one of them words a request and a reply."""
+"""The base classes of model APIs, which define the format of requests and replies, and their helpers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,54 +15,80 @@ Json = dict[str, Any]
 # Fields that ask for several answers, for another model, or for work whose usage comes later.
 _UNMETERED_FIELDS = ("n", "n_cmpl", "best_of", "models", "fallbacks", "background")
 PRICE_FIELDS = ("service_tier", "speed")
-"""They choose among a model's prices, and the price is frozen: only [model] body may set them."""
+"""These fields choose among a model's prices. The price is frozen, so only [model] body may set them."""
 
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as it is described to a model.
+
+    Attributes:
+        name: The name by which the model calls it.
+        description: What it does.
+        parameters: The JSON Schema of its arguments.
+    """
+
     name: str
     description: str
     parameters: Json
 
 
 class Stream(ABC):
-    """Gathers a stream's events into the body that the same reply would have had unstreamed."""
+    """Gathers one reply's server-sent events into the body that it would have had without streaming."""
 
     ended = False
-    """Set once the API's end marker is seen. A stream that closes without one is a failed call."""
+    """`take` sets this at the API's end marker. A stream that closes without one is a failed call."""
     ends_with_done = True
     """Whether `data: [DONE]` is such a marker."""
 
     @abstractmethod
-    def take(self, event: Json) -> None: ...
+    def take(self, event: Json) -> None:
+        """Add one event, given as the parsed JSON of its `data`. An exception fails the attempt."""
 
     @abstractmethod
     def body(self) -> Json:
-        """The reply so far. It has `usage` only if that is final, and `error` if the stream brought one."""
+        """Return the reply so far. It has `usage` only if that is final, and `error` if an event had one."""
 
 
 class Api(ABC):
-    """One HTTP API. The harness does the sending, retrying and recording."""
+    """The request and reply format of one HTTP API. The harness does the sending, retrying and recording.
+
+    If a method raises while a reply is being read, the attempt fails as an unreadable reply.
+
+    Args:
+        model: The trial file's [model] table, which is kept as `self.model`.
+    """
 
     path: str
-    """Follows the base URL."""
+    """The path that is appended to the base URL, such as "/chat". A subclass must set it."""
     history_key = "messages"
     """The field of a request's body that lists the conversation."""
     output_cap_field = "max_tokens"
+    """The field of a request's body that limits the output tokens."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
 
     def headers(self, key: str | None) -> dict[str, str]:
+        """Return the headers of a request, with credentials if `key` is not None."""
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def constrain(self, body: Json, cache_key: str = "") -> int:
-        """Hold any request to the frozen model and its parameters, in place. Returns its output cap."""
-        asked = [cap for name in OUTPUT_CAP_FIELDS if (cap := count(body, name))]
+        """Make a request use the frozen model and parameters, whoever wrote it.
+
+        Args:
+            body: The request's body, which is changed in place.
+            cache_key: The key that is passed to `caching`.
+
+        Returns:
+            The output cap in tokens: the model's, or the request's own if that is lower.
+        """
+        requested = [count(body, name) for name in OUTPUT_CAP_FIELDS]
+        cap = min([self.model.max_output_tokens, *filter(None, requested)])
         for name in (*OUTPUT_CAP_FIELDS, *_UNMETERED_FIELDS, *PRICE_FIELDS):
             body.pop(name, None)
         body["model"] = self.model.name
-        body[self.output_cap_field] = cap = min([self.model.max_output_tokens, *asked])
+        body[self.output_cap_field] = cap
         if self.model.temperature is not None:
             body["temperature"] = self.model.temperature
         body |= self.caching(body, cache_key)
@@ -70,79 +96,115 @@ class Api(ABC):
         return cap
 
     def add_frozen_fields(self, body: Json) -> None:
-        """Lay [model] body over a request. Tables are merged."""
+        """Write the fields of [model] body into `body`, in place. Tables are merged one level deep."""
         for name, value in self.model.body.items():
-            body[name] = table(body.get(name)) | value if isinstance(value, dict) else value
+            if isinstance(value, dict):
+                body[name] = table(body.get(name)) | value
+            else:
+                body[name] = value
 
     def caching(self, body: Json, cache_key: str) -> Json:
-        """The fields to add to `body` that switch prompt caching on, and keep it to one run."""
+        """Return the fields to add to `body` that switch prompt caching on and limit it to `cache_key`."""
         field = self.model.quirks.cache_key_field
         return {field: cache_key} if field and cache_key else {}
 
     @abstractmethod
     def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
-        """The body of a request before anything is said. Calls with one `cache_key` may share a cache."""
+        """Build the request that starts a conversation.
+
+        Args:
+            system: The system prompt.
+            tools: The tools to offer, which may be none.
+            cache_key: Calls with the same key may share a prompt cache.
+
+        Returns:
+            The request's body. The harness appends the conversation to its `history_key` field.
+        """
 
     @abstractmethod
-    def user(self, text: str) -> list[Json]: ...
+    def user(self, text: str) -> list[Json]:
+        """Return the history items for a user message."""
 
     @abstractmethod
     def assistant(self, body: Json, turn: Turn) -> list[Json]:
-        """A reply as it goes back: whole, but with `turn`'s tool calls, whose IDs and JSON are valid."""
+        """Convert a reply into history items for the next request.
+
+        Args:
+            body: The reply as it was received.
+            turn: The parsed reply. Use its tool calls, whose IDs and JSON have been made valid.
+
+        Returns:
+            Items that hold the whole reply, including any reasoning that the API needs back.
+        """
 
     @abstractmethod
-    def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]: ...
+    def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
+        """Return the history items for one reply's tool calls, each given with its output."""
 
     def stream(self) -> Stream:
-        """Needed only if `request` asks for server-sent events."""
+        """Return a new `Stream` for one reply. Override this if `request` asks for server-sent events.
+
+        Raises:
+            NotImplementedError: The subclass does not support streaming.
+        """
         raise NotImplementedError(f"{type(self).__name__} got a stream, and has no `stream` method")
 
     def raw_usage(self, body: Json) -> object:
-        """The part of a reply that holds its usage. The ledger keeps it."""
+        """Return the part of a reply's body that holds its usage. The ledger keeps it."""
         return body.get("usage")
 
     @abstractmethod
     def usage(self, raw: Json) -> Usage | None:
-        """`raw_usage` by this API's convention, or None if it lacks a count."""
+        """Convert the result of `raw_usage` into token counts, or return None if a count is missing."""
 
     @abstractmethod
-    def turn(self, body: Json) -> Turn: ...
+    def turn(self, body: Json) -> Turn:
+        """Return the text, tool calls, reasoning and stop reason in a reply's body."""
 
     def error(self, body: Json) -> object:
-        """What went wrong, if a reply with status 200 is an error after all."""
+        """Return the error in the body of a reply with status 200, or a false value if it has none."""
         return body.get("error")
 
 
 def table(value: object) -> Json:
+    """Return `value` if it is a JSON object, and otherwise an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def arguments_text(arguments: object) -> str:
-    """A tool call's arguments as text, whether the server sent text or an object."""
+    """Return a tool call's arguments as text, whether the server sent text or an object."""
     return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments or {}).decode()
 
 
 def count(raw: object, *path: str) -> int | None:
-    """The token count at `path`, or None if there is no such count."""
+    """Return the token count at `path`, or None if there is no valid count there."""
     for key in path:
         raw = raw.get(key) if isinstance(raw, dict) else None
     return raw if type(raw) is int and 0 <= raw < 2**53 else None
 
 
 def merge_usage(earlier: object, later: Json) -> Json:
-    """Usage in a stream is cumulative: a later count replaces an earlier one, and a null does not."""
+    """Merge two usage objects of a stream. Counts are cumulative, so a later one wins unless it is null."""
     return later | table(earlier) | {key: value for key, value in later.items() if value is not None}
 
 
 def cache_control_field(body: Json) -> Json:
-    """Anthropic's switch for caching, unless the request sets cache marks itself: only four are allowed."""
-    return (
-        {} if b'"cache_control":' in msgspec.json.encode(body) else {"cache_control": {"type": "ephemeral"}}
-    )
+    """Return the field that switches on Anthropic's caching, unless the request has cache marks of its own."""
+    if b'"cache_control":' in msgspec.json.encode(body):  # Anthropic allows only four marks
+        return {}
+    return {"cache_control": {"type": "ephemeral"}}
 
 
 def is_object(arguments: str) -> bool:
+    """Return whether the text is a JSON object."""
     try:
         return isinstance(msgspec.json.decode(arguments), dict)
     except (msgspec.DecodeError, RecursionError):
         return False
+
+
+def stop_reason(*, refused: bool, truncated: bool) -> Literal["done", "length", "refused"]:
+    """Return the `stop` of a turn. A refusal takes precedence over reaching the output cap."""
+    if refused:
+        return "refused"
+    return "length" if truncated else "done"

@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, as OpenAI and the many servers that follow it speak it."""
+"""OpenAI's Chat Completions API, with the variations of the many servers that copy it."""
 
 from collections.abc import Sequence
 
@@ -13,15 +13,18 @@ from harness.endpoint.apis.base import (
     count,
     is_object,
     merge_usage,
+    stop_reason,
     table,
 )
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
-# How the finish reasons begin of a reply that is not whole: OpenRouter's, DeepSeek's, vLLM's and Gemini's.
+# Prefixes of the finish reasons with which OpenRouter, DeepSeek, vLLM and Gemini mark an incomplete reply.
 _ABORTED_FINISH_PREFIXES = ("error", "insufficient_system_resource", "abort", "function_call_filter")
 
 
 class OpenAIChat(Api):
+    """The API that a trial file names as "openai-chat"."""
+
     path = "/chat/completions"
 
     def __init__(self, model: Model) -> None:
@@ -42,9 +45,10 @@ class OpenAIChat(Api):
         return cap
 
     def caching(self, body: Json, cache_key: str) -> Json:
-        return super().caching(body, cache_key) | (
-            cache_control_field(body) if self.model.quirks.cache_control else {}
-        )
+        fields = super().caching(body, cache_key)
+        if self.model.quirks.cache_control:
+            return fields | cache_control_field(body)
+        return fields
 
     def user(self, text: str) -> list[Json]:
         return [{"role": "user", "content": text}]
@@ -54,13 +58,7 @@ class OpenAIChat(Api):
         message = {"content": ""} | message | {"role": "assistant"}
         if received := message.pop("tool_calls", None):
             message["tool_calls"] = [
-                raw
-                | {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments},
-                }
-                for raw, call in zip(received, turn.tool_calls, strict=True)
+                raw | _call_fields(call) for raw, call in zip(received, turn.tool_calls, strict=True)
             ]
         return [message]
 
@@ -71,18 +69,21 @@ class OpenAIChat(Api):
         return _ChatStream()
 
     def usage(self, raw: Json) -> Usage | None:
-        input, output = count(raw, "prompt_tokens"), count(raw, "completion_tokens")
+        input = count(raw, "prompt_tokens")
+        output = count(raw, "completion_tokens")
         if input is None or output is None:
             return None
         reasoning = count(raw, "completion_tokens_details", "reasoning_tokens")
-        if (total := count(raw, "total_tokens")) and total > input + output:
-            # Gemini and xAI leave reasoning out of the completion, and the total gives it away.
-            output, reasoning = total - input, total - input - output
+        total = count(raw, "total_tokens")
+        if total and total > input + output:
+            # Gemini and xAI leave reasoning out of the completion tokens, but include it in the total.
+            reasoning = total - input - output
+            output = total - input
         cache_read = count(raw, "prompt_tokens_details", "cached_tokens")
         cache_write = count(raw, "prompt_tokens_details", "cache_write_tokens")
         if cache_read is None:  # DeepSeek's name
             cache_read = count(raw, "prompt_cache_hit_tokens")
-        if cache_write is None:  # vLLM's
+        if cache_write is None:  # vLLM's name
             cache_write = count(raw, "prompt_tokens_details", "created_cache_tokens")
         return Usage(
             input=input,
@@ -99,8 +100,10 @@ class OpenAIChat(Api):
         return body.get("error") or choice.get("error") or broken_off
 
     def turn(self, body: Json) -> Turn:
-        message, finish = _message(body), body["choices"][0].get("finish_reason") or ""
-        refused = finish.startswith("content_filter") or message.get("refusal")  # Gemini adds the cause
+        message = _message(body)
+        finish = body["choices"][0].get("finish_reason") or ""
+        # Gemini appends the cause to "content_filter".
+        refused = finish.startswith("content_filter") or bool(message.get("refusal"))
         return Turn(
             text=_text(message.get("content")) or message.get("refusal") or "",
             tool_calls=[
@@ -112,12 +115,16 @@ class OpenAIChat(Api):
                 for raw in message.get("tool_calls") or ()
             ],
             reasoning=message.get("reasoning_content") or message.get("reasoning"),
-            stop="refused" if refused else "length" if finish == "length" else "done",
+            stop=stop_reason(refused=refused, truncated=finish == "length"),
         )
 
 
+def _call_fields(call: ToolCall) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
 def _message(body: Json) -> Json:
-    """Gemini sends none if its filter or the output cap stopped the reply before the first word."""
+    """Return a reply's message. Gemini omits it if a filter or the output cap left no text."""
     choice = body["choices"][0]
     message: Json = choice.get("message", {}) if choice.get("finish_reason") else choice["message"]
     return message
@@ -128,13 +135,18 @@ def _text(content: str | list[Json] | None) -> str | None:
 
 
 def _starts_new_call(call: Json, id: str | None) -> bool:
-    """Gemini sends parallel calls whole, with no index or all with the same, and at times with no ID."""
+    """Return whether a delta with this ID starts a new tool call instead of continuing `call`.
+
+    Gemini sends parallel calls whole, with no index or all with the same one, and sometimes with no ID.
+    """
     if id:
         return call.get("id") not in (None, id)
     return "id" not in call and is_object("".join(call["function"]["arguments"]))
 
 
 class _ChatStream(Stream):
+    """Rebuilds a chat completion from its deltas."""
+
     def __init__(self) -> None:
         self._body: Json = {}
         self._finish: str | None = None
@@ -151,25 +163,30 @@ class _ChatStream(Stream):
             self._body["usage"] = merge_usage(self._body.get("usage"), usage)
         for choice in event.get("choices") or ():
             self._finish = choice.get("finish_reason") or self._finish
-            for key, value in (choice.get("delta") or {}).items():
-                if value is None or key == "role":
-                    continue
-                if key == "tool_calls":
-                    for part in value:
-                        self._take_call(part)
-                elif key == "reasoning_details":
-                    for part in value:
-                        self._take_reasoning(part)
-                elif key == "content" or isinstance(value, str):
-                    self._texts.setdefault(key, []).append(_text(value) or "")
-                else:
-                    self._others[key] = value
+            self._take_delta(choice.get("delta") or {})
+
+    def _take_delta(self, delta: Json) -> None:
+        for key, value in delta.items():
+            if value is None or key == "role":
+                continue
+            if key == "tool_calls":
+                for part in value:
+                    self._take_call(part)
+            elif key == "reasoning_details":
+                for part in value:
+                    self._take_reasoning(part)
+            elif key == "content" or isinstance(value, str):
+                self._texts.setdefault(key, []).append(_text(value) or "")
+            else:
+                self._others[key] = value
 
     def _take_call(self, part: Json) -> None:
-        index, function = part.pop("index", None), part.pop("function", None) or {}
+        index = part.pop("index", None)
+        function = part.pop("function", None) or {}
         call = self._call_at.get(index)
         if call is None or (function.get("name") and _starts_new_call(call, part.get("id"))):
-            call = self._call_at[index] = {"function": {"name": "", "arguments": []}}
+            call = {"function": {"name": "", "arguments": []}}
+            self._call_at[index] = call
             self._calls.append(call)
         call |= {key: value for key, value in part.items() if value and not call.get(key)}
         call["function"]["name"] = function.get("name") or call["function"]["name"]
@@ -177,7 +194,7 @@ class _ChatStream(Stream):
             call["function"]["arguments"].append(arguments_text(function["arguments"]))
 
     def _take_reasoning(self, part: Json) -> None:
-        """OpenRouter streams a block's text in pieces, and its signature last. It must go back in one."""
+        """Join the pieces of one of OpenRouter's reasoning blocks, which must be sent back whole."""
         blocks = self._others.setdefault("reasoning_details", [])
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(part.get("type", ""))
         if field and blocks and all(blocks[-1].get(key) == part.get(key) for key in ("type", "index")):
@@ -194,7 +211,7 @@ class _ChatStream(Stream):
         ]
         body = self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
         if "error" in body:
-            body.pop("usage", None)  # at best a running total
+            body.pop("usage", None)  # after an error it is at best a running total
         elif not (self._finish or self._texts or self._calls):
             body["error"] = "the stream held no reply"
         return body

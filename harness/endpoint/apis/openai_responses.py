@@ -1,8 +1,8 @@
-"""OpenAI Responses. Nothing is stored at the server: each request carries the whole conversation."""
+"""OpenAI's Responses API. Nothing is stored at the server: each request carries the whole conversation."""
 
 from collections.abc import Sequence
 
-from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, arguments_text, count, table
+from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, arguments_text, count, stop_reason, table
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -10,13 +10,16 @@ _ARGUMENTS_OF = {"function_call": "arguments", "custom_tool_call": "input"}
 
 
 class OpenAIResponses(Api):
+    """The API that a trial file names as "openai-responses"."""
+
     path = "/responses"
     history_key = "input"
     output_cap_field = "max_output_tokens"
 
     def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
         body: Json = {"instructions": system, "stream": self.model.stream, "store": False}
-        if self.model.provider != "openai":  # OpenAI sends it unasked; a model with none refuses the question
+        # OpenAI includes the reasoning by default, and its models without reasoning reject this field.
+        if self.model.provider != "openai":
             body["include"] = ["reasoning.encrypted_content"]
         if tools:
             body["tools"] = [{"type": "function", "strict": False, **vars(tool)} for tool in tools]
@@ -27,13 +30,14 @@ class OpenAIResponses(Api):
         return [{"role": "user", "content": text}]
 
     def assistant(self, body: Json, turn: Turn) -> list[Json]:
-        items, calls = [], iter(turn.tool_calls)
+        items = []
+        calls = iter(turn.tool_calls)
         for item in body["output"]:
             if item["type"] in _ARGUMENTS_OF:
                 call = next(calls)
                 item = item | {"call_id": call.id, _ARGUMENTS_OF[item["type"]]: call.arguments}
             items.append({key: value for key, value in item.items() if value is not None})
-        while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
+        while items and items[-1]["type"] == "reasoning":  # the API rejects reasoning with no item after it
             items.pop()
         return items
 
@@ -46,7 +50,8 @@ class OpenAIResponses(Api):
         return _ResponsesStream()
 
     def usage(self, raw: Json) -> Usage | None:
-        input, output = count(raw, "input_tokens"), count(raw, "output_tokens")
+        input = count(raw, "input_tokens")
+        output = count(raw, "output_tokens")
         if input is None or output is None:
             return None
         return Usage(
@@ -65,17 +70,17 @@ class OpenAIResponses(Api):
         def items(kind: str) -> list[Json]:
             return [item for item in body["output"] if item["type"] == kind]
 
-        said = [part for item in items("message") for part in item["content"]]
-        thought = [
-            part for item in items("reasoning") for part in item.get("content") or item.get("summary") or ()
-        ]
+        text_parts = [part for item in items("message") for part in item["content"]]
+        reasoning_parts: list[Json] = []
+        for item in items("reasoning"):
+            reasoning_parts += item.get("content") or item.get("summary") or ()
         reason = table(body.get("incomplete_details")).get("reason")
-        refused = reason == "content_filter" or any(part.get("refusal") for part in said)
+        refused = reason == "content_filter" or any(part.get("refusal") for part in text_parts)
         return Turn(
-            text="".join(part.get("text") or part.get("refusal") or "" for part in said),
+            text="".join(part.get("text") or part.get("refusal") or "" for part in text_parts),
             tool_calls=[_call(item) for item in body["output"] if item["type"] in _ARGUMENTS_OF],
-            reasoning="\n".join(part["text"] for part in thought) or None,
-            stop="refused" if refused else "length" if body.get("status") == "incomplete" else "done",
+            reasoning="\n".join(part["text"] for part in reasoning_parts) or None,
+            stop=stop_reason(refused=refused, truncated=body.get("status") == "incomplete"),
         )
 
 
@@ -85,6 +90,8 @@ def _call(item: Json) -> ToolCall:
 
 
 class _ResponsesStream(Stream):
+    """Keeps the finished items and the last event, which repeat everything that the deltas held."""
+
     ends_with_done = False
 
     def __init__(self) -> None:
@@ -97,7 +104,8 @@ class _ResponsesStream(Stream):
             self._items.append(event["item"])
         elif kind in _LAST_EVENTS:
             status = {"status": kind.removeprefix("response.")}
-            self._body, self.ended = status | event["response"] | self._body, True
+            self._body = status | event["response"] | self._body
+            self.ended = True
         elif kind == "error" or event.get("error"):
             self._body["error"] = event.get("error") or event
 

@@ -20,6 +20,7 @@ APIS: dict[str, type[Api]] = {
 
 
 def api_for(model: Model, trial_file: Path) -> Api:
+    """Return the built-in API or the user's class that the model names, or raise BadInput."""
     where = f"{trial_file}: [model] api"
     if ":" in model.api:
         kind = load_plugin(model.api, "", Api, trial_file.parent, where)  # type: ignore[type-abstract]
@@ -27,6 +28,7 @@ def api_for(model: Model, trial_file: Path) -> Api:
         kind = APIS[model.api]
     else:
         raise BadInput(f'{where} = "{model.api}" is not known. {suggest(model.api, APIS)}')
-    if not isinstance(getattr(api := kind(model), "path", None), str):
+    api = kind(model)
+    if not isinstance(getattr(api, "path", None), str):
         raise BadInput(f'{where} = "{model.api}": the class must set `path`, as in path = "/chat".')
     return TextTools(api) if model.tool_calling == "text" else api

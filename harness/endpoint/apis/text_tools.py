@@ -11,7 +11,8 @@ from harness.endpoint.prompts import render_prompt
 from harness.endpoint.sse import read_json
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
-_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
+_OPEN = "<tool_call>"
+_CLOSE = "</tool_call>"
 _UNTAGGED = re.compile(
     r'\s*(?:```(?:json)?\s*)?(\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"arguments".*?)(?:```)?', re.DOTALL
 )
@@ -20,9 +21,13 @@ _TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*+"|{_CLOSE}|{_OPEN}|"', re.DOTALL)
 
 
 class TextTools(Api):
+    """Wraps an API so that tools are listed in the system prompt, and called with <tool_call> tags."""
+
     def __init__(self, inner: Api) -> None:
         super().__init__(inner.model)
-        self._inner, self.path, self.history_key = inner, inner.path, inner.history_key
+        self._inner = inner
+        self.path = inner.path
+        self.history_key = inner.history_key
 
     def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
         if tools:
@@ -35,9 +40,9 @@ class TextTools(Api):
         return msgspec.structs.replace(turn, tool_calls=turn.tool_calls or _calls_in(turn.text))
 
     def assistant(self, body: Json, turn: Turn) -> list[Json]:
-        if self._inner.turn(body).tool_calls:  # the server took the calls out of the text: put them back
-            calls = [f'{{"name": {json.dumps(c.name)}, "arguments": {c.arguments}}}' for c in turn.tool_calls]
-            return [{"role": "assistant", "content": turn.text + "".join(_OPEN + c + _CLOSE for c in calls)}]
+        if self._inner.turn(body).tool_calls:  # the server took the calls out of the text, so put them back
+            calls = "".join(map(_tagged, turn.tool_calls))
+            return [{"role": "assistant", "content": turn.text + calls}]
         return self._inner.assistant(body, msgspec.structs.replace(turn, tool_calls=[]))
 
     def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
@@ -65,30 +70,38 @@ class TextTools(Api):
         return self._inner.error(body)
 
 
+def _tagged(call: ToolCall) -> str:
+    return f'{_OPEN}{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}{_CLOSE}'
+
+
 def _calls_in(text: str) -> list[ToolCall]:
-    if _OPEN not in text and (bare := _UNTAGGED.fullmatch(text.strip())):  # small models drop the tags
-        return [_call(bare[1].removesuffix(_CLOSE).strip())]
-    calls, start = [], text.find(_OPEN, text.find("</think>") + 1 if text.startswith("<think>") else 0)
-    while start >= 0:
-        end = _end_of_call(text, start := start + len(_OPEN))
+    """Return the tool calls in a reply's text, leaving out any inside an opening <think> block."""
+    if _OPEN not in text:
+        untagged = _UNTAGGED.fullmatch(text.strip())  # small models drop the tags
+        return [_call(untagged[1].removesuffix(_CLOSE).strip())] if untagged else []
+    after_thinking = text.find("</think>") + 1 if text.startswith("<think>") else 0
+    calls = []
+    tag = text.find(_OPEN, after_thinking)
+    while tag >= 0:
+        start = tag + len(_OPEN)
+        end = _end_of_call(text, start)
         calls.append(_call(text[start:end].strip()))
-        start = text.find(_OPEN, end)
+        tag = text.find(_OPEN, end)
     return calls
 
 
 def _end_of_call(text: str, start: int) -> int:
-    """The next tag that is not inside a string, since a command may well mention one."""
+    """Return the position of the next tag outside a JSON string, since a command may contain a tag."""
     tags = (token for token in _TOKEN.finditer(text, start) if token[0] in (_OPEN, _CLOSE, '"'))
     tag = next(tags, None)
     return tag.start() if tag and tag[0] != '"' else len(text)
 
 
 def _call(written: str) -> ToolCall:
-    """A call that cannot be read is still a call, so that the model is told what is wrong with it."""
+    """Parse one call. A malformed one is kept as it was written, so that the model is told what is wrong."""
     try:
         call = read_json(written.removeprefix("```json").strip("`").encode())
         return ToolCall(id="", name=str(call["name"]), arguments=arguments_text(call.get("arguments")))
     except (ValueError, KeyError, RecursionError):
-        return ToolCall(
-            id="", name=name[1] if (name := _NAME.search(written)) else "unnamed", arguments=written
-        )
+        name = _NAME.search(written)
+        return ToolCall(id="", name=name[1] if name else "unnamed", arguments=written)

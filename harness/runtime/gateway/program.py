@@ -1,4 +1,4 @@
-"""An agent program's life: a gateway, a sandbox that shows it, a relay inside, and the command."""
+"""Running an agent program in the sandbox, with a relay that connects it to the gateway outside."""
 
 import math
 import shlex
@@ -12,6 +12,7 @@ from harness.agents.backend import Program
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.checkout.checkout import remove_tree
 from harness.errors import Halted
+from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.gateway.server import Gateway
@@ -28,8 +29,9 @@ _START_RELAY = "python3 -IS relay.py || python -IS relay.py || perl relay.pl"
 async def run_program(
     program: Program, act: Acted, gateway: Gateway, checkouts: Checkouts, stopper: RunStopper, max_bytes: int
 ) -> None:
-    """Fill in `act` with what the program did, however it ends. Raises AgentStopped if it fails."""
-    gateway_folder, scratch = checkouts.new_folder(), checkouts.new_folder()
+    """Run a program, and fill in `act` with its output however it ends. Raise AgentStopped if it fails."""
+    gateway_folder = checkouts.new_folder()
+    scratch = checkouts.new_folder()
     _write_relay_and_prompt(gateway_folder, program.prompt)
     variables = {
         **program.env,
@@ -62,23 +64,24 @@ async def run_program(
             for folder in (gateway_folder, scratch):
                 await anyio.to_thread.run_sync(remove_tree, folder)
     if not result.ok:
-        outcome, cause = gateway.last_failure or ("crashed", "")
+        outcome, cause = gateway.last_failure or (Outcome.CRASHED, "")
         ending = "was ended" if result.exit_code is None else f"exited with {result.exit_code}"
         after = f" after this: {cause}" if cause else ""
         raise AgentStopped(outcome, f"the program {ending}{after}\n{act.text[-DETAIL_CHARACTERS:]}".strip())
 
 
 def _write_relay_and_prompt(gateway_folder: Path, prompt: str) -> None:
-    """A container's user may be anyone. On the host, the folder above keeps others out."""
+    """Write the files that the program's sandbox reads from the gateway's folder."""
     for relay in Path(__file__).with_name("templates").glob("relay.*"):
         shutil.copyfile(relay, gateway_folder / relay.name)
     (gateway_folder / "prompt.md").write_text(prompt, encoding="utf-8")
+    # A container may run as any user. On the host, the parent folder's mode keeps other users out.
     for path in (gateway_folder, *gateway_folder.iterdir()):
         path.chmod(0o755)
 
 
 async def _start_relay(shell: Shell, gateway_folder: Path, stopper: RunStopper) -> str:
-    """The gateway's URL inside the sandbox, on a port that the system picks, as runs may share loopback."""
+    """Start the relay and return its URL. The system picks the port, because runs may share loopback."""
     started = await shell.run(f"cd {shlex.quote(str(gateway_folder))} && {{ {_START_RELAY}; }}", 120)
     port = started.output.strip().rpartition("\n")[2]
     if not (started.ok and port.isdecimal()):
@@ -91,19 +94,24 @@ async def _start_relay(shell: Shell, gateway_folder: Path, stopper: RunStopper) 
 async def _run_command(
     shell: Shell, command: str, max_bytes: int, gateway: Gateway, stopper: RunStopper
 ) -> CommandResult:
-    """At the budget, replies that were paid for get a moment to run their tools, as a solo agent's do."""
+    """Run the program's command until it exits or the run is stopped.
+
+    If the budget stops the run, the program gets a few seconds to finish the tool calls of replies that
+    were already paid for.
+    """
 
     async def end_when_stopped() -> None:
         try:
             await anyio.sleep_forever()
         finally:
-            if stopper.cause and stopper.cause.outcome == "budget_exhausted":
+            if stopper.cause and stopper.cause.outcome == Outcome.BUDGET_EXHAUSTED:
                 with anyio.move_on_after(LAST_TOOLS_SECONDS, shield=True):
                     while gateway.transcript.awaited and result is None:
                         await anyio.sleep(0.02)
             running.cancel()
 
-    result, running = None, anyio.CancelScope(shield=True)
+    result = None
+    running = anyio.CancelScope(shield=True)
     async with anyio.create_task_group() as group:
         group.start_soon(end_when_stopped)
         with running:

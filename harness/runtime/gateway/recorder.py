@@ -1,4 +1,4 @@
-"""Who in a program made a call, and what it was told, as far as the wire shows."""
+"""Recording a program's agents, messages and tool results, as far as its HTTP requests show them."""
 
 import re
 import time
@@ -17,7 +17,7 @@ UNATTRIBUTED = "unattributed"
 
 @dataclass(frozen=True)
 class Caller:
-    """An agent by the program's own names."""
+    """The agent that made a request, in the program's own names."""
 
     role: str = UNATTRIBUTED
     name: str | None = None
@@ -25,18 +25,20 @@ class Caller:
 
 
 def caller_of(headers: Mapping[str, str]) -> Caller:
-    """What X-Pairtrial headers say, and else a known program's markers. Nothing is guessed."""
+    """Identify a caller by the X-Pairtrial headers, or else by a known program's headers. Nothing is guessed."""
     known = _known_program_caller(headers)
-    role, name, parent = (
-        unquote(headers.get(f"x-pairtrial-{key}", "")) for key in ("role", "agent", "parent")
-    )
+    role = unquote(headers.get("x-pairtrial-role", ""))
+    name = unquote(headers.get("x-pairtrial-agent", ""))
+    parent = unquote(headers.get("x-pairtrial-parent", ""))
     if role and not re.fullmatch(r"[\w-]{1,64}", role):
         raise Refused(f"X-Pairtrial-Role takes up to 64 letters, digits, _ and -, not {role!r:.80}")
     return Caller(role or known.role, name or known.name, parent or known.parent)
 
 
 def _known_program_caller(headers: Mapping[str, str]) -> Caller:
-    if (thread := headers.get("thread-id")) and headers.get("originator", "").startswith("codex"):
+    """Identify a caller by the headers that Codex or Claude Code sends."""
+    thread = headers.get("thread-id")
+    if thread and headers.get("originator", "").startswith("codex"):
         role = "subagent" if "x-openai-subagent" in headers else "main"
         return Caller(role, thread, headers.get("x-codex-parent-thread-id"))
     if session := headers.get("x-claude-code-session-id"):
@@ -51,7 +53,7 @@ class Transcript:
 
     def __init__(self, state: RunState) -> None:
         self.awaited: dict[str, tuple[str, float]] = {}
-        """The tool and the time of each tool call whose result has not come back, by its ID."""
+        """The tool's name and the start time of each tool call that has no result yet, by the call's ID."""
         self._state = state
         self._agents: dict[tuple[str, str | None], AgentStarted] = {}
         self._ids: dict[str | None, str] = {}
@@ -59,16 +61,11 @@ class Transcript:
 
     def record_request(self, caller: Caller, body: Json, history_key: str) -> AgentStarted:
         """Record what is new in a request, and return the agent that made it."""
-        history = body.get(history_key)
-        messages = [{"role": "user", "content": history}] if isinstance(history, str) else objects(history)
-        opening = next((each for each in messages if "content" in each), {})
-        system = _text(body.get("system") or body.get("instructions"))
-        if not system and opening.get("role") in ("system", "developer"):
-            system = _text(opening["content"])
-            messages.remove(opening)
+        system, messages = _system_and_messages(body, history_key)
         agent = self._agents.get((caller.role, caller.name))
-        agent = agent or self._start(caller, system, tools_of(body, history_key))
-        # Agents that share a label, and programs that change their system prompt, bring further ones.
+        if agent is None:
+            agent = self._start(caller, system, tools_of(body, history_key))
+        # A different system prompt is recorded as a message. Agents may share a label, or change their prompt.
         texts = [system] if system != (agent.system or "") else []
         for call_id, text in _inputs(messages):
             if call_id is None:
@@ -79,6 +76,7 @@ class Transcript:
         return agent
 
     def note_reply(self, turn: Turn) -> None:
+        """Start waiting for the results of a reply's tool calls, which a later request will carry."""
         self.awaited |= {call.id: (call.name, time.monotonic()) for call in turn.tool_calls}
 
     def _record_result(self, agent: AgentStarted, call_id: str, output: str) -> None:
@@ -91,34 +89,56 @@ class Transcript:
         )
 
     def _record_new(self, agent: AgentStarted, texts: list[str], after: str | None) -> None:
+        """Record the messages that no earlier request held. `after` is the reply that the request continues."""
         times: Counter[str] = Counter()
         for text in filter(None, texts):
             times[text] += 1  # a second "Go on." is a new message
-            if (mark := hash((agent.agent, after, text, times[text]))) not in self._recorded_messages:
+            mark = hash((agent.agent, after, text, times[text]))
+            if mark not in self._recorded_messages:
                 self._recorded_messages.add(mark)
                 self._state.backend.record(Asked(agent=agent.agent, text=text))
 
     def _start(self, caller: Caller, system: str, offered: Iterator[Json]) -> AgentStarted:
-        state, parent = self._state, self._ids.get(caller.parent)
+        state = self._state
+        parent = self._ids.get(caller.parent)
         id = state.name(caller.role, parent)
         state.admit(id)
-        state.had_workers |= caller.parent is not None
-        tools = [(objects(tool.get("function")) or [tool])[0] for tool in offered]
-        agent = self._agents[caller.role, caller.name] = AgentStarted(
+        if caller.parent is not None:
+            state.had_workers = True
+        agent = AgentStarted(
             agent=id,
             role=caller.role,
             parent=parent,
             model=state.plan.model(caller.role).name,
             system=system or None,
-            tools=[str(tool.get("name") or tool.get("type")) for tool in tools],
+            tools=[_tool_name(tool) for tool in offered],
         )
+        self._agents[caller.role, caller.name] = agent
         self._ids.setdefault(caller.name or caller.role, id)
         state.backend.record(agent)
         return agent
 
 
+def _system_and_messages(body: Json, history_key: str) -> tuple[str, list[Json]]:
+    """Split a request in any of the three APIs into its system prompt and its other messages."""
+    history = body.get(history_key)
+    messages = [{"role": "user", "content": history}] if isinstance(history, str) else objects(history)
+    first = next((message for message in messages if "content" in message), {})
+    system = _text(body.get("system") or body.get("instructions"))
+    if not system and first.get("role") in ("system", "developer"):
+        system = _text(first["content"])
+        messages.remove(first)
+    return system, messages
+
+
+def _tool_name(tool: Json) -> str:
+    functions = objects(tool.get("function"))  # Chat Completions nests the name one level down
+    described = functions[0] if functions else tool
+    return str(described.get("name") or described.get("type"))
+
+
 def _inputs(messages: list[Json]) -> Iterator[tuple[str | None, str]]:
-    """All that the model did not write, in any of the three APIs. A tool's result comes with its call's ID."""
+    """Yield the call ID and text of each tool result, and None and the text of each other non-model message."""
     for message in messages:
         if message.get("role") == "tool":
             yield str(message.get("tool_call_id")), _text(message.get("content"))
