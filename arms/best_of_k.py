@@ -1,4 +1,4 @@
-"""The spend-matched baseline: several tries by one agent each, and no teamwork."""
+"""A baseline that can spend as much as a team: several independent attempts, each by one agent."""
 
 from functools import partial
 
@@ -19,4 +19,5 @@ class BestOfK(Selection):
 
     async def solve(self, run: Run) -> None:
         rules = Delegation(max_workers=self.k, max_retries=0, delivery="pick_one")
-        await run.delegate([Brief(run.task.prompt, "solo")] * self.k, rules, pick=partial(self.choose, run))
+        briefs = [Brief(run.task.prompt, "solo")] * self.k
+        await run.delegate(briefs, rules, pick=partial(self.choose, run))

@@ -1,4 +1,4 @@
-"""Any agent program as an arm, metered at the wire."""
+"""An arm that runs any agent program, and meters its model calls through a gateway."""
 
 import os
 import re
@@ -50,7 +50,7 @@ class Command(Arm):
 
     @model_validator(mode="after")
     def _find_folders(self, info: ValidationInfo) -> Self:
-        """The protocol keeps the paths as they were typed. Without a trial file, they are not looked for."""
+        """Resolve `folders` if a trial file is being loaded. The protocol keeps the paths as they were typed."""
         if info.context:
             self._found = {
                 name: _resolve_folder(name, path, info.context["folder"])
@@ -63,7 +63,9 @@ class Command(Arm):
 
 
 def _resolve_folder(name: str, typed: str, beside: Path) -> Path:
-    where, expanded = f'folders.{name} = "{typed}"', os.path.expanduser(os.path.expandvars(typed))
+    """Return the real path of a folder. Raise ValueError if it is missing or would expose private files."""
+    where = f'folders.{name} = "{typed}"'
+    expanded = os.path.expanduser(os.path.expandvars(typed))
     if unset := re.search(r"\$\{?(\w+)", expanded):
         raise ValueError(f"{where} uses ${unset[1]}, which is not set. Set it: export {unset[1]}=FOLDER")
     folder = Path(os.path.realpath(beside / expanded))

@@ -29,17 +29,17 @@ class Pipeline(Arm, Delegation):
     """Everyone gets the original task as well as the planner's words."""
 
     async def plan(self, run: Run, most: int) -> tuple[Agent, str, list[Part]]:
-        """The planner, its whole plan, and from one to `most` parts."""
+        """Ask a new planner for a plan. Return the planner, its whole plan, and from one to `most` parts."""
         planner = run.agent("planner", read_only=True, instructions=run.prompt("planner", arm=self))
         answer = (await planner.ask(run.prompt("plan", most=most))).text.strip()
         plan = answer or run.task.prompt
         parts = read_plan(plan, most)
-        run.decide(
-            "plan", str(len(parts)), by=planner, reason="" if answer else "no plan: the task stands in"
-        )
+        reason = "" if answer else "no plan: the task stands in"
+        run.decide("plan", str(len(parts)), by=planner, reason=reason)
         return planner, plan, parts
 
     def brief(self, run: Run, role: str, text: str) -> Brief:
+        """Return the brief that gives `text` to a worker in `role`, with that role's instructions."""
         text = run.prompt("brief", text=text, share_task=self.share_task)
         return Brief(text, role, instructions=run.prompt(role, arm=self))
 
@@ -50,8 +50,10 @@ class Pipeline(Arm, Delegation):
         briefs: list[Brief],
         check: Callable[[Work], Awaitable[str | None]] | None = None,
     ) -> list[Work]:
-        """Carry out briefs side by side. A change that conflicts is redone on top of the others."""
-        works = await run.delegate(briefs, self, parent=planner, check=check) if briefs else []
+        """Carry out briefs in parallel, and return their work. A conflicting change is redone after the rest."""
+        if not briefs:
+            return []
+        works = await run.delegate(briefs, self, parent=planner, check=check)
         for index, work in enumerate(works):
             if work.conflicts:
                 run.decide("conflict", "redo", reason=", ".join(work.conflicts))
@@ -60,23 +62,28 @@ class Pipeline(Arm, Delegation):
         return works
 
     def reviewer(self, run: Run, planner: Agent) -> Agent:
+        """Return a new read-only reviewer, as a sub-agent of the planner."""
         return planner.spawn("reviewer", read_only=True, instructions=run.prompt("reviewer", arm=self))
 
     async def review(self, run: Run, reviewer: Agent, plan: str) -> str | None:
-        """What the reviewer wants changed, or None if it approves. No clear verdict is no approval."""
+        """Return what the reviewer wants changed, or None if it approves. An unclear verdict is not approval."""
         asked = run.prompt("brief", text=plan, share_task=self.share_task)
-        findings = (
-            await reviewer.ask(run.prompt("review", asked=asked, diff=await run.workspace.diff()))
-        ).text
-        verdict = read_verdict(findings) or read_verdict(
-            (await reviewer.ask(run.prompt("verdict_again"))).text
-        )
+        diff = await run.workspace.diff()
+        answer = await reviewer.ask(run.prompt("review", asked=asked, diff=diff))
+        findings = answer.text
+        verdict = read_verdict(findings)
+        if verdict is None:
+            answer = await reviewer.ask(run.prompt("verdict_again"))
+            verdict = read_verdict(answer.text)
         run.decide("review", verdict or "changes", by=reviewer, reason=findings if verdict else "no verdict")
         return None if verdict == "approve" else findings
 
 
 def read_plan(plan: str, most: int) -> list[Part]:
-    """Parts by their headings, or from a JSON list, or else the whole as one. No word of the plan is lost."""
+    """Split a plan into at most `most` parts, by its headings or as a JSON list. Otherwise it is one part.
+
+    No text is lost: every part gets the text before the first heading, and surplus parts join the last.
+    """
     headings = list(_HEADING.finditer(plan))
     # A plan may list its parts in plain lines first, and then give each under a real heading.
     headings = [found for found in headings if found[0].startswith("#")] or headings
@@ -88,7 +95,8 @@ def read_plan(plan: str, most: int) -> list[Part]:
     ]
     parts = parts or _json_parts(plan) or [Part("", plan)]
     if len(parts) > most:
-        parts[most - 1 :] = [Part(parts[most - 1].title, "\n".join(part.text for part in parts[most - 1 :]))]
+        surplus = parts[most - 1 :]
+        parts[most - 1 :] = [Part(surplus[0].title, "\n".join(part.text for part in surplus))]
     return [Part(part.title, (shared + part.text).strip()) for part in parts]
 
 
@@ -99,25 +107,33 @@ def _json_parts(plan: str) -> list[Part]:
         return []
     if isinstance(value, dict) and len(value) == 1:
         [value] = value.values()
-    return [
-        Part(str(item.get("role", "")), "\n".join(f"{key}: {text}" for key, text in item.items()))
-        if isinstance(item, dict)
-        else Part("", str(item))
-        for item in (value if isinstance(value, list) else ())
-    ]
+    if not isinstance(value, list):
+        return []
+    return [_json_part(item) for item in value]
+
+
+def _json_part(item: object) -> Part:
+    if not isinstance(item, dict):
+        return Part("", str(item))
+    text = "\n".join(f"{key}: {value}" for key, value in item.items())
+    return Part(str(item.get("role", "")), text)
 
 
 def read_verdict(review: str) -> Literal["approve", "changes"] | None:
-    """The last verdict that opens a line, or else the last in prose, or else a last or first line that is one."""
+    """Return a review's verdict, or None if it has no clear one.
+
+    The last "verdict" that opens a line wins, and then the last one in prose. Failing those, the last or the
+    first line counts if it holds only a verdict, such as "LGTM".
+    """
     words = f"(?:({_CHANGES})|{_APPROVAL})"
     verdict = rf"\bverdict\b(?:\W|_|is\b)*{words}"
-    stated = [
-        *re.finditer(verdict, review, re.I),
-        *re.finditer(rf"^[ #*>`-]*(?:final )?{verdict}", review, re.I | re.M),
-    ]
+    in_prose = list(re.finditer(verdict, review, re.I))
+    opening_a_line = list(re.finditer(rf"^[ #*>`-]*(?:final )?{verdict}", review, re.I | re.M))
     lines = review.strip().splitlines()
     alone = rf"\W*(?:I )?(?:((?:{_CHANGES})\w*(?: \w+)?)|(?:{_APPROVAL})\w*)\W*"
     bare = [re.fullmatch(alone, line, re.I) for line in lines[:1] + lines[-1:]]
-    if not (found := stated or list(filter(None, bare))):
+    found = opening_a_line or in_prose or [match for match in bare if match]
+    if not found:
         return None
+    # In each pattern, group 1 matches only the words that ask for changes.
     return "changes" if found[-1][1] else "approve"

@@ -1,9 +1,9 @@
-"""Choosing one among rival attempts."""
+"""The base class of arms that keep one of several attempts."""
 
 import re
 from typing import Literal
 
-from harness import Arm, Run, Work
+from harness import Agent, Arm, Run, Work
 
 
 class Selection(Arm):
@@ -16,30 +16,51 @@ class Selection(Arm):
     """
 
     async def choose(self, run: Run, rivals: list[Work]) -> Work:
+        """Return the attempt to keep, and record the decision. The default is the first that returned."""
         rivals = sorted(rivals, key=lambda work: work.status != "returned")
-        judge, winner, reason = None, rivals[0], "no other attempt changed anything"
-        if len(rivals) > 1 and self.choose_by == "visible_test" and run.task.visible_test:
-            reason = "none passes the visible test"
-            for work in rivals:
-                if (await work.agent.workspace.run(run.task.visible_test)).ok:
-                    winner, reason = work, "it passes the visible test"
-                    break
-        elif len(rivals) > 1:
+        judge = None
+        if len(rivals) <= 1:
+            winner = rivals[0]
+            reason = "no other attempt changed anything"
+        elif self.choose_by == "visible_test" and run.task.visible_test:
+            winner, reason = await _choose_by_test(run.task.visible_test, rivals)
+        else:
             diffs = [await work.agent.workspace.diff() for work in rivals]
             judge = run.agent("judge", read_only=True, instructions=run.prompt("judge"))
-            reason = (await judge.ask(run.prompt("candidates", diffs=diffs))).text
-            if (number := read_choice(reason, len(rivals))) is None:
-                reason = (await judge.ask(run.prompt("choice_again", count=len(rivals)))).text
-                number = read_choice(reason, len(rivals))
-            winner = rivals[number - 1 if number else 0]
+            index, reason = await _ask_judge(run, judge, diffs)
+            winner = rivals[index]
         run.decide("pick", winner.agent.id, by=judge, reason=reason)
         return winner
 
 
+async def _choose_by_test(test: str, rivals: list[Work]) -> tuple[Work, str]:
+    for work in rivals:
+        result = await work.agent.workspace.run(test)
+        if result.ok:
+            return work, "it passes the visible test"
+    return rivals[0], "none passes the visible test"
+
+
+async def _ask_judge(run: Run, judge: Agent, diffs: list[str]) -> tuple[int, str]:
+    """Return the index of the chosen diff, and the judge's reply. An unclear judge is asked once more."""
+    answer = await judge.ask(run.prompt("candidates", diffs=diffs))
+    number = read_choice(answer.text, len(diffs))
+    if number is None:
+        answer = await judge.ask(run.prompt("choice_again", count=len(diffs)))
+        number = read_choice(answer.text, len(diffs))
+    index = number - 1 if number else 0
+    return index, answer.text
+
+
 def read_choice(text: str, count: int) -> int | None:
-    """The number from 1 to `count` that a judge's reply settles on, if it is clear."""
-    stated = re.findall(r"\b(?:choice|winner|choose|pick|best)\b(?:\W|is|candidate)*(\d{1,9})", text, re.I)
-    stated += re.findall(r"^[ #*>`-]*choice\W*(\d{1,9})", text, re.I | re.M)  # this line outranks prose
-    named = re.findall(r"(?:candidate\W*|\A\W*(?=\d+\W*\Z))(\d{1,9})", text, re.I)
-    number = int(stated[-1]) if stated else int(named[0]) if len(set(named)) == 1 else 0
+    """Return the number from 1 to `count` that a judge's reply chooses, or None if that is not clear."""
+    in_prose = re.findall(r"\b(?:choice|winner|choose|pick|best)\b(?:\W|is|candidate)*(\d{1,9})", text, re.I)
+    on_own_line = re.findall(r"^[ #*>`-]*choice\W*(\d{1,9})", text, re.I | re.M)
+    mentioned = re.findall(r"(?:candidate\W*|\A\W*(?=\d+\W*\Z))(\d{1,9})", text, re.I)
+    if stated := on_own_line or in_prose:
+        number = int(stated[-1])
+    elif len(set(mentioned)) == 1:
+        number = int(mentioned[0])
+    else:
+        return None
     return number if 1 <= number <= count else None

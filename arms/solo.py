@@ -1,4 +1,4 @@
-"""The baseline."""
+"""The single-agent baseline."""
 
 from harness import Arm, Run
 

@@ -37,17 +37,21 @@ class Specialists(Pipeline):
         await self.review(run, self.reviewer(run, planner), plan)
 
     async def check(self, run: Run, work: Work) -> str | None:
-        """A subtask fails if its specialist says so, or if an implementer breaks the visible test."""
+        """Return why a subtask failed, or None.
+
+        It fails if its specialist says so, or if an implementer breaks the visible test.
+        """
         if _GAVE_UP.search(work.text):
             return work.text
-        if work.brief.role == "implementer" and work.changed and (test := run.task.visible_test):
+        test = run.task.visible_test
+        if test and work.brief.role == "implementer" and work.changed:
             result = await work.agent.workspace.run(test)
             if not result.ok and (await run.workspace.run(test)).ok:
                 return run.prompt("broke", output=result.output)
         return None
 
     async def escalate(self, run: Run, planner: Agent, work: Work) -> bool:
-        """Deal with a subtask if it failed, and say whether the plan goes on."""
+        """Apply the `escalation` setting if a subtask failed, and return whether the plan goes on."""
         brief: Brief = work.brief
         choice: str = self.escalation
         while not work.usable:

@@ -1,4 +1,4 @@
-"""Division of labour, with nothing else."""
+"""A planner divides the task among coders, and nobody reviews the result."""
 
 from pydantic import Field
 

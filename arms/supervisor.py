@@ -9,6 +9,7 @@ from harness import Brief, Delegation, Run, Tool
 from .selection import Selection
 
 
+# These are the tool's arguments. A docstring here would be sent to the model as part of the schema.
 class SpawnWorker(BaseModel):
     brief: str
 

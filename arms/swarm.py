@@ -1,4 +1,4 @@
-"""The control: more agents, and no structure."""
+"""A control arm, which adds agents but no structure."""
 
 from pydantic import Field
 
@@ -18,10 +18,11 @@ class Swarm(Arm):
             peer = run.agent("peer", instructions=run.prompt("peer", number=number, peers=self.peers))
             try:
                 await peer.ask(run.task.prompt)
-            except AgentStopped as stop:  # the others go on
+            except AgentStopped as stop:  # catching this lets the other peers go on
                 return stop
             return None
 
-        stops = [stop for stop in await run.together(map(work, range(1, self.peers + 1))) if stop]
+        results = await run.together(work(number) for number in range(1, self.peers + 1))
+        stops = [stop for stop in results if stop]
         if len(stops) == self.peers:
             raise stops[0]

@@ -1,4 +1,4 @@
-"""The usual pipeline: plan, code, review, mend."""
+"""The usual pipeline: plan, code, review and fix."""
 
 from pydantic import Field
 
@@ -25,8 +25,10 @@ class Team(Pipeline):
         if self.write_tests:
             await reviewer.ask(run.prompt("acceptance", asked=self.brief(run, "reviewer", plan).text))
         await self.build(run, planner, [self.brief(run, "coder", part.text) for part in parts])
-        fixes = 0
-        while (findings := await self.review(run, reviewer, plan)) is not None and fixes < self.fix_rounds:
-            fixes += 1
+        findings = await self.review(run, reviewer, plan)
+        for _ in range(self.fix_rounds):
+            if findings is None:
+                break
             fix = run.prompt("fix", plan=plan, findings=findings)
             await self.build(run, planner, [self.brief(run, "coder", fix)])
+            findings = await self.review(run, reviewer, plan)
