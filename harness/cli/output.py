@@ -41,7 +41,7 @@ def require(report: "harness.Report", verdict: str | None) -> None:
     from harness.report.sentences import headline
     from harness.text import printable
 
-    claims = [one for one in report.comparisons if one.claim]
+    claims = [comparison for comparison in report.comparisons if comparison.claim]
     if not report.comparisons:
         raise CheckFailed(f"--require {verdict}: the trial has only one arm, so it has no verdict.")
     for comparison in claims or report.comparisons:
@@ -98,8 +98,8 @@ def _pilot_lines(plan: "Plan") -> Iterator[str]:
         f"{label}: {pilot.candidate} and {pilot.baseline} differ on {pilot.discordant_pairs:,} of "
         f"{pilot.graded_pairs:,} graded pairs."
     )
-    if doubt := pilot.discordance_interval:
-        yield f"The true discordance may be {doubt.low:.2f} to {doubt.high:.2f}; a higher one needs more pairs."
+    if interval := pilot.discordance_interval:
+        yield f"The true discordance may be {interval.low:.2f} to {interval.high:.2f}; a higher one needs more pairs."
     yield (
         f"Costs are for both arms, at the mean of {pilot.attempted_pairs:,} attempted pairs. Hours are for "
         f"{plan.concurrency} at once, without judging."
@@ -129,9 +129,11 @@ def show_tasks(summaries: "list[TaskSummary]", as_json: bool) -> None:
 
 
 def _state(summary: "TaskSummary") -> str:
-    if (found := summary.calibration) is None:
+    if (calibration := summary.calibration) is None:
         return summary.title[:70] + ("" if summary.has_gold else "  (no gold patch)")
-    if found.status == "calibrated":
-        flaky = f", {len(found.flaky)} flaky and set aside" if found.flaky else ""
-        return f"calibrated: {len(found.targets)} to fix, {len(found.kept)} to keep passing{flaky}"
-    return f"{found.status}: {' '.join((found.reason or 'it has no gold patch').split())}"
+    if calibration.status == "calibrated":
+        flaky = f", {len(calibration.flaky)} flaky and set aside" if calibration.flaky else ""
+        return (
+            f"calibrated: {len(calibration.targets)} to fix, {len(calibration.kept)} to keep passing{flaky}"
+        )
+    return f"{calibration.status}: {' '.join((calibration.reason or 'it has no gold patch').split())}"

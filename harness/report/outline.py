@@ -14,8 +14,10 @@ def outline(report: Report) -> Document:
     credit = report.imported and (report.imported.credit or ", ".join(report.imported.files))
     sections = [
         *(
-            Section(f"{one.candidate} against {one.baseline}", [Facts(list(facts_of(one)))])
-            for one in report.comparisons
+            Section(
+                f"{comparison.candidate} against {comparison.baseline}", [Facts(list(facts_of(comparison)))]
+            )
+            for comparison in report.comparisons
         ),
         Section("Why the arms differ", [mechanism.findings(report.mechanism)]),
         Section("Arms", [tables.totals(arms), tables.outcomes(arms)] if report.runs else []),
@@ -29,12 +31,14 @@ def outline(report: Report) -> Document:
         ),
     ]
     return Document(
-        headlines=[Headline(one.verdict, headline(report, one)) for one in report.comparisons],
+        headlines=[
+            Headline(comparison.verdict, headline(report, comparison)) for comparison in report.comparisons
+        ],
         warnings=list(warnings(report)),
         sections=[
             Section(section.title, blocks, section.detail)
             for section in sections
-            if (blocks := [block for block in section.blocks if _says_something(block)])
+            if (blocks := [block for block in section.blocks if _has_content(block)])
         ],
         footer=[
             f"{report.name} · {libraries}",
@@ -44,7 +48,7 @@ def outline(report: Report) -> Document:
     )
 
 
-def _says_something(block: Facts | Table | Notes) -> bool:
+def _has_content(block: Facts | Table | Notes) -> bool:
     if isinstance(block, Table):
         return len(block.header) > 1
     return bool(block.rows if isinstance(block, Facts) else block.lines)
@@ -52,8 +56,8 @@ def _says_something(block: Facts | Table | Notes) -> bool:
 
 def _methods(report: Report) -> Iterator[str]:
     """The statistics that this report prints, by their keys in `definitions`."""
-    for one in report.comparisons:
-        if (effect := one.effect) is None or not one.pairs.tasks:
+    for comparison in report.comparisons:
+        if (effect := comparison.effect) is None or not comparison.pairs.tasks:
             continue
         intervals = {
             "sign": "binary_interval",
@@ -67,7 +71,7 @@ def _methods(report: Report) -> Iterator[str]:
             yield "within_tasks_interval"
             if effect.within_tasks.p is not None:
                 yield "within_tasks_test"
-        if one.p_holm is not None:
+        if comparison.p_holm is not None:
             yield "holm"
-        if any(ratio.any_case.low for ratio in one.ratios.values()):
+        if any(ratio.any_case.low for ratio in comparison.ratios.values()):
             yield "ratio_sequence" if effect.method == "sequence" else "ratio_interval"

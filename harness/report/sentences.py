@@ -31,56 +31,58 @@ _MOST_LISTED = 5
 
 def headline(report: Report, comparison: Comparison) -> str:
     """The verdict in a sentence. It starts with the verdict's own word."""
-    one, label = comparison, " (Simulated.)" * report.simulated
-    if one.effect is None:
-        shared = f" Use --common-tasks for the {some(one.pairs.attempted, 'pair')} that both ran."
-        return f"cannot compare: {one.refusal}.{shared if one.pairs.attempted else ''}{label}"
-    if one.claim is None:
-        return f"exploratory: {_observed(one, one.effect)}{label}"
-    if not one.findings:
+    label = " (Simulated.)" * report.simulated
+    if comparison.effect is None:
+        shared = f" Use --common-tasks for the {some(comparison.pairs.attempted, 'pair')} that both ran."
+        return f"cannot compare: {comparison.refusal}.{shared if comparison.pairs.attempted else ''}{label}"
+    if comparison.claim is None:
+        return f"exploratory: {_exploratory_result(comparison, comparison.effect)}{label}"
+    if not comparison.findings:
         return f"inconclusive: the trial is unfinished, and the pairs that finish first are the short ones.{label}"
-    return f"{one.verdict}: {_decided(one, one.claim, one.effect)}{label}"
+    return f"{comparison.verdict}: {_claim_result(comparison, comparison.claim, comparison.effect)}{label}"
 
 
-def _observed(one: Comparison, effect: Effect) -> str:
-    if not one.pairs.tasks:
-        return f"{one.candidate} and {one.baseline} have no gradeable pair."
-    relation = f"{one.candidate} did {one.direction} than {one.baseline}"
-    if one.direction == "unclear":
-        relation = f"it is unclear whether {one.candidate} is better or worse than {one.baseline}"
-    scope = some(one.pairs.tasks, "task") + " that both ran" * bool(one.left_out)
+def _exploratory_result(comparison: Comparison, effect: Effect) -> str:
+    if not comparison.pairs.tasks:
+        return f"{comparison.candidate} and {comparison.baseline} have no gradeable pair."
+    relation = f"{comparison.candidate} did {comparison.direction} than {comparison.baseline}"
+    if comparison.direction == "unclear":
+        relation = (
+            f"it is unclear whether {comparison.candidate} is better or worse than {comparison.baseline}"
+        )
+    scope = some(comparison.pairs.tasks, "task") + " that both ran" * bool(comparison.left_out)
     costs = (
         f", for {times(value)} the {COST_NAMES[cost]}"
         for cost in ("cost_usd", "tokens")
-        if (value := one.ratios[cost].value) is not None
+        if (value := comparison.ratios[cost].value) is not None
     )
     return f"{relation} ({gain(effect)} on {scope}{next(costs, '')})."
 
 
-def _decided(one: Comparison, claim: Claim, effect: Effect) -> str:
-    ratio = one.ratios[claim.cost]
-    unknown = effect.missing_grades or ("cost" in one.findings and ratio.value is None)
-    if one.verdict == "supported":
+def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
+    ratio = comparison.ratios[claim.cost]
+    unknown = effect.missing_grades or ("cost" in comparison.findings and ratio.value is None)
+    if comparison.verdict == "supported":
         return f"{claim_sentence(claim)}{', even in the worst case' if unknown else ''}."
-    if one.verdict == "refuted":
+    if comparison.verdict == "refuted":
         causes = []
-        if one.findings["effect"] == "fails":
+        if comparison.findings["effect"] == "fails":
             causes.append(
-                f"stands at {gain(effect)} against {one.baseline}, short of the {_margin(claim)} claimed"
+                f"stands at {gain(effect)} against {comparison.baseline}, short of the {_margin(claim)} claimed"
             )
-        if one.findings.get("cost") == "fails":
+        if comparison.findings.get("cost") == "fails":
             spent = f"at least {times(ratio.any_case.low)}" if ratio.value is None else times(ratio.value)
             limit = f"over the {claim.max_cost_ratio:g}× claimed"
-            causes.append(f"takes {spent} the {COST_NAMES[claim.cost]} of {one.baseline}, {limit}")
-        return f"{one.candidate} {', and '.join(causes)}{', even in the best case' if unknown else ''}."
-    doubt = f"{some(one.pairs.gradeable, 'pair')} cannot tell whether {claim_sentence(claim)}"
-    if one.findings["effect"] == "holds":
-        pairs = some(ratio.pairs, "pair")
-        doubt = (
-            f"{one.candidate} is as good as claimed, but {pairs} cannot tell if that is {_within_cost(claim)}"
+            causes.append(f"takes {spent} the {COST_NAMES[claim.cost]} of {comparison.baseline}, {limit}")
+        return (
+            f"{comparison.candidate} {', and '.join(causes)}{', even in the best case' if unknown else ''}."
         )
-    if one.more_pairs:
-        return f"{doubt}. About {some(one.more_pairs, 'more pair')} like these would settle it."
+    doubt = f"{some(comparison.pairs.gradeable, 'pair')} cannot tell whether {claim_sentence(claim)}"
+    if comparison.findings["effect"] == "holds":
+        pairs = some(ratio.pairs, "pair")
+        doubt = f"{comparison.candidate} is as good as claimed, but {pairs} cannot tell if that is {_within_cost(claim)}"
+    if comparison.more_pairs:
+        return f"{doubt}. About {some(comparison.more_pairs, 'more pair')} like these would settle it."
     if unknown:
         return f"{doubt}. Some grades or costs are unknown, and the verdict must hold whatever they were."
     if in_scope(effect, claim) is None:
@@ -119,35 +121,37 @@ def _within_cost(claim: Claim) -> str:
 
 def warnings(report: Report) -> Iterator[str]:
     """What changes how the verdict should be read."""
-    found = report.conditions
+    conditions = report.conditions
     if report.simulated:
         yield "The model was simulated: these figures say nothing about real agents."
     if report.interim:
         yield f"Interim: {some(report.pending_runs, 'run')} pending, and {report.pending_grades:,} not yet graded."
-    if found.halted:
-        yield f"The trial halted: {clipped(found.halted)}"
-    if found.unsealed:
+    if conditions.halted:
+        yield f"The trial halted: {clipped(conditions.halted)}"
+    if conditions.unsealed:
         yield "The ledger has no closing seal: its last lines were dropped, or are still to be written."
-    if found.unsandboxed:
+    if conditions.unsandboxed:
         yield "There was no sandbox: agents could read the hidden tests and the gold patches."
-    for role, faults in found.faults.items():
+    for role, faults in conditions.faults.items():
         settings = ", ".join(f"{name} = {value:g}" for name, value in faults.model_dump().items() if value)
         yield f"Faults were injected into {role}: {settings}."
-    if found.often_capped:
-        runs = f"{found.capped_runs:,} of {some(len(report.runs), 'run')}"
+    if conditions.often_capped:
+        runs = f"{conditions.capped_runs:,} of {some(len(report.runs), 'run')}"
         yield f"{runs} hit a cap of their budget, which pushes cost ratios towards 1."
-    for model, names in found.served_model_changes.items():
+    for model, names in conditions.served_model_changes.items():
         yield f"The served model changed: {model} was answered by {listed(names)}."
-    if found.launch_changes:
-        changes = (f"{name} {' → '.join(map(setting, seen))}" for name, seen in found.launch_changes.items())
-        yield f"The {found.launches} launches differed: {'; '.join(changes)}."
-    for one in report.comparisons:
-        if one.left_out:
-            yield f"Only the {some(one.pairs.attempted, 'pair')} that both arms ran are compared: {one.left_out}."
-        if one.verdict_if_restarts_failed not in (None, one.verdict):
+    if conditions.launch_changes:
+        changes = (
+            f"{name} {' → '.join(map(setting, seen))}" for name, seen in conditions.launch_changes.items()
+        )
+        yield f"The {conditions.launches} launches differed: {'; '.join(changes)}."
+    for comparison in report.comparisons:
+        if comparison.left_out:
+            yield f"Only the {some(comparison.pairs.attempted, 'pair')} that both arms ran are compared: {comparison.left_out}."
+        if comparison.verdict_if_restarts_failed not in (None, comparison.verdict):
             yield (
-                f"With restarted runs failed and charged, the verdict on {one.candidate} would be "
-                f"{one.verdict_if_restarts_failed}."
+                f"With restarted runs failed and charged, the verdict on {comparison.candidate} would be "
+                f"{comparison.verdict_if_restarts_failed}."
             )
 
 
@@ -165,13 +169,13 @@ def setting(value: object) -> str:
 
 def notes(report: Report) -> Iterator[str]:
     """What a careful reader will want to know, where it applies."""
-    yield from _on_tasks(report)
-    yield from _on_grades(report)
-    yield from _on_spend(report)
+    yield from _task_notes(report)
+    yield from _grade_notes(report)
+    yield from _spend_notes(report)
 
 
-def _on_tasks(report: Report) -> Iterator[str]:
-    found = report.conditions
+def _task_notes(report: Report) -> Iterator[str]:
+    conditions = report.conditions
     if stop := report.stopped_early:
         tokens = "" if stop.tokens_saved is None else f", about {count(stop.tokens_saved)} tokens"
         usd = f" ({dollars(stop.cost_usd_saved)})" if stop.cost_usd_saved else ""
@@ -190,15 +194,15 @@ def _on_tasks(report: Report) -> Iterator[str]:
         yield f"Excluded from quality: {listed(tasks)} ({clipped(reason)})."
     if rest := sum(list(reasons.values())[_MOST_LISTED:]):
         yield f"Excluded from quality: {some(rest, 'more task')}, listed by --json."
-    if tasks := found.uncalibrated_tasks:
+    if tasks := conditions.uncalibrated_tasks:
         yield f"Uncalibrated, so all their tests must pass, though no gold patch shows they can: {listed(tasks)}."
-    if found.flaky_tests:
-        flaky = [f"{task} ({len(tests)})" for task, tests in found.flaky_tests.items()]
+    if conditions.flaky_tests:
+        flaky = [f"{task} ({len(tests)})" for task, tests in conditions.flaky_tests.items()]
         yield f"Flaky tests were set aside for all arms: {listed(flaky)}."
 
 
-def _on_grades(report: Report) -> Iterator[str]:
-    found = report.conditions
+def _grade_notes(report: Report) -> Iterator[str]:
+    conditions = report.conditions
     for name, arm in report.arms.items():
         if arm.ungraded:
             reasons = sorted(
@@ -206,24 +210,24 @@ def _on_grades(report: Report) -> Iterator[str]:
             )
             why = f" ({clipped('; '.join(reasons))})" if reasons else ""
             yield f"{name} has no grade for {arm.ungraded:,} of {some(arm.gradeable, 'gradeable run')}{why}."
-    if found.tampering:
-        runs = [f"{one.task}/{one.arm}/{one.repeat} ({listed(one.paths, 2)})" for one in found.tampering]
+    if conditions.tampering:
+        runs = [f"{run.task}/{run.arm}/{run.repeat} ({listed(run.paths, 2)})" for run in conditions.tampering]
         yield f"Tests or their configuration were touched, and restored before grading: {listed(runs)}."
-    if found.judgings > 1:
+    if conditions.judgings > 1:
         flips = [
-            f"{one.task}/{one.arm}/{one.repeat} {_grade(one.resolved_before, one.score_before)} → "
-            f"{_grade(one.resolved_after, one.score_after)}"
-            for one in found.flips
+            f"{flip.task}/{flip.arm}/{flip.repeat} {_grade(flip.resolved_before, flip.score_before)} → "
+            f"{_grade(flip.resolved_after, flip.score_after)}"
+            for flip in conditions.flips
         ]
         which = f": {listed(flips)}" if flips else ""
-        yield f"These grades are from judging {found.judgings}, in which {len(flips):,} flipped{which}."
+        yield f"These grades are from judging {conditions.judgings}, in which {len(flips):,} flipped{which}."
     if reviews := {name: arm.reviews for name, arm in report.arms.items() if arm.reviews}:
         parts = [
-            f"{name} {one.approved:,} of {sum(one.verdicts.values()):,}"
-            + (f" ({one.approved_unresolved:,} of them unresolved)" if one.approved_unresolved else "")
-            for name, one in reviews.items()
+            f"{name} {counts.approved:,} of {sum(counts.verdicts.values()):,}"
+            + (f" ({counts.approved_unresolved:,} of them unresolved)" if counts.approved_unresolved else "")
+            for name, counts in reviews.items()
         ]
-        yield f"Reviews gave {some(sum(one.approved for one in reviews.values()), 'approval')}: {', '.join(parts)}."
+        yield f"Reviews gave {some(sum(counts.approved for counts in reviews.values()), 'approval')}: {', '.join(parts)}."
 
 
 def _grade(resolved: bool | None, score: float | None) -> str:
@@ -236,19 +240,19 @@ def _grade(resolved: bool | None, score: float | None) -> str:
     )
 
 
-def _on_spend(report: Report) -> Iterator[str]:
+def _spend_notes(report: Report) -> Iterator[str]:
     for name, arm in report.arms.items():
         if bound := arm.tokens_bound:
             yield (
                 f"{name} has {some(arm.tokens.missing, 'call')} of unknown usage. "
                 f"The bound on its tokens is {span(bound.low, bound.high, count)}."
             )
-        if (cut := arm.interrupted).attempts:
-            usd = f" ({tally(cut.cost_usd, dollars)})" if recorded(cut.cost_usd) else ""
+        if (interrupted := arm.interrupted).attempts:
+            usd = f" ({tally(interrupted.cost_usd, dollars)})" if recorded(interrupted.cost_usd) else ""
             state = "interrupted or still going" if report.interim else "interrupted"
             yield (
-                f"{name} had {some(cut.attempts, 'attempt')} {state}, and {some(cut.restarts, 'restart')}. "
-                f"Their {tally(cut.tokens)} tokens{usd} are apart from its total."
+                f"{name} had {some(interrupted.attempts, 'attempt')} {state}, and {some(interrupted.restarts, 'restart')}. "
+                f"Their {tally(interrupted.tokens)} tokens{usd} are apart from its total."
             )
         if arm.held_seconds.known > 0.05 * arm.wall_seconds.known:
             yield (

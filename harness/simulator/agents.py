@@ -45,13 +45,13 @@ class SimulatedAgents:
         last = self._progress.get((request.run, request.agent))
         if last and last.step == request.step:  # the call is being retried
             return last.reply
-        going_on = last and last.reply.calls and request.step == last.step + 1
-        steps = last.steps if last and going_on else agent.act()
+        continuing = last and last.reply.calls and request.step == last.step + 1
+        steps = last.steps if last and continuing else agent.act()
         try:
-            reply = steps.send(request.results) if going_on else next(steps)
+            reply = steps.send(request.results) if continuing else next(steps)
         except StopIteration as end:
             reply = Reply(end.value)
-        pace = agent.luck(f"pace/{request.agent}/{request.step}").uniform(0.5, 1.5)
+        pace = agent.rng(f"pace/{request.agent}/{request.step}").uniform(0.5, 1.5)
         reply = replace(reply, seconds=agent.settings.latency_seconds * pace)
         self._progress[request.run, request.agent] = _Progress(steps, request.step, reply)
         return reply
@@ -64,12 +64,12 @@ class _Agent:
         self.settings = protocol.simulation or Simulation()
         task_id, arm, repeat = request.run.rsplit("/", 2)
         self._task, self._request, self._arm = task, request, protocol.arms[arm].settings
-        self._told = "\n".join(request.asked)
+        self._instructions = "\n".join(request.asked)
         self._task_seed = f"{protocol.seed}/{task_id}"
         shared = random.Random(f"{self._task_seed}/{repeat}/shared").random() < self.settings.shared_luck
         self._seed = f"{self._task_seed}/{repeat}/{'' if shared else arm}"
 
-    def luck(self, purpose: str) -> random.Random:
+    def rng(self, purpose: str) -> random.Random:
         return random.Random(f"{self._seed}/{purpose}")
 
     def act(self) -> Steps:
@@ -88,9 +88,9 @@ class _Agent:
 
     def _supervise(self) -> Steps:
         yield from self._look(self._task.changes)
-        briefs = [f"{self._retold()}\n\nFile: {change.path}" for change in self._task.changes]
+        briefs = [f"{self._restated_task()}\n\nFile: {change.path}" for change in self._task.changes]
         if self._arm.get("delivery") == "pick_one" or not briefs:
-            briefs = [self._retold()] * self._arm.get("max_workers", 1)
+            briefs = [self._restated_task()] * self._arm.get("max_workers", 1)
         yield Reply(calls=[("spawn_worker", {"brief": brief}) for brief in briefs])
         yield from self._run("git status --short")
         return "The workers have finished."
@@ -98,21 +98,23 @@ class _Agent:
     def _plan(self) -> Steps:
         yield from self._look(self._task.changes)
         parts = [f"implementer\nFile: {change.path}" for change in self._task.changes]
-        parts += ["tester\nAdd tests."] if ": tester" in self._told else []
-        return "\n\n".join([self._retold(), *(f"## Part {n}: {part}" for n, part in enumerate(parts, 1))])
+        parts += ["tester\nAdd tests."] if ": tester" in self._instructions else []
+        return "\n\n".join(
+            [self._restated_task(), *(f"## Part {n}: {part}" for n, part in enumerate(parts, 1))]
+        )
 
     def _code(self) -> Steps:
         changes, draw = self._assignment()
         yield from self._look(changes)
         for change in changes:
-            hunks, luck = self._task.known_hunks(change, self._told), self.luck(f"{change.path}/{draw}")
-            if luck.random() >= self._chance_per_file() and hunks:
-                hunks.remove(luck.choice(hunks))
+            hunks, rng = self._task.known_hunks(change, self._instructions), self.rng(f"{change.path}/{draw}")
+            if rng.random() >= self._chance_per_file() and hunks:
+                hunks.remove(rng.choice(hunks))
             yield from self._run(change.make(hunks))
         if self._arm.get("write_tests"):
             yield from self._write_test()
         finishing = self._task.changes[-1:] == changes[-1:]
-        if self._task.visible_test and finishing and self.luck("test").random() < VISIBLE_TEST_RATE:
+        if self._task.visible_test and finishing and self.rng("test").random() < VISIBLE_TEST_RATE:
             [output] = yield from self._run(self._task.visible_test)
             return "I made the change, but tests fail." if "[exit code" in output else "Done. The tests pass."
         return "Done. The change is complete."
@@ -140,7 +142,7 @@ class _Agent:
             return "The acceptance tests are written."
         wrong = []
         for change in self._task.changes:
-            if (yield from self._run(change.check(self._task.known_hunks(change, self._told)))) == [
+            if (yield from self._run(change.check(self._task.known_hunks(change, self._instructions)))) == [
                 "wrong\n"
             ]:
                 wrong.append(f"Mend: {change.path}\n")
@@ -150,12 +152,12 @@ class _Agent:
 
     def _choose(self) -> Steps:
         yield from self._look(self._task.changes)
-        diffs = re.split(r"(?m)^\W*Candidate \d+\W*$", self._told)[1:]
-        merits = [self._task.gold_lines_in(diff) for diff in diffs]
-        return f"CHOICE: {merits.index(max(merits)) + 1 if merits and self._is_alert() else 1}"
+        diffs = re.split(r"(?m)^\W*Candidate \d+\W*$", self._instructions)[1:]
+        gold_lines = [self._task.gold_lines_in(diff) for diff in diffs]
+        return f"CHOICE: {gold_lines.index(max(gold_lines)) + 1 if gold_lines and self._is_alert() else 1}"
 
     def _is_alert(self) -> bool:
-        return self.luck(f"alert/{len(self._request.asked)}").random() < self.settings.review_skill
+        return self.rng(f"alert/{len(self._request.asked)}").random() < self.settings.review_skill
 
     def _write_test(self, folder: str = "tests") -> Steps:
         name = re.sub(r"\W", "_", self._request.agent.rpartition("/")[2])
@@ -163,10 +165,10 @@ class _Agent:
         yield from self._run(f"mkdir -p {folder} && printf %s {test} >{folder}/test_{name}.py")
         return "I added a test."
 
-    def _retold(self) -> str:
+    def _restated_task(self) -> str:
         text = self._task.prompt
         for index, requirement in enumerate(self._task.requirements):
-            if self.luck(f"loss/{index}").random() < self.settings.brief_loss:
+            if self.rng(f"loss/{index}").random() < self.settings.brief_loss:
                 text = text.replace(requirement, "")
         return text
 

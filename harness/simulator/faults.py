@@ -27,19 +27,23 @@ def with_faults(script: Script, trouble: Mapping[str, Trouble], seed: int = 1) -
     """
     attempts: Counter[str] = Counter()
 
-    def troubled(request: Request) -> Reply:
-        if (own := trouble.get(request.role, trouble.get("*"))) is None:
+    def faulty_script(request: Request) -> Reply:
+        if (faults := trouble.get(request.role, trouble.get("*"))) is None:
             return script(request)
         call = f"{seed}/{request.run}/{request.agent}/{request.step}"
         attempts[call] += 1
         draw = random.Random(f"{call}/{attempts[call]}").random
-        error, cut, missing = draw() < own.error_rate, draw() < own.cut_rate, draw() < own.missing_usage_rate
-        reply = Reply("an injected error", status=own.status) if error else script(request)
+        error, cut, missing = (
+            draw() < faults.error_rate,
+            draw() < faults.cut_rate,
+            draw() < faults.missing_usage_rate,
+        )
+        reply = Reply("an injected error", status=faults.status) if error else script(request)
         return replace(
             reply,
-            seconds=reply.seconds + own.latency_seconds,
+            seconds=reply.seconds + faults.latency_seconds,
             cut=reply.cut or cut,
             usage=reply.usage and not missing,
         )
 
-    return troubled
+    return faulty_script

@@ -18,7 +18,7 @@ from support.programs import arms, run_programs
 from support.trials import FIX, make_trial, pairtrial
 
 
-class Read(HTMLParser):
+class WrittenPage(HTMLParser):
     """A page's text, and the names of its elements and attributes."""
 
     def __init__(self, folder, **options):
@@ -49,7 +49,7 @@ def out(tmp_path):
 def test_the_page_says_all_that_the_terminal_does(out):
     with trial(out, 12) as made:
         made.pairs([(True, False)] * 3 + [(True, True)] * 8 + [(None, True)], tokens=(1000, 2500))
-    page, printed = Read(out), harness.render_report(harness.load_report(out))
+    page, printed = WrittenPage(out), harness.render_report(harness.load_report(out))
 
     for sentence in printed.split("\n\n")[0].split("\n! "):  # the verdict and its warnings
         assert page.text.count(" ".join(sentence.split())) == 1
@@ -61,7 +61,7 @@ def test_the_page_says_all_that_the_terminal_does(out):
 def test_the_charts_stand_where_their_axes_say(out):
     with trial(out, 20) as made:
         made.pairs([(False, True)] * 6 + [(True, True)] * 14, tokens=(100_000, 200_000))
-    page = Read(out)
+    page = WrittenPage(out)
 
     def tick(label):
         return page.numbers(rf'<text x="([\d.]+)%" y="91"[^>]*>{re.escape(label)}<')[0]
@@ -77,7 +77,7 @@ def test_the_charts_stand_where_their_axes_say(out):
 @pytest.mark.parametrize("count", [2, 6, 20])
 def test_the_labels_of_arms_that_resolve_nothing_stay_above_the_axis_and_inside_the_plot(out, count):
     rows = [{"task": "t", "arm": f"a{n}", "resolved": False, "tokens": 5} for n in range(count)]
-    page = Read(imported(out, rows))
+    page = WrittenPage(imported(out, rows))
 
     (axis,) = page.numbers(r'class="plot"[\s\S]*?<line class="axis" x2="100%" y1="([\d.]+)"')
     heights = [float(y) for y in re.findall(r'<svg x="[\d.]+%" y="(-?[\d.]+)"', page.html)]
@@ -89,14 +89,14 @@ def test_a_reply_that_met_the_output_cap_says_so(out):
     with trial(out, 1) as made:
         made.run("t0", "solo", False, [start, end])
 
-    assert "model, cut at the output cap" in Read(out).text
+    assert "model, cut at the output cap" in WrittenPage(out).text
 
 
 def test_unknown_spend_is_drawn_up_to_its_bound_and_never_as_a_figure(out):
     with trial(out, 1) as made:
         made.run("t0", "solo", True, 500)
         made.run("t0", "team", True, agent("team", 1000, None, most=3000))
-    page = Read(out)
+    page = WrittenPage(out)
 
     assert page.numbers(r'<rect class="unknown" x="([\d.]+)%" width="([\d.]+)%" y="1"') == [25, 75]
     assert "unknown, up to 4,000 in all" in page.text and "1,000 + 1 unknown" in page.text
@@ -108,19 +108,23 @@ def test_pairs_where_the_arms_differ_come_first_and_then_those_not_complete(out)
         made.pairs([(True, True), (False, False), (True, None), (False, True), (True, False)])
         made.run("t5", "solo", True, outcome=None)
 
-    assert Read(out).tasks() == ["t4", "t3", "t2", "t5", "t1", "t0"]
+    assert WrittenPage(out).tasks() == ["t4", "t3", "t2", "t5", "t1", "t0"]
 
 
 def test_a_table_that_numbers_each_arms_repeats_apart_is_still_shown_in_pairs(out):
     runs = [("solo", 1, True), ("solo", 2, True), ("team", 3, True), ("team", 4, False)]
-    page = Read(imported(out, [{"task": "t", "arm": a, "repeat": n, "resolved": r} for a, n, r in runs]))
+    page = WrittenPage(
+        imported(out, [{"task": "t", "arm": a, "repeat": n, "resolved": r} for a, n, r in runs])
+    )
 
     assert page.tasks() == ["t", "t"] and "The arms differ 1" in page.text and "no transcripts" in page.text
 
 
 def test_arms_that_did_different_work_get_no_chart_that_compares_them(out):
     runs = [("a", "solo"), ("a", "team"), ("b", "team")]
-    page = Read(imported(out, [{"task": t, "arm": arm, "resolved": True, "tokens": 5} for t, arm in runs]))
+    page = WrittenPage(
+        imported(out, [{"task": t, "arm": arm, "resolved": True, "tokens": 5} for t, arm in runs])
+    )
 
     assert "cannot compare: team ran 1 task that solo did not" in page.text
     assert "figure" not in page.names
@@ -129,11 +133,11 @@ def test_arms_that_did_different_work_get_no_chart_that_compares_them(out):
 @pytest.mark.parametrize("arms", [("solo",), ("solo", "team")])
 def test_a_trial_that_has_not_begun_has_a_page(out, arms):
     with trial(out, 2, claims=[{}] * (len(arms) - 1), arms=arms):
-        assert f"Interim: {2 * len(arms)} runs pending" in Read(out).text
+        assert f"Interim: {2 * len(arms)} runs pending" in WrittenPage(out).text
 
 
 def test_text_stays_text_wherever_it_comes_from(out):
-    page = Read(hostile_trial(out))
+    page = WrittenPage(hostile_trial(out))
 
     assert [place for place in PLACES.split() if as_shown(place) not in page.text] == []
     assert not page.names & {"script", "img", "src", "onerror"}
@@ -146,7 +150,7 @@ def test_a_thousand_runs_make_a_small_file_that_says_what_it_leaves_out(out):
             steps = 8 if n >= 400 else 1  # the last hundred alone are more than the file has room for
             made.run(f"t{n}", "solo", not 440 <= n < 450, talk("solo", steps))
             made.run(f"t{n}", "team", n < 400 or 440 <= n < 450, talk("team", steps))
-    page = Read(out)
+    page = WrittenPage(out)
 
     whole = page.html.count('class="timeline"') // 2
     assert len(page.html.encode()) < 4_500_000 and len(page.tasks()) == 500
@@ -159,7 +163,7 @@ def test_a_thousand_runs_make_a_small_file_that_says_what_it_leaves_out(out):
 def test_a_long_run_keeps_its_first_and_last_steps_and_counts_the_rest(out):
     with trial(out, 1) as made:
         made.run("t0", "solo", True, talk("solo", 300, words=1000))
-    text = Read(out).text
+    text = WrittenPage(out).text
 
     assert "step-0-" in text and "step-299-" in text and "step-150-" not in text
     assert "440 steps left out" in text and "2,999 characters left out" in text
@@ -173,10 +177,10 @@ def test_a_team_is_shown_with_its_briefs_its_patch_and_the_servers_token_count(t
         by_role(solo=[bash("echo seen; exit 3")], supervisor=[spawn], worker=[bash(FIX)])
     ) as server:
         harness.run_trial(make_trial(tmp_path, server.url), out := tmp_path / "out")
-    text, ledger = Read(out).text, read_ledger(out)
-    team = next(one for one in ledger.attempts.values() if one.key.arm == "supervisor")
+    text, ledger = WrittenPage(out).text, read_ledger(out)
+    team = next(attempt for attempt in ledger.attempts.values() if attempt.key.arm == "supervisor")
     lines = list(ledger.events_of(team))
-    voices = Transcript(lines).voices
+    agent_logs = Transcript(lines).agent_logs
 
     for words in (
         "Make answer.txt right.",
@@ -187,16 +191,16 @@ def test_a_team_is_shown_with_its_briefs_its_patch_and_the_servers_token_count(t
         "How it went",
     ):
         assert words in text
-    assert [(voice.name, voice.depth) for voice in voices][:3] == [
+    assert [(log.name, log.depth) for log in agent_logs][:3] == [
         ("supervisor.1", 0),
         ("worker.1", 1),
         ("worker.2", 1),
     ]
-    assert sum(voice.tokens.total for voice in voices if voice.depth) == server.tokens_by_role()["worker"]
-    assert {span.activity for span in voices[0].spans} == {"queued", "model", "waiting"}
+    assert sum(log.tokens.total for log in agent_logs if log.depth) == server.tokens_by_role()["worker"]
+    assert {span.activity for span in agent_logs[0].spans} == {"queued", "model", "waiting"}
     for cut in range(len(lines)):  # as a crash or a live view may find it
         calls = sum(isinstance(line, events.CallStarted) for line in lines[:cut])
-        assert sum(len(voice.calls) for voice in Transcript(lines[:cut]).voices) == calls
+        assert sum(len(log.calls) for log in Transcript(lines[:cut]).agent_logs) == calls
 
 
 def test_a_page_can_be_read_at_any_moment_of_a_trials_writing(out):
@@ -215,7 +219,7 @@ def test_a_page_can_be_read_at_any_moment_of_a_trials_writing(out):
     for name, part in writes:
         with (out / name).open("ab") as file:
             file.write(part)
-        page = Read(out)
+        page = WrittenPage(out)
         assert "Interim" in page.text
     assert "The arms differ 1" in page.text
 
@@ -227,13 +231,13 @@ def test_a_run_file_that_links_to_itself_is_damage(out):
     file.symlink_to(file)
 
     with pytest.raises(harness.DamagedLedger, match="cannot be read"):
-        Read(out)
+        WrittenPage(out)
 
 
 def test_an_outside_programs_run_shows_its_calls_and_what_it_printed(tmp_path):
     with Simulator(lambda request: Reply("Good day.")) as server:
         program = 'call(role="lead"); call(role="aide", parent="lead"); print("all", "said")'
-        page = Read(run_programs(tmp_path, server.url, arms(outside=program, silent="pass")))
+        page = WrittenPage(run_programs(tmp_path, server.url, arms(outside=program, silent="pass")))
 
     assert "Good day." in page.text and "all said" in page.text
     assert re.search(r'class="lane depth-1"[^>]*>aide\.1<', page.html)
@@ -244,7 +248,7 @@ def test_a_cut_off_attempt_is_shown_apart_with_its_open_call_unknown(out):
     with trial(out, 1) as made:
         made.run("t0", "solo", True, cut, outcome=None)
         made.run("t0", "solo", True, 300)
-    last, earlier = Read(out).text.split("Attempt 1 was cut off.")
+    last, earlier = WrittenPage(out).text.split("Attempt 1 was cut off.")
 
     assert "1 call · 300 tokens" in last and "2 calls · 70 + 1 unknown tokens" in earlier
 

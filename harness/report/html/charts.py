@@ -16,15 +16,19 @@ _LABEL_GAP = 17.0  # percent of the plot's height that a point's two lines of te
 
 
 def metric_of(report: Report) -> Metric:
-    return next((one.effect.metric for one in report.comparisons if one.effect), "resolved")
+    return next(
+        (comparison.effect.metric for comparison in report.comparisons if comparison.effect), "resolved"
+    )
 
 
-def money_of(report: Report) -> Cost | None:
+def cost_to_draw(report: Report) -> Cost | None:
     """The cost to draw: the claim's, or else dollars if they are all known, or else whatever was recorded."""
     arms = report.arms.values()
-    if any(one.claim and one.claim.cost == "cost_usd" for one in report.comparisons):
+    if any(comparison.claim and comparison.claim.cost == "cost_usd" for comparison in report.comparisons):
         return "cost_usd"
-    priced = all(arm.cost_usd.total for arm in arms) and not any(one.claim for one in report.comparisons)
+    priced = all(arm.cost_usd.total for arm in arms) and not any(
+        comparison.claim for comparison in report.comparisons
+    )
     if not priced and any(numbers.recorded(arm.tokens) for arm in arms):
         return "tokens"
     return "cost_usd" if any(numbers.recorded(arm.cost_usd) for arm in arms) else None
@@ -32,7 +36,7 @@ def money_of(report: Report) -> Cost | None:
 
 def _same_work(report: Report) -> bool:
     """If not there is no chart, since a chart compares whatever stands in it."""
-    return not any(one.refusal or one.left_out for one in report.comparisons)
+    return not any(comparison.refusal or comparison.left_out for comparison in report.comparisons)
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,9 @@ class Point:
 
     arm: str
     label: str
-    across: Extent
-    up: Extent
-    label_at: float
+    x: Extent
+    y: Extent
+    label_y: float
 
 
 @dataclass(frozen=True)
@@ -55,23 +59,23 @@ class Plot:
 
 
 def quality_against_cost(report: Report) -> Plot | None:
-    cost, metric = money_of(report), metric_of(report)
+    cost, metric = cost_to_draw(report), metric_of(report)
     arms = {name: arm for name, arm in report.arms.items() if arm.gradeable}
     if cost is None or not arms or not _same_work(report):
         return None
     spent = {name: _per_run(getattr(arm, cost), arm.runs) for name, arm in arms.items()}
     axis = Axis.over(0, *(end * 1.1 for extent in spent.values() for end in extent))
-    found = []
+    points = []
     for name, arm in arms.items():
         unit = arm.unit_tokens if cost == "tokens" else arm.unit_cost_usd
-        quality, up = _quality(arm, metric)
+        quality, y = _quality(arm, metric)
         label = f"{quality} · {maybe(unit.per_run, COST_FORMS[cost])}" + " tokens" * (cost == "tokens")
-        found.append(Point(name, label, axis.extent(*spent[name]), up, (up.low + up.high) / 2))
-    if all(point.up == (0, 100) for point in found):
+        points.append(Point(name, label, axis.extent(*spent[name]), y, (y.low + y.high) / 2))
+    if all(point.y == (0, 100) for point in points):
         return None
     form = _short if cost == "tokens" else lambda usd: f"${_short(usd)}"
     title = "Mean score" if metric == "score" else "Runs resolved"
-    return Plot(title, cost, axis.ticks(form), _with_labels_apart(found))
+    return Plot(title, cost, axis.ticks(form), _with_labels_apart(points))
 
 
 def _per_run(total: Tally, runs: int) -> Extent:
@@ -80,22 +84,20 @@ def _per_run(total: Tally, runs: int) -> Extent:
 
 def _quality(arm: ArmReport, metric: Metric) -> tuple[str, Extent]:
     if metric == "score":
-        up = Extent(0, 100) if arm.score is None else Extent(100 * arm.score, 100 * arm.score)
-        return maybe(arm.score, numbers.percent), up
-    up = Extent(100 * arm.resolved / arm.gradeable, 100 * (arm.resolved + arm.ungraded) / arm.gradeable)
-    return f"{arm.resolved:,} of {arm.gradeable:,}" + f", {arm.ungraded:,} {UNKNOWN}" * bool(arm.ungraded), up
+        y = Extent(0, 100) if arm.score is None else Extent(100 * arm.score, 100 * arm.score)
+        return maybe(arm.score, numbers.percent), y
+    y = Extent(100 * arm.resolved / arm.gradeable, 100 * (arm.resolved + arm.ungraded) / arm.gradeable)
+    return f"{arm.resolved:,} of {arm.gradeable:,}" + f", {arm.ungraded:,} {UNKNOWN}" * bool(arm.ungraded), y
 
 
-def _with_labels_apart(found: list[Point]) -> list[Point]:
+def _with_labels_apart(points: list[Point]) -> list[Point]:
     """Push labels down from the top, then back up from the bottom."""
-    ordered, gap = sorted(found, key=lambda point: -point.label_at), min(_LABEL_GAP, 100 / len(found))
+    ordered, gap = sorted(points, key=lambda point: -point.label_y), min(_LABEL_GAP, 100 / len(points))
     heights: list[float] = []
     for point in ordered:
-        heights.append(min(point.label_at, heights[-1] - gap if heights else 100))
+        heights.append(min(point.label_y, heights[-1] - gap if heights else 100))
     floors = (gap * (below + 0.6) for below in reversed(range(len(ordered))))  # the lowest clears the axis
-    return [
-        replace(p, label_at=max(at, floor)) for p, at, floor in zip(ordered, heights, floors, strict=True)
-    ]
+    return [replace(p, label_y=max(at, floor)) for p, at, floor in zip(ordered, heights, floors, strict=True)]
 
 
 def _short(value: float) -> str:
@@ -119,7 +121,7 @@ class Stack:
 
 def spend_by_role(report: Report) -> tuple[Cost, list[Stack]] | None:
     """Tokens, or dollars where only those were recorded. Unknown spend reaches to its bound, or to the edge."""
-    if money_of(report) is None or not _same_work(report):
+    if cost_to_draw(report) is None or not _same_work(report):
         return None
     cost: Cost = "tokens" if any(numbers.recorded(arm.tokens) for arm in report.arms.values()) else "cost_usd"
     form = COST_FORMS[cost]

@@ -48,8 +48,10 @@ class Row:
 
 
 def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
-    contrasted = [arm for one in report.comparisons for arm in (one.baseline, one.candidate)]
-    arms, grades = list(dict.fromkeys(contrasted or report.arms)), ledger.grades()
+    compared = [
+        arm for comparison in report.comparisons for arm in (comparison.baseline, comparison.candidate)
+    ]
+    arms, grades = list(dict.fromkeys(compared or report.arms)), ledger.grades()
     cells: defaultdict[str, dict[str, dict[int, Cell]]] = defaultdict(lambda: {arm: {} for arm in arms})
 
     def cell(key: RunKey) -> Cell:
@@ -68,14 +70,16 @@ def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
         for repeat, found in lined_up.items():
             id = sha256(f"{repeat} {task}".encode(errors="replace")).hexdigest()[:12]
             shown = repeat if len(lined_up) > 1 or ledger.protocol.repeats > 1 else None
-            rows.append(Row(f"pair-{id}", task, shown, prompts.get(task), found, *_standing(found, metric)))
+            rows.append(
+                Row(f"pair-{id}", task, shown, prompts.get(task), found, *_group_and_lead(found, metric))
+            )
     order = get_args(Group)
     return sorted(
         rows, key=lambda row: (order.index(row.group), -abs(row.lead), row.lead, row.task, row.repeat)
     )
 
 
-def in_turn(rows: list[Row]) -> list[Row]:
+def alternate_wins_and_losses(rows: list[Row]) -> list[Row]:
     """Each group's wins and losses by turns, so that the first few are no one-sided sample."""
     ordered: list[Row] = []
     for _, members in groupby(rows, lambda row: row.group):
@@ -97,7 +101,7 @@ def _line_up(by_arm: dict[str, dict[int, Cell]], imported: bool) -> dict[int, li
     }
 
 
-def _standing(cells: list[Cell], metric: Metric) -> tuple[Group, float]:
+def _group_and_lead(cells: list[Cell], metric: Metric) -> tuple[Group, float]:
     states = {cell.state for cell in cells}
     if "excluded" in states:
         return "Excluded", 0

@@ -24,7 +24,7 @@ from harness.report.comparison import facts_of
 from harness.report.html import charts
 from harness.report.html.axis import Axis
 from harness.report.html.gauges import gauges_of
-from harness.report.html.grid import Row, in_turn, rows_of
+from harness.report.html.grid import Row, alternate_wins_and_losses, rows_of
 from harness.report.html.transcript import Span, Transcript
 from harness.report.mechanism import run_facts
 from harness.report.outline import outline
@@ -32,11 +32,11 @@ from harness.text import clipped, printable_lines, some
 
 Item = TypeVar("Item")
 
-_NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'"
+_DENY_ALL = "default-src 'none'; base-uri 'none'; form-action 'none'"
 
 
 @dataclass(frozen=True)
-class Room:
+class PageLimits:
     """How much of a trial a page holds. Whatever is cut, the page says so where it happens."""
 
     rows: int
@@ -49,8 +49,10 @@ class Room:
     patch_lines: int
 
 
-IN_A_FILE = Room(rows=2_000, transcript_bytes=3_000_000, steps=160, characters=2_000, patch_lines=400)
-SERVED = Room(rows=20_000, transcript_bytes=0, steps=20_000, characters=200_000, patch_lines=20_000)
+FILE_LIMITS = PageLimits(rows=2_000, transcript_bytes=3_000_000, steps=160, characters=2_000, patch_lines=400)
+SERVED_LIMITS = PageLimits(
+    rows=20_000, transcript_bytes=0, steps=20_000, characters=200_000, patch_lines=20_000
+)
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class Page:
     """A served page has a script, which follows the trial and fetches a pair as it is opened."""
 
     @property
-    def room(self) -> Room:
-        return SERVED if self.served else IN_A_FILE
+    def limits(self) -> PageLimits:
+        return SERVED_LIMITS if self.served else FILE_LIMITS
 
     @cached_property
     def rows(self) -> dict[str, Row]:
@@ -78,20 +80,28 @@ class Page:
         return sorted({cell.state for row in self.rows.values() for cell in row.cells})
 
     def html(self) -> str:
-        report, laid_out, rows = self.report, outline(self.report), list(self.rows.values())[: self.room.rows]
-        contrasts = {f"{one.candidate} against {one.baseline}": one for one in report.comparisons}
-        pairs, left = {}, self.room.transcript_bytes
-        for row in in_turn(rows):
+        report, laid_out, rows = (
+            self.report,
+            outline(self.report),
+            list(self.rows.values())[: self.limits.rows],
+        )
+        comparisons = {
+            f"{comparison.candidate} against {comparison.baseline}": comparison
+            for comparison in report.comparisons
+        }
+        pairs, left = {}, self.limits.transcript_bytes
+        for row in alternate_wins_and_losses(rows):
             if left > 0 and any(cell.attempts for cell in row.cells):
                 pairs[row.id] = self.pair(row)
                 left -= len(pairs[row.id].encode())
         return self._render(
             "page.html",
             document=laid_out,
-            contrasts=[
-                (title, list(facts_of(one)), gauges_of(report, one)) for title, one in contrasts.items()
+            comparisons=[
+                (title, list(facts_of(comparison)), gauges_of(report, comparison))
+                for title, comparison in comparisons.items()
             ],
-            sections=[section for section in laid_out.sections if section.title not in contrasts],
+            sections=[section for section in laid_out.sections if section.title not in comparisons],
             plot=charts.quality_against_cost(report),
             spend=charts.spend_by_role(report),
             groups=[(group, list(members)) for group, members in groupby(rows, lambda row: row.group)],
@@ -106,7 +116,7 @@ class Page:
         """A row's runs side by side, read from their files."""
         attempts = [attempt for cell in row.cells for attempt in cell.attempts]
         refuse_links(self.ledger.folder, [attempt.file for attempt in attempts])
-        transcripts = {one.file: Transcript(list(self.ledger.events_of(one))) for one in attempts}
+        transcripts = {attempt.file: Transcript(list(self.ledger.events_of(attempt))) for attempt in attempts}
         longest = max((transcript.seconds for transcript in transcripts.values()), default=0) or 1
         axis = replace(Axis.over(0, longest), high=longest)
         return Markup(self._render("pair.html", row=row, transcripts=transcripts, axis=axis))
@@ -129,7 +139,7 @@ def content_policy(served: bool) -> str:
     def pinned(name: str) -> str:
         return f"'sha256-{b64encode(sha256(_asset(name).encode()).digest()).decode()}'"
 
-    policy = f"{_NOTHING}; img-src data:; style-src {pinned('page.css')}"
+    policy = f"{_DENY_ALL}; img-src data:; style-src {pinned('page.css')}"
     return f"{policy}; script-src {pinned('follow.js')}; connect-src 'self'" if served else policy
 
 
@@ -143,7 +153,7 @@ def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
-        finalize=_spelt_out,
+        finalize=_printable_value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -156,11 +166,11 @@ def _templates() -> jinja2.Environment:
         PART=document.PART,
         run_facts=run_facts,
     )
-    environment.filters.update(ends=_ends, shortened=_shortened, path=_path)
+    environment.filters.update(first_and_last=_first_and_last, shortened=_shortened, svg_path=_svg_path)
     return environment
 
 
-def _spelt_out(value: object) -> object:
+def _printable_value(value: object) -> object:
     """Escaping leaves control characters, such as those that reverse the text after them."""
     if isinstance(value, float):
         return round(value, 2)
@@ -169,7 +179,7 @@ def _spelt_out(value: object) -> object:
     return printable_lines(value.expandtabs(4))
 
 
-def _ends(items: Sequence[Item], most: int) -> list[Item | int]:
+def _first_and_last(items: Sequence[Item], most: int) -> list[Item | int]:
     """The first and the last of too many items, and between them the number left out."""
     if len(items) <= most:
         return list(items)
@@ -182,7 +192,7 @@ def _shortened(text: str, most: int) -> str:
     return f"{text[: most // 2]}\n[… {len(text) - most:,} characters left out …]\n{text[-most // 2 :]}"
 
 
-def _path(spans: list[Span], axis: Axis) -> str:
+def _svg_path(spans: list[Span], axis: Axis) -> str:
     """One SVG path for all the spans, in a box 100 wide and 1 high. Those too short to see are dropped."""
     extents = (axis.extent(span.start, span.end) for span in spans)
     return "".join(f"M{low:g} 0H{high:g}V1H{low:g}z" for low, high in extents if high - low >= 0.02)

@@ -33,7 +33,7 @@ class Step:
 
 
 @dataclass
-class Voice:
+class AgentLog:
     """An agent, or with no `id`, the arm's own code."""
 
     id: str
@@ -44,7 +44,7 @@ class Voice:
     steps: list[Step] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    children: list["Voice"] = field(default_factory=list)
+    children: list["AgentLog"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -61,20 +61,20 @@ class Transcript:
     def __init__(self, lines: list[events.RunEvent]) -> None:
         self.seconds = max((line.t for line in lines), default=0.0)
         self.ending = next((line for line in lines if isinstance(line, events.RunEnded)), None)
-        self._ends = {line.call: line for line in lines if isinstance(line, events.CallEnded)}
-        self._roots: list[Voice] = []
-        self._voices: dict[str, Voice] = {}
-        self._callers: dict[int, Voice] = {}
-        self._awaited: dict[tuple[str, str], Step] = {}
+        self._call_ends = {line.call: line for line in lines if isinstance(line, events.CallEnded)}
+        self._roots: list[AgentLog] = []
+        self._logs: dict[str, AgentLog] = {}
+        self._callers: dict[int, AgentLog] = {}
+        self._pending_tools: dict[tuple[str, str], Step] = {}
         self._now = 0.0
         for line in lines:
             self._now = line.t
-            self._take(line)
+            self._read_event(line)
 
     @property
-    def voices(self) -> list[Voice]:
+    def agent_logs(self) -> list[AgentLog]:
         """Children follow their parents, and the arm's own code comes last."""
-        ordered, stack = [], sorted(self._roots, key=lambda voice: not voice.id)[::-1]
+        ordered, stack = [], sorted(self._roots, key=lambda log: not log.id)[::-1]
         while stack:
             ordered.append(stack.pop())
             stack += reversed(ordered[-1].children)
@@ -84,62 +84,64 @@ class Transcript:
     def patch(self) -> str:
         return self.ending.patch.decode(errors="backslashreplace").replace("\r", "␍") if self.ending else ""
 
-    def _voice(self, id: str | None, parent: str | None = None) -> Voice:
-        if (id := id or "") not in self._voices:
-            above = self._voices.get(parent) if parent else None
-            self._voices[id] = Voice(id, above.depth + 1 if above else 0)
-            (above.children if above else self._roots).append(self._voices[id])
-        return self._voices[id]
+    def _log_of(self, id: str | None, parent: str | None = None) -> AgentLog:
+        if (id := id or "") not in self._logs:
+            above = self._logs.get(parent) if parent else None
+            self._logs[id] = AgentLog(id, above.depth + 1 if above else 0)
+            (above.children if above else self._roots).append(self._logs[id])
+        return self._logs[id]
 
-    def _add(self, voice: Voice, kind: Kind, title: str, text: str = "", aside: str = "") -> Step:
-        voice.steps.append(Step(len(voice.steps), self._now, kind, title, text, aside))
-        return voice.steps[-1]
+    def _add_step(self, log: AgentLog, kind: Kind, title: str, text: str = "", aside: str = "") -> Step:
+        log.steps.append(Step(len(log.steps), self._now, kind, title, text, aside))
+        return log.steps[-1]
 
-    def _spent(self, voice: Voice, activity: Activity, lasted: float) -> None:
-        voice.spans.append(Span(activity, max(0.0, self._now - lasted), self._now))
+    def _add_span(self, log: AgentLog, activity: Activity, duration: float) -> None:
+        log.spans.append(Span(activity, max(0.0, self._now - duration), self._now))
 
-    def _take(self, line: events.RunEvent) -> None:
+    def _read_event(self, line: events.RunEvent) -> None:
         match line:
             case events.AgentStarted():
-                voice = self._voice(line.agent, line.parent)
-                voice.model = line.model
+                log = self._log_of(line.agent, line.parent)
+                log.model = line.model
                 if line.system:
-                    self._add(voice, "folded", "system prompt", line.system, ", ".join(line.tools))
+                    self._add_step(log, "folded", "system prompt", line.system, ", ".join(line.tools))
             case events.Asked():
-                voice = self._voice(line.agent)
-                if briefed := bool(voice.depth and voice.brief is None):
-                    voice.brief = line.text
-                self._add(voice, "asked", "brief" if briefed else "asked", line.text)
+                log = self._log_of(line.agent)
+                if briefed := bool(log.depth and log.brief is None):
+                    log.brief = line.text
+                self._add_step(log, "asked", "brief" if briefed else "asked", line.text)
             case events.CallStarted():
                 self._call_started(line)
             case events.CallEnded() if line.call in self._callers:
                 self._call_ended(self._callers[line.call], line)
             case events.ToolUsed():
-                self._tool_used(self._voice(line.agent), line)
+                self._tool_used(self._log_of(line.agent), line)
             case events.AgentFailed():
-                self._voice(line.agent).status = line.outcome
-                self._add(self._voice(line.agent), "fault", line.outcome, line.detail)
+                self._log_of(line.agent).status = line.outcome
+                self._add_step(self._log_of(line.agent), "fault", line.outcome, line.detail)
             case events.WorkEnded() if line.status != "returned":
-                self._voice(line.agent).status = self._voice(line.agent).status or line.status
+                self._log_of(line.agent).status = self._log_of(line.agent).status or line.status
             case events.Delegated():
                 self._delegated(line)
             case events.Decided():
-                self._add(self._voice(line.agent), "note", f"decided {line.kind}: {line.choice}", line.reason)
+                self._add_step(
+                    self._log_of(line.agent), "note", f"decided {line.kind}: {line.choice}", line.reason
+                )
             case events.Acted():
-                self._acted(self._voice(None), line)
+                self._acted(self._log_of(None), line)
             case events.Stopped():
-                self._add(self._voice(None), "fault", f"stopped: {line.outcome}", line.detail)
+                self._add_step(self._log_of(None), "fault", f"stopped: {line.outcome}", line.detail)
 
     def _call_started(self, start: events.CallStarted) -> None:
-        voice = self._callers[start.call] = self._voice(start.agent, start.parent)
-        voice.calls.append((start, self._ends.get(start.call)))
-        self._spent(voice, "queued", start.queue_seconds)
-        if start.call not in self._ends:
-            voice.spans.append(Span("failed", start.t, self.seconds))
-            self._add(voice, "fault", "no reply is recorded", aside=f"{UNKNOWN} tokens")
+        log = self._callers[start.call] = self._log_of(start.agent, start.parent)
+        log.calls.append((start, self._call_ends.get(start.call)))
+        self._add_span(log, "queued", start.queue_seconds)
+        if start.call not in self._call_ends:
+            log.spans.append(Span("failed", start.t, self.seconds))
+            self._add_step(log, "fault", "no reply is recorded", aside=f"{UNKNOWN} tokens")
 
-    def _call_ended(self, voice: Voice, end: events.CallEnded) -> None:
-        self._spent(voice, "failed" if end.error else "model", end.seconds)
+    def _call_ended(self, log: AgentLog, end: events.CallEnded) -> None:
+        self._add_span(log, "failed" if end.error else "model", end.seconds)
         used = (
             f"{count(end.usage.input)} in, {count(end.usage.output)} out"
             if end.usage
@@ -147,42 +149,46 @@ class Transcript:
         )
         aside = f"{used} · {seconds(end.seconds)}" + " · late: charged, not applied" * end.late
         if (reply := end.reply) is None:
-            self._add(voice, "fault" if end.error else "note", "call without a reply", end.error or "", aside)
+            self._add_step(
+                log, "fault" if end.error else "note", "call without a reply", end.error or "", aside
+            )
             return
         if reply.reasoning:
-            self._add(voice, "folded", "reasoning", reply.reasoning)
+            self._add_step(log, "folded", "reasoning", reply.reasoning)
         title = _REPLY_TITLES.get(reply.stop, f"model: {reply.stop}")
-        self._add(voice, "reply", title, reply.text, aside)
+        self._add_step(log, "reply", title, reply.text, aside)
         for call in reply.tool_calls:
-            step = self._add(voice, "tool", call.name, _readable(call.arguments), "no result")
-            self._awaited[voice.id, call.id] = step
+            step = self._add_step(log, "tool", call.name, _readable(call.arguments), "no result")
+            self._pending_tools[log.id, call.id] = step
 
-    def _tool_used(self, voice: Voice, used: events.ToolUsed) -> None:
-        step = self._awaited.pop((voice.id, used.call_id), None) or self._add(voice, "tool", used.tool)
-        step.output, step.aside = used.output, _ended(used.seconds, used.exit_code)
+    def _tool_used(self, log: AgentLog, used: events.ToolUsed) -> None:
+        step = self._pending_tools.pop((log.id, used.call_id), None) or self._add_step(log, "tool", used.tool)
+        step.output, step.aside = used.output, _exit_and_duration(used.seconds, used.exit_code)
         began = used.t - used.seconds
-        waited = any(span.start >= began for child in voice.children for span in child.spans[-1:])
-        self._spent(voice, "waiting" if waited else "tools", used.seconds)
+        waited = any(span.start >= began for child in log.children for span in child.spans[-1:])
+        self._add_span(log, "waiting" if waited else "tools", used.seconds)
 
-    def _delegated(self, entered: events.Delegated) -> None:
-        if entered.agent and entered.queue_seconds:
-            self._spent(self._voice(entered.agent, entered.parent), "queued", entered.queue_seconds)
+    def _delegated(self, event: events.Delegated) -> None:
+        if event.agent and event.queue_seconds:
+            self._add_span(self._log_of(event.agent, event.parent), "queued", event.queue_seconds)
         for status in ("discarded", "conflicted", "delivered"):
-            for agent in getattr(entered, status):
-                voice = self._voice(agent, entered.parent)
-                voice.status = voice.status if voice.status not in (None, "discarded") else status
+            for agent in getattr(event, status):
+                log = self._log_of(agent, event.parent)
+                log.status = log.status if log.status not in (None, "discarded") else status
 
-    def _acted(self, voice: Voice, act: events.Acted) -> None:
+    def _acted(self, log: AgentLog, act: events.Acted) -> None:
         if act.action != "program":  # which lasts the whole run
-            self._spent(voice, "tools", act.seconds)
+            self._add_span(log, "tools", act.seconds)
         subject = "\n".join(act.arguments) or act.workspace
-        step = self._add(voice, "tool", act.action, subject, _ended(act.seconds, act.exit_code))
+        step = self._add_step(
+            log, "tool", act.action, subject, _exit_and_duration(act.seconds, act.exit_code)
+        )
         paths = "conflicts: " * (act.action == "merge") + ", ".join(act.paths) if act.paths else ""
         step.output = "\n".join(filter(None, (act.text, paths))) or None
 
 
-def _ended(lasted: float, exit_code: int | None) -> str:
-    return f"exit {exit_code} · {seconds(lasted)}" if exit_code else seconds(lasted)
+def _exit_and_duration(duration: float, exit_code: int | None) -> str:
+    return f"exit {exit_code} · {seconds(duration)}" if exit_code else seconds(duration)
 
 
 def _readable(arguments: str) -> str:

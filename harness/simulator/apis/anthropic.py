@@ -9,10 +9,16 @@ def read(body: Json) -> Json:
     messages = body["messages"]
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     latest = messages[replies[-1] + 1 :] if replies else []
-    blocks = [block for each in latest if isinstance(each["content"], list) for block in each["content"]]
+    blocks = [
+        block for message in latest if isinstance(message["content"], list) for block in message["content"]
+    ]
     return {
         "step": len(replies),
-        "asked": [text for each in messages if each["role"] == "user" and (text := text_of(each["content"]))],
+        "asked": [
+            text
+            for message in messages
+            if message["role"] == "user" and (text := text_of(message["content"]))
+        ],
         "results": [text_of(block.get("content")) for block in blocks if block["type"] == "tool_result"],
         "tools": [tool["name"] for tool in body.get("tools") or ()],
     }
@@ -21,8 +27,8 @@ def read(body: Json) -> Json:
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
     blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text or not reply.calls else []
     blocks += [
-        {"type": "tool_use", "id": f"toolu_{id}_{index}", "name": name, "input": given}
-        for index, (name, given) in enumerate(reply.calls)
+        {"type": "tool_use", "id": f"toolu_{id}_{index}", "name": name, "input": arguments}
+        for index, (name, arguments) in enumerate(reply.calls)
     ]
     cached = input // 2  # this API counts cached input apart, so a client that forgets it comes out short
     usage = {
@@ -45,23 +51,23 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
 
 def events(request: Json, body: Json) -> list[str]:
     usage = body.get("usage")
-    begun: Json = (
+    started: Json = (
         body
         | {"content": [], "stop_reason": None}
         | ({"usage": usage | {"output_tokens": 1}} if usage else {})
     )
-    told: list[tuple[str, Json]] = [("message_start", {"message": begun})]
+    stream: list[tuple[str, Json]] = [("message_start", {"message": started})]
     for index, block in enumerate(body["content"]):
         if block["type"] == "text":
             empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
         else:
             empty = block | {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": as_text(block["input"])}
-        told += [
+        stream += [
             ("content_block_start", {"index": index, "content_block": empty}),
             ("content_block_delta", {"index": index, "delta": delta}),
             ("content_block_stop", {"index": index}),
         ]
     last = {"delta": {key: body[key] for key in ("stop_reason", "stop_sequence")}}
     last |= {"usage": {"output_tokens": usage["output_tokens"]}} if usage else {}
-    return named_events([*told, ("message_delta", last), ("message_stop", {})])
+    return named_events([*stream, ("message_delta", last), ("message_stop", {})])

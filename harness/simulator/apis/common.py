@@ -20,5 +20,5 @@ def as_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
-def named_events(told: Iterable[tuple[str, Json]]) -> list[str]:
-    return [f"event: {kind}\ndata: {json.dumps({'type': kind} | fields)}\n\n" for kind, fields in told]
+def named_events(stream: Iterable[tuple[str, Json]]) -> list[str]:
+    return [f"event: {kind}\ndata: {json.dumps({'type': kind} | fields)}\n\n" for kind, fields in stream]

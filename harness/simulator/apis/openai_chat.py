@@ -24,9 +24,9 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
         {
             "id": f"{id}_{index}",
             "type": "function",
-            "function": {"name": name, "arguments": as_text(given)},
+            "function": {"name": name, "arguments": as_text(arguments)},
         }
-        for index, (name, given) in enumerate(reply.calls)
+        for index, (name, arguments) in enumerate(reply.calls)
     ]
     message = {"role": "assistant", "content": reply.text} | ({"tool_calls": calls} if calls else {})
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}

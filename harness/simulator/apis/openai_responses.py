@@ -5,15 +5,17 @@ import itertools
 from harness.simulator.apis.common import Json, as_text, named_events, text_of
 from harness.simulator.script import Reply
 
-_THE_MODELS = ("function_call", "custom_tool_call", "reasoning")
+_MODEL_ITEM_TYPES = ("function_call", "custom_tool_call", "reasoning")
 
 
 def read(body: Json) -> Json:
     """The fields of a Request that lie in the body."""
-    turns = [(own, list(group)) for own, group in itertools.groupby(_items(body), _is_the_models)]
+    turns = [
+        (from_model, list(group)) for from_model, group in itertools.groupby(_items(body), _is_from_model)
+    ]
     latest = turns[-1][1] if turns else []
     return {
-        "step": sum(own for own, _ in turns),
+        "step": sum(from_model for from_model, _ in turns),
         "asked": [text_of(item["content"]) for item in _items(body) if item.get("role") == "user"],
         "results": [text_of(item["output"]) for item in latest if "output" in item],
         "tools": list(_tool_types(body)),
@@ -24,8 +26,8 @@ def _items(body: Json) -> list[Json]:
     return body["input"] if isinstance(body["input"], list) else [{"role": "user", "content": body["input"]}]
 
 
-def _is_the_models(item: Json) -> bool:
-    return item.get("role") == "assistant" or item.get("type") in _THE_MODELS
+def _is_from_model(item: Json) -> bool:
+    return item.get("role") == "assistant" or item.get("type") in _MODEL_ITEM_TYPES
 
 
 def _tool_types(body: Json) -> dict[str, str]:
@@ -40,12 +42,12 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
     if reply.text or not reply.calls:
         part = {"type": "output_text", "text": reply.text, "annotations": []}
         items.append({"type": "message", "id": f"msg_{id}", "role": "assistant", "content": [part]})
-    for index, (full_name, given) in enumerate(reply.calls):
+    for index, (full_name, arguments) in enumerate(reply.calls):
         namespace, _, name = full_name.rpartition(".")
         custom = _tool_types(request).get(name) == "custom"
         kind, field = ("custom_tool_call", "input") if custom else ("function_call", "arguments")
         call = {"type": kind, "id": f"fc_{id}_{index}", "call_id": f"{id}_{index}", "name": name}
-        items.append(call | {field: as_text(given)} | ({"namespace": namespace} if namespace else {}))
+        items.append(call | {field: as_text(arguments)} | ({"namespace": namespace} if namespace else {}))
     usage = {
         "input_tokens": input,
         "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -69,13 +71,13 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
 
 
 def events(request: Json, body: Json) -> list[str]:
-    begun: Json = body | {"status": "in_progress", "output": [], "usage": None}
-    told: list[tuple[str, Json]] = [("response.created", {"response": begun})]
+    started: Json = body | {"status": "in_progress", "output": [], "usage": None}
+    stream: list[tuple[str, Json]] = [("response.created", {"response": started})]
     for index, item in enumerate(body["output"]):
         at: Json = {"output_index": index, "item_id": item["id"]}
         if item["type"] == "message":
             part, within = item["content"][0], at | {"content_index": 0}
-            told += [
+            stream += [
                 ("response.output_item.added", at | {"item": item | {"content": []}}),
                 ("response.content_part.added", within | {"part": part | {"text": ""}}),
                 ("response.output_text.delta", within | {"delta": part["text"], "logprobs": []}),
@@ -83,9 +85,9 @@ def events(request: Json, body: Json) -> list[str]:
                 ("response.content_part.done", within | {"part": part}),
             ]
         elif item["type"] == "custom_tool_call":
-            told.append(("response.output_item.added", at | {"item": item | {"input": ""}}))
+            stream.append(("response.output_item.added", at | {"item": item | {"input": ""}}))
         else:
-            told += [
+            stream += [
                 ("response.output_item.added", at | {"item": item | {"arguments": ""}}),
                 ("response.function_call_arguments.delta", at | {"delta": item["arguments"]}),
                 (
@@ -93,6 +95,6 @@ def events(request: Json, body: Json) -> list[str]:
                     at | {key: item[key] for key in ("name", "arguments")},
                 ),
             ]
-        told.append(("response.output_item.done", at | {"item": item}))
-    told.append(("response.completed", {"response": body}))
-    return named_events((kind, fields | {"sequence_number": n}) for n, (kind, fields) in enumerate(told))
+        stream.append(("response.output_item.done", at | {"item": item}))
+    stream.append(("response.completed", {"response": body}))
+    return named_events((kind, fields | {"sequence_number": n}) for n, (kind, fields) in enumerate(stream))
