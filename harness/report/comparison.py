@@ -1,4 +1,4 @@
-"""The lines that set out one comparison. Every figure stands with its denominator."""
+"""The labelled lines that describe one comparison. Every figure is given with its denominator."""
 
 from collections.abc import Iterator
 
@@ -24,14 +24,17 @@ from harness.report.sentences import claim_sentence, gain, setting
 from harness.text import some
 
 Fact = tuple[str, str]
+"""A label and its text. An empty label continues the line above."""
 
-# A sequence has none: a p-value read where the results chose to stop would be too small.
+# A confidence sequence has no test, because a p-value is too small if the results decided when to stop.
 _TESTS = {"sign": "exact sign test", "sign_flip": "sign-flip test"}
 
 
 def facts_of(comparison: Comparison) -> Iterator[Fact]:
-    if comparison.claim:
-        yield "claim", claim_sentence(comparison.claim)
+    """Yields the claim, the differences between the arms, the pairs, the effect and the costs, in that order."""
+    claim = comparison.claim
+    if claim:
+        yield "claim", claim_sentence(claim)
     elif comparison.effect:
         yield "claim", "none was frozen, so there is no verdict"
     if comparison.differences:
@@ -42,11 +45,8 @@ def facts_of(comparison: Comparison) -> Iterator[Fact]:
     if comparison.pairs.tasks:
         yield from _effect(comparison, comparison.effect)
     for cost, ratio in comparison.ratios.items():
-        if (
-            recorded(ratio.baseline)
-            or recorded(ratio.candidate)
-            or (comparison.claim and comparison.claim.cost == cost)
-        ):
+        claimed = claim is not None and claim.cost == cost
+        if claimed or recorded(ratio.baseline) or recorded(ratio.candidate):
             yield from _ratio(comparison, cost, ratio)
     if comparison.best_of_k:
         yield from _best_of_k(comparison, comparison.best_of_k)
@@ -54,15 +54,13 @@ def facts_of(comparison: Comparison) -> Iterator[Fact]:
 
 def _differences(comparison: Comparison) -> Iterator[str]:
     for difference in comparison.differences:
-        name, baseline, candidate = difference.setting, difference.baseline, difference.candidate
+        name = difference.setting
         if name.startswith("prompts.") or name == "source_digest":
             yield f"{name} differs"
+        elif difference.baseline is None:
+            yield f"{name} = {setting(difference.candidate)}"
         else:
-            yield (
-                f"{name} = {setting(candidate)}"
-                if baseline is None
-                else f"{name} {setting(baseline)} → {setting(candidate)}"
-            )
+            yield f"{name} {setting(difference.baseline)} → {setting(difference.candidate)}"
 
 
 def _pairs(comparison: Comparison, effect: Effect) -> Iterator[Fact]:
@@ -73,7 +71,9 @@ def _pairs(comparison: Comparison, effect: Effect) -> Iterator[Fact]:
         f"{pairs.attempted:,} attempted, {pairs.gradeable:,} gradeable{ungraded}; {some(pairs.tasks, 'task')}",
     )
     graded = pairs.gradeable - pairs.ungraded
-    if graded > (pairs.neither if effect.metric == "score" else 0):
+    # If the arms are compared by score and nothing was resolved, these counts would add nothing.
+    informative = graded > pairs.neither if effect.metric == "score" else graded > 0
+    if informative:
         yield (
             "resolved by",
             f"both {pairs.both:,}, neither {pairs.neither:,}, only {comparison.baseline} {pairs.baseline_only:,}, "
@@ -84,32 +84,38 @@ def _pairs(comparison: Comparison, effect: Effect) -> Iterator[Fact]:
 def _effect(comparison: Comparison, effect: Effect) -> Iterator[Fact]:
     metric = "mean score" if effect.metric == "score" else "resolved"
     if effect.bound:
-        yield (
-            "effect",
-            f"unknown; bound: {gain(effect)}  ({metric}; {some(effect.missing_grades, 'grade')} missing)",
-        )
+        missing = some(effect.missing_grades, "grade")
+        yield "effect", f"unknown; bound: {gain(effect)}  ({metric}; {missing} missing)"
     else:
         means = f"{maybe(effect.candidate, percent)} against {maybe(effect.baseline, percent)}"
         yield "effect", f"{gain(effect)}  ({metric}: {means}; {some(comparison.pairs.tasks, 'task')})"
 
-    def inference(found: Inference, test: str | None) -> str:
+    def describe(inference: Inference, test: str | None) -> str:
         kind = "confidence sequence" if effect.method == "sequence" else "interval"
-        cases = ", worst case to best" if effect.bound else ""
-        tested = f"; {test} {p_value(found.p)}" if test and found.p is not None else ""
-        return f"{level(comparison.alpha)} {kind} {span(found.low, found.high, points)}{cases}{tested}"
+        text = f"{level(comparison.alpha)} {kind} {span(inference.low, inference.high, points)}"
+        if effect.bound:
+            text += ", worst case to best"
+        if test and inference.p is not None:
+            text += f"; {test} {p_value(inference.p)}"
+        return text
 
-    across, test = effect.across_tasks, _TESTS.get(effect.method)
-    yield "", "across tasks: " * bool(effect.within_tasks) + inference(across, test)
-    if test and across.p is not None and across.p < comparison.alpha and across.low <= 0 <= across.high:
+    across = effect.across_tasks
+    test = _TESTS.get(effect.method)
+    scope = "across tasks: " if effect.within_tasks else ""
+    yield "", scope + describe(across, test)
+    significant = across.p is not None and across.p < comparison.alpha
+    if test and significant and across.low <= 0 <= across.high:
         yield "", "the interval holds zero though p is small, as it allows for unseen tasks unlike these"
     if effect.within_tasks:
-        yield "", f"within tasks: {inference(effect.within_tasks, 'permutation test')}"
+        yield "", f"within tasks: {describe(effect.within_tasks, 'permutation test')}"
     if comparison.p_holm is not None:
         yield "", f"with Holm's correction for the trial's several claims, {p_value(comparison.p_holm)}"
 
 
 def _ratio(comparison: Comparison, cost: Cost, ratio: Ratio) -> Iterator[Fact]:
-    form, pairs = COST_FORMS[cost], some(ratio.pairs, "attempted pair")
+    """Yields the candidate's cost over the baseline's, and then its bound and interval where they exist."""
+    form = COST_FORMS[cost]
+    pairs = some(ratio.pairs, "attempted pair")
     sums = f"({tally(ratio.candidate, form)} over {tally(ratio.baseline, form)}; {pairs})"
     yield COST_NAMES[cost], f"{maybe(ratio.value, times)}  {sums}"
     details = []
@@ -132,6 +138,7 @@ def _ratio(comparison: Comparison, cost: Cost, ratio: Ratio) -> Iterator[Fact]:
 
 
 def _best_of_k(comparison: Comparison, best: BestOfK) -> Iterator[Fact]:
+    """Yields what the baseline would achieve if it spent the candidate's budget on more attempts."""
     if best.selected is None:
         chosen = "there is no selector, as no task has a visible test"
     else:

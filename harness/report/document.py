@@ -1,4 +1,4 @@
-"""A report laid out, but in no format yet. Every string is plain text, which a renderer must keep so."""
+"""The structure of a report, independent of its format. Every string is plain text for a renderer to escape."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,20 +7,22 @@ from harness.analysis.verdict import Verdict
 
 
 class Headline(NamedTuple):
+    """One comparison's verdict, and the sentence that states it."""
+
     verdict: Verdict
     sentence: str
 
 
 @dataclass(frozen=True)
 class Facts:
-    """Labelled lines. A line without a label goes on with the one above."""
+    """Lines as (label, text). A line with an empty label continues the one above."""
 
     rows: list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Table:
-    """Its first column names the rows; the rest are figures. A name that starts with PART belongs to the last."""
+    """A table whose first column names the rows. The other columns hold figures."""
 
     header: list[str]
     rows: list[list[str]]
@@ -28,19 +30,25 @@ class Table:
 
 @dataclass(frozen=True)
 class Notes:
+    """A bulleted list."""
+
     lines: list[str]
 
 
 @dataclass(frozen=True)
 class Section:
+    """A titled group of blocks."""
+
     title: str
     blocks: list[Facts | Table | Notes]
     detail: bool = False
-    """A renderer that can fold it away may do so."""
+    """Whether a renderer may show the section collapsed."""
 
 
 @dataclass(frozen=True)
 class Document:
+    """A whole report, with its parts in reading order."""
+
     headlines: list[Headline]
     warnings: list[str]
     sections: list[Section]
@@ -48,3 +56,4 @@ class Document:
 
 
 PART = "· "
+"""The prefix of a table row that is a part of the row above it, such as one role of an arm."""

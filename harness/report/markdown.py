@@ -1,4 +1,4 @@
-"""A document as GitHub's Markdown, for a pull request: the verdict in view, and the details folded."""
+"""Renders a document as GitHub's Markdown, for a pull request. Sections of detail are collapsed."""
 
 import html
 import re
@@ -9,7 +9,7 @@ from harness.text import printable
 _MARKUP = re.compile(
     r"""[\\`*\[\]|~#$]
     | (?<!\w)_+ | _++(?!\w)    # inside a word, underscores are only text
-    | :(?=\S) | (?<=www)\.     # links that make themselves, and emoji codes
+    | :(?=\S) | (?<=www)\.     # autolinks and emoji codes
     | ^[-+]
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -18,9 +18,15 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 
 def escape(text: str) -> str:
-    """Text that stays text: no markup, no HTML, no link, and no mention that would notify someone."""
-    text = _MARKUP.sub(lambda found: "".join(f"\\{char}" for char in found[0]), printable(text).strip())
-    return html.escape(_LIST_NUMBER.sub(r"\1\\\2", text), quote=False).replace("@", "@&#8203;")
+    """Escapes text so that it cannot become markup, HTML, a link or a mention that notifies someone."""
+    text = _MARKUP.sub(_with_backslashes, printable(text).strip())
+    text = _LIST_NUMBER.sub(r"\1\\\2", text)
+    text = html.escape(text, quote=False)
+    return text.replace("@", "@&#8203;")  # A zero-width space breaks a mention.
+
+
+def _with_backslashes(match: re.Match[str]) -> str:
+    return "".join(f"\\{char}" for char in match[0])
 
 
 def to_markdown(document: Document) -> str:
@@ -28,9 +34,12 @@ def to_markdown(document: Document) -> str:
     if document.warnings:
         parts.append("\n".join(f"> - {escape(warning)}" for warning in document.warnings))
     for section in document.sections:
-        title, body = escape(section.title), "\n\n".join(map(_block, section.blocks))
-        folded = f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
-        parts.append(folded if section.detail else f"### {title}\n\n{body}")
+        title = escape(section.title)
+        body = "\n\n".join(map(_block, section.blocks))
+        if section.detail:
+            parts.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
+        else:
+            parts.append(f"### {title}\n\n{body}")
     return "\n\n".join([*parts, *map(escape, document.footer)])
 
 
@@ -41,6 +50,7 @@ def _block(block: Facts | Table | Notes) -> str:
         return "\n".join(
             f"- **{label}** {escape(text)}" if label else f"  - {escape(text)}" for label, text in block.rows
         )
-    header, *rows = ([escape(cell) for cell in row] for row in (block.header, *block.rows))
-    rule = [":--", *["--:"] * (len(header) - 1)]
+    header = [escape(cell) for cell in block.header]
+    rule = [":--"] + ["--:"] * (len(header) - 1)
+    rows = [list(map(escape, row)) for row in block.rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

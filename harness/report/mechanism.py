@@ -1,4 +1,4 @@
-"""The mechanism record as lines and tables. A row that has nothing to say for any arm is left out."""
+"""Lays out the mechanism record: what the agents of each arm did, and why the arms differ."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,7 @@ _HEURISTIC = " (heuristic)"
 
 
 def findings(mechanism: Mechanism) -> Notes:
+    """Lists the likely causes of the difference between the arms."""
     lines = [finding.sentence for finding in mechanism.findings]
     if any(finding.lost for finding in mechanism.findings):
         lines.append("These are associations, not proof, and leave out pairs that both arms failed outright.")
@@ -19,27 +20,34 @@ def findings(mechanism: Mechanism) -> Notes:
 
 
 def record(mechanism: Mechanism) -> Iterator[Table | Facts]:
-    """Shown only if some arm is known to have had workers."""
+    """Yields each arm's totals if some arm is known to have had workers. Rows that are all empty are left out."""
     arms = {name: arm for name, arm in mechanism.arms.items() if arm.runs}
     if not any(arm.workers.known for arm in arms.values()):
         return
+
     columns = [_column(arm) for arm in arms.values()]
-    rows = [[title, *(column[title] for column in columns)] for title in columns[0]]
-    yield Table(["over all runs", *arms], [row for row in rows if not all(map(_is_nothing, row[1:]))])
-    yield Facts(
-        [
-            (label, "; ".join(lines))
-            for label, parts in (("delivery", _deliveries), ("decisions", _decisions), ("time", _times))
-            if (lines := [f"{name}: {said}" for name, arm in arms.items() if (said := ", ".join(parts(arm)))])
-        ]
-    )
+    rows = []
+    for title in columns[0]:
+        cells = [column[title] for column in columns]
+        if not all(map(_is_empty, cells)):
+            rows.append([title, *cells])
+    yield Table(["over all runs", *arms], rows)
+
+    facts = []
+    for label, describe in (("delivery", _deliveries), ("decisions", _decisions), ("time", _times)):
+        by_arm = {name: ", ".join(describe(arm)) for name, arm in arms.items()}
+        lines = [f"{name}: {text}" for name, text in by_arm.items() if text]
+        if lines:
+            facts.append((label, "; ".join(lines)))
+    yield Facts(facts)
 
 
-def _is_nothing(cell: str) -> bool:
+def _is_empty(cell: str) -> bool:
     return cell in ("", "0", UNKNOWN)
 
 
 def _column(arm: ArmMechanism) -> dict[str, str]:
+    """Returns one arm's cells, by the title of their row."""
     names = arm.identifiers
     amplified = f" ({arm.amplification:.2f} tries/brief)" if arm.retries.total else ""
     return {
@@ -59,31 +67,36 @@ def _column(arm: ArmMechanism) -> dict[str, str]:
     }
 
 
-def _wrong(said: Assurances) -> str:
-    unknown = f", {said.ungraded:,} {UNKNOWN}" * bool(said.ungraded)
-    return f"{said.unresolved:,} of {said.given:,}{unknown}" if said.given else ""
+def _wrong(assurances: Assurances) -> str:
+    """Says how many approvals or claims of success were given for a run that was not resolved."""
+    if not assurances.given:
+        return ""
+    unknown = f", {assurances.ungraded:,} {UNKNOWN}" if assurances.ungraded else ""
+    return f"{assurances.unresolved:,} of {assurances.given:,}{unknown}"
 
 
 def _deliveries(arm: ArmMechanism) -> list[str]:
-    return [f"{runs:,} {status}" for status, runs in arm.delivery.items()] * (set(arm.delivery) != {"whole"})
+    if set(arm.delivery) == {"whole"}:
+        return []
+    return [f"{runs:,} {status}" for status, runs in arm.delivery.items()]
 
 
 def _decisions(arm: ArmMechanism) -> list[str]:
-    return [UNKNOWN] if arm.decisions is None else _decided(arm.decisions)
+    return [UNKNOWN] if arm.decisions is None else _decision_counts(arm.decisions)
 
 
-def _decided(decisions: dict[str, int]) -> list[str]:
+def _decision_counts(decisions: dict[str, int]) -> list[str]:
     return [f"{times:,} {decision.replace(': ', ' → ')}" for decision, times in decisions.items()]
 
 
 def _times(arm: ArmMechanism) -> list[str]:
-    return [f"{role} {tally(use.wall_seconds, seconds)}" for role, use in arm.roles.items()] * (
-        len(arm.roles) > 1
-    )
+    if len(arm.roles) <= 1:
+        return []
+    return [f"{role} {tally(use.wall_seconds, seconds)}" for role, use in arm.roles.items()]
 
 
 def run_facts(run: RunMechanism) -> Facts:
-    """One run's record, without what is unknown or did not happen."""
+    """Describes one run, and leaves out whatever is unknown or did not happen."""
     counts = {
         "workers": run.workers,
         "retries": run.retries,
@@ -97,11 +110,12 @@ def run_facts(run: RunMechanism) -> Facts:
     rows = {label: f"{number:,}" for label, number in counts.items() if number}
     if run.discarded:
         rows["forks discarded"] = f"{run.discarded:,}, with {tally(run.discarded_tokens)} tokens"
-    rows |= {"delivery": run.delivery or "", "review": run.review or ""}
-    rows["decisions"] = ", ".join(_decided(run.decisions or {}))
+    rows["delivery"] = run.delivery or ""
+    rows["review"] = run.review or ""
+    rows["decisions"] = ", ".join(_decision_counts(run.decisions or {}))
     if run.claimed_success is not None:
         rows[f"claimed success{_HEURISTIC}"] = "yes" if run.claimed_success else "no"
     if names := run.identifiers:
-        lost = f"; lost: {', '.join(names.lost)}" * bool(names.lost)
+        lost = f"; lost: {', '.join(names.lost)}" if names.lost else ""
         rows[f"identifiers in some brief{_HEURISTIC}"] = f"{names.reached:,} of {names.stated:,}{lost}"
     return Facts([(label, text) for label, text in rows.items() if text])

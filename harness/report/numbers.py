@@ -1,4 +1,4 @@
-"""How every rendering writes a number. Unknown is always written as such, never as zero."""
+"""Number formats that every rendering shares. An unknown value is written as "unknown", never as zero."""
 
 import math
 from collections.abc import Callable
@@ -16,13 +16,19 @@ def count(value: float) -> str:
 
 
 def seconds(value: float) -> str:
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} s"
+    if value >= 100:
+        return f"{value:,.0f} s"
+    if value >= 10:
+        return f"{value:,.1f} s"
+    return f"{value:,.2f} s"
 
 
 def dollars(value: float) -> str:
-    return (
-        f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.{1 - math.floor(math.log10(value))}f}"
-    )
+    """Writes an amount to the cent, or to two significant digits if it is under ten cents."""
+    if value >= 0.1 or value == 0:
+        return f"${value:,.2f}"
+    decimals = 1 - math.floor(math.log10(value))
+    return f"${value:.{decimals}f}"
 
 
 def percent(share: float) -> str:
@@ -30,7 +36,7 @@ def percent(share: float) -> str:
 
 
 def points(share: float) -> str:
-    """A difference of shares, with its sign: −0.3 is "−30.0"."""
+    """Writes a difference of shares in signed percentage points, so that −0.3 is "−30.0"."""
     return f"{share * 100:+z.1f}".replace("-", "−")
 
 
@@ -39,33 +45,37 @@ def times(ratio: float) -> str:
 
 
 def p_value(p: float) -> str:
-    """Four digits, or five where those are exact, as a small exact test's often are."""
+    """Writes four significant digits, or five if those are exact, as they often are for a small exact test."""
     if p < 1e-5:
         return "p < 0.00001"
     return f"p = {p:.5g}" if math.isclose(p, float(f"{p:.5g}")) else f"p = {p:.4g}"
 
 
 def level(alpha: float) -> str:
+    """Writes the confidence level for `alpha`, so that 0.05 is "95%"."""
     return f"{(1 - alpha) * 100:.4g}%"
 
 
 def span(low: float, high: float, form: Format) -> str:
+    """Writes a range, whose upper end may be infinite."""
     return f"{form(low)} to {form(high)}" if math.isfinite(high) else f"{form(low)} or more"
 
 
 def maybe(value: float | None, form: Format) -> str:
+    """Writes a value that may be unknown."""
     return UNKNOWN if value is None else form(value)
 
 
-def tally(sum: Tally, form: Format = count) -> str:
-    if not sum.missing:
-        return form(sum.known)
-    return f"{form(sum.known)} + {sum.missing:,} {UNKNOWN}" if sum.known else UNKNOWN
+def tally(total: Tally, form: Format = count) -> str:
+    """Writes a sum with the number of its terms that are unknown, as in "1,000 + 2 unknown"."""
+    if not total.missing:
+        return form(total.known)
+    return f"{form(total.known)} + {total.missing:,} {UNKNOWN}" if total.known else UNKNOWN
 
 
-def recorded(sum: Tally) -> bool:
-    """Whether there is anything to say of it: a model without a price has no dollars at all."""
-    return bool(sum.known or (sum.missing and sum.high))
+def recorded(total: Tally) -> bool:
+    """Returns whether a sum is worth showing. The cost of a model without a price, for example, is not."""
+    return bool(total.known or (total.missing and total.high))
 
 
 COST_FORMS: dict[Cost, Format] = {"tokens": count, "wall_seconds": seconds, "cost_usd": dollars}

@@ -1,51 +1,70 @@
-"""What a report says and in which order: the verdict first, and details only where they apply."""
+"""Decides what a report says and in which order. The verdict comes first, and the details last."""
 
 from collections.abc import Iterator
 
+from harness.analysis.comparison import Comparison
 from harness.analysis.report import Report
 from harness.report import mechanism, tables
 from harness.report.comparison import facts_of
 from harness.report.document import Document, Facts, Headline, Notes, Section, Table
-from harness.report.sentences import headline, notes, warnings
+from harness.report.notes import notes, warnings
+from harness.report.sentences import headline
+
+_INTERVAL_DEFINITIONS = {
+    "sign": "binary_interval",
+    "sign_flip": "bounded_mean_interval",
+    "sequence": "effect_sequence",
+}
 
 
 def outline(report: Report) -> Document:
-    arms, libraries = report.arms, ", ".join(f"{name} {version}" for name, version in report.versions.items())
-    credit = report.imported and (report.imported.credit or ", ".join(report.imported.files))
-    sections = [
-        *(
-            Section(
-                f"{comparison.candidate} against {comparison.baseline}", [Facts(list(facts_of(comparison)))]
-            )
-            for comparison in report.comparisons
-        ),
-        Section("Why the arms differ", [mechanism.findings(report.mechanism)]),
-        Section("Arms", [tables.totals(arms), tables.outcomes(arms)] if report.runs else []),
-        Section("Notes", [Notes(list(notes(report)))]),
-        Section("Mechanism", list(mechanism.record(report.mechanism)), True),
-        Section(
-            "In detail", [tables.unit_costs(arms), tables.token_parts(arms), *tables.populations(arms)], True
-        ),
-        Section(
-            "Methods", [Notes([report.definitions[name] for name in dict.fromkeys(_methods(report))])], True
-        ),
-    ]
+    """Lays a report out as a document, without the blocks and sections that would be empty."""
+    sections = []
+    for section in _sections(report):
+        blocks = [block for block in section.blocks if _has_content(block)]
+        if blocks:
+            sections.append(Section(section.title, blocks, section.detail))
     return Document(
         headlines=[
             Headline(comparison.verdict, headline(report, comparison)) for comparison in report.comparisons
         ],
         warnings=list(warnings(report)),
-        sections=[
-            Section(section.title, blocks, section.detail)
-            for section in sections
-            if (blocks := [block for block in section.blocks if _has_content(block)])
-        ],
-        footer=[
-            f"{report.name} · {libraries}",
-            *([f"imported from {credit}"] if credit else []),
-            f"digest {report.digest}",
-        ],
+        sections=sections,
+        footer=list(_footer(report)),
     )
+
+
+def title_of(comparison: Comparison) -> str:
+    """Returns the title of a comparison's section."""
+    return f"{comparison.candidate} against {comparison.baseline}"
+
+
+def _sections(report: Report) -> Iterator[Section]:
+    arms = report.arms
+    for comparison in report.comparisons:
+        yield Section(title_of(comparison), [Facts(list(facts_of(comparison)))])
+    yield Section("Why the arms differ", [mechanism.findings(report.mechanism)])
+    if report.runs:
+        yield Section("Arms", [tables.totals(arms), tables.outcomes(arms)])
+    yield Section("Notes", [Notes(list(notes(report)))])
+    yield Section("Mechanism", list(mechanism.record(report.mechanism)), detail=True)
+    yield Section(
+        "In detail",
+        [tables.unit_costs(arms), tables.token_parts(arms), *tables.populations(arms)],
+        detail=True,
+    )
+    definitions = [report.definitions[name] for name in dict.fromkeys(_methods(report))]
+    yield Section("Methods", [Notes(definitions)], detail=True)
+
+
+def _footer(report: Report) -> Iterator[str]:
+    libraries = ", ".join(f"{name} {version}" for name, version in report.versions.items())
+    yield f"{report.name} · {libraries}"
+    if report.imported:
+        credit = report.imported.credit or ", ".join(report.imported.files)
+        if credit:
+            yield f"imported from {credit}"
+    yield f"digest {report.digest}"
 
 
 def _has_content(block: Facts | Table | Notes) -> bool:
@@ -55,16 +74,12 @@ def _has_content(block: Facts | Table | Notes) -> bool:
 
 
 def _methods(report: Report) -> Iterator[str]:
-    """The statistics that this report prints, by their keys in `definitions`."""
+    """Yields the key in `report.definitions` of each statistic that the report prints."""
     for comparison in report.comparisons:
-        if (effect := comparison.effect) is None or not comparison.pairs.tasks:
+        effect = comparison.effect
+        if effect is None or not comparison.pairs.tasks:
             continue
-        intervals = {
-            "sign": "binary_interval",
-            "sign_flip": "bounded_mean_interval",
-            "sequence": "effect_sequence",
-        }
-        yield intervals[effect.method]
+        yield _INTERVAL_DEFINITIONS[effect.method]
         if effect.across_tasks.p is not None and effect.method != "sequence":
             yield f"{effect.method}_test"
         if effect.within_tasks:

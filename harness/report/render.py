@@ -1,4 +1,4 @@
-"""One report, in the form that is asked for."""
+"""Renders a report as text, Markdown or JSON."""
 
 import json
 from typing import Literal
@@ -14,7 +14,19 @@ from harness.text import suggest
 def render_report(
     report: Report, format: Literal["text", "markdown", "json"] = "text", *, colour: bool = False
 ) -> str:
-    """The report as the commands print it. `colour` adds terminal colours to "text"."""
+    """Renders a report as the commands print it.
+
+    Args:
+        report: A report, such as `load_report` or `run_trial` returns.
+        format: "text" for a terminal, "markdown" for a pull request, or "json".
+        colour: Whether to add terminal colours. It affects only "text".
+
+    Returns:
+        The rendered report, without a final newline.
+
+    Raises:
+        BadInput: `format` is none of the three.
+    """
     if format == "json":
         return json.dumps(report.to_dict(), indent=2, allow_nan=False)
     if format == "markdown":

@@ -1,4 +1,4 @@
-"""The arms side by side. A column that has nothing to say for any arm is left out."""
+"""The tables that set the arms side by side. A column that is empty or unknown for every arm is left out."""
 
 from collections.abc import Iterator
 
@@ -25,6 +25,7 @@ Arms = dict[str, ArmReport]
 
 
 def _table(titles: str, rows: list[list[str]]) -> Table:
+    """Builds a table from column titles separated by "|", and drops the columns that hold no figure."""
     header = titles.split("|")
     kept = [n for n in range(len(header)) if not n or any(row[n] not in ("", UNKNOWN) for row in rows)]
     return Table([header[n] for n in kept], [[row[n] for n in kept] for row in rows])
@@ -34,36 +35,46 @@ def _cell(value: float | None, form: Format) -> str:
     return "" if value is None else form(value)
 
 
+def resolved_count(arm: ArmReport) -> str:
+    """Writes how many of an arm's gradeable runs were resolved, as in "3 of 10, 1 unknown"."""
+    unknown = f", {arm.ungraded:,} {UNKNOWN}" if arm.ungraded else ""
+    return f"{arm.resolved:,} of {arm.gradeable:,}{unknown}"
+
+
 def totals(arms: Arms) -> Table:
+    """Returns each arm's quality and spend, with a row for each role if it has several."""
     rows = []
     partial = any(arm.score not in (None, arm.resolved / max(arm.gradeable, 1)) for arm in arms.values())
     for name, arm in arms.items():
-        resolved = f"{arm.resolved:,} of {arm.gradeable:,}" + f", {arm.ungraded:,} unknown" * bool(
-            arm.ungraded
-        )
+        resolved = resolved_count(arm)
         quality = [count(arm.runs), resolved, maybe(arm.score, percent) if partial else ""]
         spent = [tally(arm.tokens), "", tally(arm.cost_usd, dollars), tally(arm.wall_seconds, seconds)]
         rows.append([name, *quality, *(spent if arm.runs else [""] * len(spent))])
-        for role, spend in arm.roles.items() if len(arm.roles) > 1 else ():
-            share = f"{spend.tokens.known / total:.0%}" if (total := arm.tokens.total) else ""
+        if len(arm.roles) <= 1:
+            continue
+        for role, spend in arm.roles.items():
+            share = f"{spend.tokens.known / arm.tokens.total:.0%}" if arm.tokens.total else ""
             spent = [tally(spend.tokens), share, tally(spend.cost_usd, dollars), ""]
             rows.append([PART + role, *[""] * len(quality), *spent])
     return _table("arm|runs|resolved|score|tokens|share|cost|wall time", rows)
 
 
 def outcomes(arms: Arms) -> Facts:
-    listed = {
-        name: ", ".join(f"{n:,} {outcome}" for outcome, n in arm.outcomes.items())
-        for name, arm in arms.items()
-    }
-    lines = [f"{name}: {outcomes}" for name, outcomes in listed.items() if outcomes]
+    """Returns one line that counts how each arm's runs ended."""
+    lines = []
+    for name, arm in arms.items():
+        if arm.outcomes:
+            counts = ", ".join(f"{runs:,} {outcome}" for outcome, runs in arm.outcomes.items())
+            lines.append(f"{name}: {counts}")
     return Facts([("outcomes", "; ".join(lines))] if lines else [])
 
 
 def unit_costs(arms: Arms) -> Table:
+    """Returns each arm's tokens and dollars per run, per resolved run and per test passed."""
     rows = []
     for name, arm in arms.items():
-        tokens, usd = arm.unit_tokens, arm.unit_cost_usd
+        tokens = arm.unit_tokens
+        usd = arm.unit_cost_usd
         units = zip(vars(tokens).values(), vars(usd).values(), strict=True)
         cells = [" · ".join(filter(None, (_cell(used, count), _cell(paid, dollars)))) for used, paid in units]
         rows.append([name, *cells, _cell(arm.median_wall_seconds, seconds)])
@@ -71,8 +82,9 @@ def unit_costs(arms: Arms) -> Table:
 
 
 def token_parts(arms: Arms) -> Table:
-    """Shown only if some tokens were cached or spent on reasoning."""
-    rows, wanted = [], False
+    """Returns each arm's tokens by kind. The table is empty unless some were cached or spent on reasoning."""
+    rows = []
+    wanted = False
     for name, arm in arms.items():
         spends = [
             (s.input_tokens, s.cache_read_tokens, s.cache_write_tokens, s.output_tokens, s.reasoning_tokens)
@@ -85,8 +97,9 @@ def token_parts(arms: Arms) -> Table:
 
 
 def populations(arms: Arms) -> Iterator[Table | Notes]:
-    """Shown only if some arm has sub-agents."""
-    rows, reasons = [], []
+    """Yields the figures of main agents and sub-agents apart, if some arm has sub-agents."""
+    rows = []
+    reasons = []
     for name, arm in arms.items():
         if found := arm.populations:
             rows.append(_population(f"{name} (main)" if found.sub else name, found.main))
@@ -117,12 +130,14 @@ def _population(name: str, agents: Population) -> list[str]:
 
 
 def _pooled(pooled: Pooled, form: Format, gap: Format) -> str:
+    """Gives the pooled figure of main agents and sub-agents, or the reason why they were not pooled."""
     pairs = some(pooled.pairs, "pair")
     if pooled.p is None or pooled.difference is None or pooled.threshold is None:
         return f"not pooled, as that takes {MIN_PAIRS_TO_POOL} pairs and there are {pooled.pairs}"
     if pooled.why_not == "test_rejects":
         return f"not pooled, as the two differ ({p_value(pooled.p)}; {pairs})"
     if pooled.value is None:
-        found, allowed = gap(abs(pooled.difference)), gap(pooled.threshold)
+        found = gap(abs(pooled.difference))
+        allowed = gap(pooled.threshold)
         return f"not pooled, as the gap of {found} is not under the frozen {allowed} ({pairs})"
     return f"{form(pooled.value)} pooled ({pairs})"

@@ -1,4 +1,4 @@
-"""A document as text of at most 100 columns. Colour adds to it, and never carries a meaning alone."""
+"""Renders a document as text of at most 100 columns. Colour never carries a meaning that the words do not."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,10 @@ WIDTH = 100
 _WIDEST_NAME = 40
 _INDENT = "  "
 
-_BOLD, _DIM, _YELLOW = "1", "2", "33"
+# These are ANSI style codes.
+_BOLD = "1"
+_DIM = "2"
+_YELLOW = "33"
 _VERDICT_STYLES = {"supported": "1;32", "refuted": "1;31", "inconclusive": "1;33", "cannot_compare": "1;31"}
 
 
@@ -51,10 +54,15 @@ def _block(block: Facts | Table | Notes) -> Iterator[str]:
 
 
 def _wrap(text: str, first: str = "", later: str | None = None) -> Iterator[str]:
-    """Like textwrap, but it counts a wide character as two columns."""
+    """Wraps text as textwrap does, but counts a wide character as two columns.
+
+    `first` starts the first line, and `later` starts the others.
+    """
     later = " " * len(first) if later is None else later
     room = WIDTH - max(len(first), len(later))
-    words = [piece for word in printable(text).split(" ") for piece in chop_cells(word, room) or [""]]
+    words = []
+    for word in printable(text).split(" "):
+        words += chop_cells(word, room) or [""]
     line = first + words[0]
     for word in words[1:]:
         if cell_len(line) + 1 + cell_len(word) <= WIDTH:
@@ -66,7 +74,7 @@ def _wrap(text: str, first: str = "", later: str | None = None) -> Iterator[str]
 
 
 def _table(table: Table) -> Iterator[str]:
-    """Columns that do not fit go on below, under the same names."""
+    """Yields the lines of a table. Columns that do not fit continue below, with the row names repeated."""
     names, *columns = (
         [printable(cell) for cell in column] for column in zip(table.header, *table.rows, strict=True)
     )

@@ -1,7 +1,6 @@
-"""The charts of one comparison: the effect and the cost ratio, each against what was claimed."""
+"""Lays out the two charts of a comparison: the effect and the cost ratio, each against what was claimed."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.analysis.comparison import Comparison
@@ -19,7 +18,7 @@ from harness.text import some
 
 @dataclass(frozen=True)
 class Gauge:
-    """An estimate and its interval, against what was claimed."""
+    """A chart of one estimate and its interval, against what was claimed."""
 
     title: str
     figure: str
@@ -28,65 +27,68 @@ class Gauge:
     finding: ClaimStatus | None
     ticks: list[Tick]
     parity: float
-    """Where the arms would be alike."""
+    """The position at which the arms would be equal."""
     estimate: float | None
     interval: Extent | None
     unbounded: bool
-    """The interval has no top."""
+    """Whether the interval has no upper end."""
     bound: Extent | None
+    """The range in which the estimate must lie, if some grades or costs are unknown."""
     claimed: Extent | None
+    """The range in which the claim is met."""
     margin: Tick | None
+    """The edge of that range."""
 
 
 def gauges_of(report: Report, comparison: Comparison) -> list[Gauge]:
-    """All of a report's gauges of one kind share an axis, so that the eye may compare them."""
+    """Returns a comparison's gauges. All gauges of one kind in a report share an axis, so they can be compared."""
     gauges = []
     if comparison.effect and comparison.pairs.tasks:
-        marks = (mark for other in report.comparisons for mark in _effect_marks(other))
-        gauges.append(_effect_gauge(comparison, comparison.effect, Axis.over(-0.05, 0.05, *marks)))
+        gauges.append(_effect_gauge(comparison, comparison.effect, _effect_axis(report)))
     cost = comparison.claim.cost if comparison.claim else cost_to_draw(report)
     if cost and comparison.ratios and comparison.pairs.attempted:
-        marks = (1.05 * mark for other in report.comparisons for mark in _ratio_marks(other, cost) if mark)
-        gauges.append(_cost_gauge(comparison, cost, Axis.over(0, 1.2, *marks)))
+        gauges.append(_cost_gauge(comparison, cost, _ratio_axis(report, cost)))
     return gauges
 
 
 def _interval(comparison: Comparison, effect: Effect) -> Inference:
+    """Returns the interval that the claim is judged on, or else the one across tasks."""
     return in_scope(effect, comparison.claim) or effect.across_tasks
 
 
-def _effect_marks(comparison: Comparison) -> Iterator[float]:
-    if comparison.effect:
-        yield from (
-            _interval(comparison, comparison.effect).low,
-            _interval(comparison, comparison.effect).high,
-        )
-    if comparison.claim:
-        yield from (comparison.claim.min_effect, min(1, comparison.claim.min_effect + 0.05))
+def _effect_axis(report: Report) -> Axis:
+    values = [-0.05, 0.05]
+    for comparison in report.comparisons:
+        if comparison.effect:
+            interval = _interval(comparison, comparison.effect)
+            values += [interval.low, interval.high]
+        if claim := comparison.claim:
+            values += [claim.min_effect, min(1, claim.min_effect + 0.05)]
+    return Axis.over(*values)
 
 
-def _ratio_marks(comparison: Comparison, cost: Cost) -> Iterator[float | None]:
-    if ratio := comparison.ratios.get(cost):
-        yield from (
-            ratio.value,
-            ratio.any_case.low,
-            ratio.any_case.high,
-            ratio.bound.high if ratio.bound else None,
-        )
-    if comparison.claim and comparison.claim.cost == cost:
-        yield comparison.claim.max_cost_ratio
+def _ratio_axis(report: Report, cost: Cost) -> Axis:
+    values: list[float | None] = []
+    for comparison in report.comparisons:
+        if ratio := comparison.ratios.get(cost):
+            values += [ratio.value, ratio.any_case.low, ratio.any_case.high]
+            if ratio.bound:
+                values.append(ratio.bound.high)
+        if comparison.claim and comparison.claim.cost == cost:
+            values.append(comparison.claim.max_cost_ratio)
+    return Axis.over(0, 1.2, *(1.05 * value for value in values if value))
 
 
 def _effect_gauge(comparison: Comparison, effect: Effect, axis: Axis) -> Gauge:
-    interval, min_effect = (
-        _interval(comparison, effect),
-        comparison.claim.min_effect if comparison.claim else None,
-    )
+    interval = _interval(comparison, effect)
+    min_effect = comparison.claim.min_effect if comparison.claim else None
+    quality = "Mean score" if effect.metric == "score" else "Tasks resolved"
     scope = "across" if interval is effect.across_tasks else "within"
     caption = f"{_interval_name(comparison)} {span(interval.low, interval.high, points)}"
-    caption += ", worst case to best" * bool(effect.bound)
+    if effect.bound:
+        caption += ", worst case to best"
     return Gauge(
-        title=f"{'Mean score' if effect.metric == 'score' else 'Tasks resolved'}, compared with {comparison.baseline}",
+        title=f"{quality}, compared with {comparison.baseline}",
         figure=maybe(effect.estimate, points),
         unit=f"bound: {gain(effect)}" if effect.bound else "points",
         caption=f"{caption}, {scope} {some(comparison.pairs.tasks, 'task')}",
@@ -105,10 +107,13 @@ def _effect_gauge(comparison: Comparison, effect: Effect, axis: Axis) -> Gauge:
 
 
 def _cost_gauge(comparison: Comparison, cost: Cost, axis: Axis) -> Gauge:
-    ratio, max_ratio = comparison.ratios[cost], comparison.claim.max_cost_ratio if comparison.claim else None
-    any_case, pairs = ratio.any_case, some(ratio.pairs, "attempted pair")
+    ratio = comparison.ratios[cost]
+    max_ratio = comparison.claim.max_cost_ratio if comparison.claim else None
+    any_case = ratio.any_case
+    pairs = some(ratio.pairs, "attempted pair")
     interval = f"{_interval_name(comparison)} {span(any_case.low, any_case.high, times)}"
-    interval += ", best case to worst" * (ratio.interval is None)
+    if ratio.interval is None:
+        interval += ", best case to worst"
     has_interval = bool(ratio.interval or any_case.low)
     return Gauge(
         title=f"{COST_NAMES[cost].capitalize()}, compared with {comparison.baseline}",

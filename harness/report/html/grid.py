@@ -1,4 +1,4 @@
-"""The task-by-arm grid: a row for each task and repeat, with the rows where the arms differ first."""
+"""The task-by-arm grid. It has a row for each task and repeat, and the rows where the arms differ come first."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ Group = Literal["The arms differ", "Not complete", "Alike, and unresolved", "Res
 
 @dataclass
 class Cell:
-    """One arm's run. It has attempts but no `run` while it is going, and the reverse if it was imported."""
+    """One arm's run in a row. A run in progress has `attempts` but no `run`, and an imported one the reverse."""
 
     arm: str
     run: RunReport | None = None
@@ -30,28 +30,60 @@ class Cell:
             return "unfinished" if self.attempts else "not run"
         if not self.run.gradeable:
             return "excluded"
-        return "no grade" if self.run.resolved is None else "resolved" if self.run.resolved else "unresolved"
+        if self.run.resolved is None:
+            return "no grade"
+        return "resolved" if self.run.resolved else "unresolved"
 
 
 @dataclass(frozen=True)
 class Row:
+    """One repeat of one task, with a cell for each arm."""
+
     id: str
-    """Safe in an address, and the same however the trial goes on."""
+    """An ID that is safe in a URL, and does not change as the trial goes on."""
     task: str
     repeat: int | None
-    """None if the task has only one."""
+    """The repeat's number, or None if the task has only one repeat."""
     prompt: str | None
     cells: list[Cell]
     group: Group
     lead: float
-    """How far the best of the other arms is ahead of the first."""
+    """The largest difference in grade between another arm and the first. It is negative if the first is ahead."""
 
 
 def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
-    compared = [
-        arm for comparison in report.comparisons for arm in (comparison.baseline, comparison.candidate)
-    ]
-    arms, grades = list(dict.fromkeys(compared or report.arms)), ledger.grades()
+    """Returns the grid's rows by group, and within a group with the largest differences first."""
+    prompts = {task.id: task.prompt for task in ledger.protocol.tasks}
+    rows = []
+    for task, by_arm in _cells(report, ledger).items():
+        by_repeat = _line_up(by_arm, imported=report.imported is not None)
+        has_repeats = len(by_repeat) > 1 or ledger.protocol.repeats > 1
+        for repeat, cells in by_repeat.items():
+            digest = sha256(f"{repeat} {task}".encode(errors="replace")).hexdigest()
+            group, lead = _group_and_lead(cells, metric)
+            row = Row(
+                id=f"pair-{digest[:12]}",
+                task=task,
+                repeat=repeat if has_repeats else None,
+                prompt=prompts.get(task),
+                cells=cells,
+                group=group,
+                lead=lead,
+            )
+            rows.append(row)
+    order = get_args(Group)
+    return sorted(
+        rows, key=lambda row: (order.index(row.group), -abs(row.lead), row.lead, row.task, row.repeat)
+    )
+
+
+def _cells(report: Report, ledger: Ledger) -> dict[str, dict[str, dict[int, Cell]]]:
+    """Returns a cell for every run that has begun, by task, arm and repeat."""
+    compared: list[str] = []
+    for comparison in report.comparisons:
+        compared += [comparison.baseline, comparison.candidate]
+    arms = list(dict.fromkeys(compared or report.arms))
+    grades = ledger.grades()
     cells: defaultdict[str, dict[str, dict[int, Cell]]] = defaultdict(lambda: {arm: {} for arm in arms})
 
     def cell(key: RunKey) -> Cell:
@@ -63,42 +95,39 @@ def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
     for attempt in ledger.attempts.values():
         if attempt.key.arm in arms:
             cell(attempt.key).attempts.append(attempt)
-
-    prompts, rows = {task.id: task.prompt for task in ledger.protocol.tasks}, []
-    for task, by_arm in cells.items():
-        lined_up = _line_up(by_arm, imported=report.imported is not None)
-        for repeat, found in lined_up.items():
-            id = sha256(f"{repeat} {task}".encode(errors="replace")).hexdigest()[:12]
-            shown = repeat if len(lined_up) > 1 or ledger.protocol.repeats > 1 else None
-            rows.append(
-                Row(f"pair-{id}", task, shown, prompts.get(task), found, *_group_and_lead(found, metric))
-            )
-    order = get_args(Group)
-    return sorted(
-        rows, key=lambda row: (order.index(row.group), -abs(row.lead), row.lead, row.task, row.repeat)
-    )
+    return cells
 
 
 def alternate_wins_and_losses(rows: list[Row]) -> list[Row]:
-    """Each group's wins and losses by turns, so that the first few are no one-sided sample."""
+    """Interleaves each group's losses and wins, so that the first few rows are not a one-sided sample."""
     ordered: list[Row] = []
     for _, members in groupby(rows, lambda row: row.group):
         group = list(members)
-        turns = zip_longest([row for row in group if row.lead < 0], [row for row in group if row.lead >= 0])
-        ordered += (row for turn in turns for row in turn if row)
+        losses = [row for row in group if row.lead < 0]
+        others = [row for row in group if row.lead >= 0]
+        for pair in zip_longest(losses, others):
+            ordered += [row for row in pair if row]
     return ordered
 
 
 def _line_up(by_arm: dict[str, dict[int, Cell]], imported: bool) -> dict[int, list[Cell]]:
-    """As the analysis pairs them: by their repeat's number, and the rest of a table's runs in order."""
-    numbers = [set(repeats) for repeats in by_arm.values()]
-    shared = set.intersection(*numbers) if imported else set.union(*numbers)
-    rests = zip_longest(*(sorted(own - shared) for own in numbers))
-    lines = {n: (n,) * len(by_arm) for n in shared} | dict(enumerate(rests, max(shared, default=0) + 1))
-    return {
-        repeat: [by_arm[arm].get(n) or Cell(arm) for arm, n in zip(by_arm, line, strict=True)]
-        for repeat, line in lines.items()
-    }
+    """Pairs one task's runs as the analysis does, and returns the cells of each row by its repeat number.
+
+    Runs are matched by repeat number. An imported table may number each arm's repeats differently, so its
+    unmatched runs are then paired in order.
+    """
+    repeats = [set(cells) for cells in by_arm.values()]
+    matched = set.intersection(*repeats) if imported else set.union(*repeats)
+    repeats_by_row = {number: (number,) * len(by_arm) for number in matched}
+    unmatched = zip_longest(*(sorted(numbers - matched) for numbers in repeats))
+    repeats_by_row.update(enumerate(unmatched, start=max(matched, default=0) + 1))
+
+    rows = {}
+    for row, numbers in repeats_by_row.items():
+        rows[row] = [
+            by_arm[arm].get(number) or Cell(arm) for arm, number in zip(by_arm, numbers, strict=True)
+        ]
+    return rows
 
 
 def _group_and_lead(cells: list[Cell], metric: Metric) -> tuple[Group, float]:
@@ -111,4 +140,6 @@ def _group_and_lead(cells: list[Cell], metric: Metric) -> tuple[Group, float]:
         return "The arms differ", max((value - known[0] for value in known[1:]), key=abs)
     if len(known) < len(cells):
         return "Not complete", 0
-    return "Resolved by all" if states == {"resolved"} else "Alike, and unresolved", 0
+    if states == {"resolved"}:
+        return "Resolved by all", 0
+    return "Alike, and unresolved", 0

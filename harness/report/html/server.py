@@ -23,7 +23,8 @@ from harness.analysis.report import build_report
 from harness.analysis.runs import Metric
 from harness.errors import BadInput, PairtrialError
 from harness.ledger.reader import RUNS_FOLDER, TRIAL_FILE
-from harness.report.html.page import Page, content_policy, read_page
+from harness.report.html.environment import content_policy
+from harness.report.html.page import Page, read_page
 
 # Any port is allowed, so that the page can be reached through a tunnel.
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")

@@ -1,4 +1,4 @@
-"""One attempt at a run, agent by agent: what each was told, said and did, and where its time went."""
+"""Turns one attempt's events into a log for each agent: what it was told, said and did, and where its time went."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ _REPLY_TITLES = {"done": "model", "length": "model, cut at the output cap"}
 
 
 class Span(NamedTuple):
+    """A stretch of an agent's timeline, in seconds since the attempt began."""
+
     activity: Activity
     start: float
     end: float
@@ -23,6 +25,8 @@ class Span(NamedTuple):
 
 @dataclass
 class Step:
+    """One entry in an agent's log. `aside` is a short remark beside the title, and `output` is a tool's result."""
+
     number: int
     at: float
     kind: Kind
@@ -34,7 +38,7 @@ class Step:
 
 @dataclass
 class AgentLog:
-    """An agent, or with no `id`, the arm's own code."""
+    """Everything that one agent did. The log with an empty `id` holds the actions of the arm's own code."""
 
     id: str
     depth: int = 0
@@ -56,7 +60,7 @@ class AgentLog:
 
 
 class Transcript:
-    """It takes whatever a file holds: an attempt may be cut off anywhere, or still be going."""
+    """The agent logs of one attempt. Its events may stop anywhere, because it may be cut off or still going."""
 
     def __init__(self, lines: list[events.RunEvent]) -> None:
         self.seconds = max((line.t for line in lines), default=0.0)
@@ -73,29 +77,39 @@ class Transcript:
 
     @property
     def agent_logs(self) -> list[AgentLog]:
-        """Children follow their parents, and the arm's own code comes last."""
-        ordered, stack = [], sorted(self._roots, key=lambda log: not log.id)[::-1]
+        """All the logs. Each parent is followed by its children, and the arm's own code comes last."""
+        roots = sorted(self._roots, key=lambda log: not log.id)
+        stack = list(reversed(roots))
+        ordered = []
         while stack:
-            ordered.append(stack.pop())
-            stack += reversed(ordered[-1].children)
+            log = stack.pop()
+            ordered.append(log)
+            stack += reversed(log.children)
         return ordered
 
     @property
     def patch(self) -> str:
         return self.ending.patch.decode(errors="backslashreplace").replace("\r", "␍") if self.ending else ""
 
-    def _log_of(self, id: str | None, parent: str | None = None) -> AgentLog:
-        if (id := id or "") not in self._logs:
-            above = self._logs.get(parent) if parent else None
-            self._logs[id] = AgentLog(id, above.depth + 1 if above else 0)
-            (above.children if above else self._roots).append(self._logs[id])
-        return self._logs[id]
+    def _log_of(self, agent: str | None, parent: str | None = None) -> AgentLog:
+        """Returns an agent's log, which is created at the agent's first event. None means the arm's own code."""
+        agent = agent or ""
+        if agent not in self._logs:
+            log = AgentLog(agent)
+            if parent and parent in self._logs:
+                log.depth = self._logs[parent].depth + 1
+                self._logs[parent].children.append(log)
+            else:
+                self._roots.append(log)
+            self._logs[agent] = log
+        return self._logs[agent]
 
     def _add_step(self, log: AgentLog, kind: Kind, title: str, text: str = "", aside: str = "") -> Step:
         log.steps.append(Step(len(log.steps), self._now, kind, title, text, aside))
         return log.steps[-1]
 
     def _add_span(self, log: AgentLog, activity: Activity, duration: float) -> None:
+        """Records an activity that ended at the current event."""
         log.spans.append(Span(activity, max(0.0, self._now - duration), self._now))
 
     def _read_event(self, line: events.RunEvent) -> None:
@@ -107,9 +121,10 @@ class Transcript:
                     self._add_step(log, "folded", "system prompt", line.system, ", ".join(line.tools))
             case events.Asked():
                 log = self._log_of(line.agent)
-                if briefed := bool(log.depth and log.brief is None):
+                is_brief = log.depth > 0 and log.brief is None
+                if is_brief:
                     log.brief = line.text
-                self._add_step(log, "asked", "brief" if briefed else "asked", line.text)
+                self._add_step(log, "asked", "brief" if is_brief else "asked", line.text)
             case events.CallStarted():
                 self._call_started(line)
             case events.CallEnded() if line.call in self._callers:
@@ -117,10 +132,12 @@ class Transcript:
             case events.ToolUsed():
                 self._tool_used(self._log_of(line.agent), line)
             case events.AgentFailed():
-                self._log_of(line.agent).status = line.outcome
-                self._add_step(self._log_of(line.agent), "fault", line.outcome, line.detail)
+                log = self._log_of(line.agent)
+                log.status = line.outcome
+                self._add_step(log, "fault", line.outcome, line.detail)
             case events.WorkEnded() if line.status != "returned":
-                self._log_of(line.agent).status = self._log_of(line.agent).status or line.status
+                log = self._log_of(line.agent)
+                log.status = log.status or line.status
             case events.Delegated():
                 self._delegated(line)
             case events.Decided():
@@ -133,7 +150,8 @@ class Transcript:
                 self._add_step(self._log_of(None), "fault", f"stopped: {line.outcome}", line.detail)
 
     def _call_started(self, start: events.CallStarted) -> None:
-        log = self._callers[start.call] = self._log_of(start.agent, start.parent)
+        log = self._log_of(start.agent, start.parent)
+        self._callers[start.call] = log
         log.calls.append((start, self._call_ends.get(start.call)))
         self._add_span(log, "queued", start.queue_seconds)
         if start.call not in self._call_ends:
@@ -147,8 +165,11 @@ class Transcript:
             if end.usage
             else f"{UNKNOWN} tokens"
         )
-        aside = f"{used} · {seconds(end.seconds)}" + " · late: charged, not applied" * end.late
-        if (reply := end.reply) is None:
+        aside = f"{used} · {seconds(end.seconds)}"
+        if end.late:
+            aside += " · late: charged, not applied"
+        reply = end.reply
+        if reply is None:
             self._add_step(
                 log, "fault" if end.error else "note", "call without a reply", end.error or "", aside
             )
@@ -162,10 +183,14 @@ class Transcript:
             self._pending_tools[log.id, call.id] = step
 
     def _tool_used(self, log: AgentLog, used: events.ToolUsed) -> None:
-        step = self._pending_tools.pop((log.id, used.call_id), None) or self._add_step(log, "tool", used.tool)
-        step.output, step.aside = used.output, _exit_and_duration(used.seconds, used.exit_code)
+        step = self._pending_tools.pop((log.id, used.call_id), None)
+        if step is None:
+            step = self._add_step(log, "tool", used.tool)
+        step.output = used.output
+        step.aside = _exit_and_duration(used.seconds, used.exit_code)
+        # If a sub-agent was active during the tool call, the time was spent waiting for it.
         began = used.t - used.seconds
-        waited = any(span.start >= began for child in log.children for span in child.spans[-1:])
+        waited = any(child.spans and child.spans[-1].start >= began for child in log.children)
         self._add_span(log, "waiting" if waited else "tools", used.seconds)
 
     def _delegated(self, event: events.Delegated) -> None:
@@ -174,16 +199,19 @@ class Transcript:
         for status in ("discarded", "conflicted", "delivered"):
             for agent in getattr(event, status):
                 log = self._log_of(agent, event.parent)
-                log.status = log.status if log.status not in (None, "discarded") else status
+                if log.status in (None, "discarded"):
+                    log.status = status
 
     def _acted(self, log: AgentLog, act: events.Acted) -> None:
-        if act.action != "program":  # which lasts the whole run
+        if act.action != "program":  # An outside program lasts the whole run, so it gets no span.
             self._add_span(log, "tools", act.seconds)
         subject = "\n".join(act.arguments) or act.workspace
         step = self._add_step(
             log, "tool", act.action, subject, _exit_and_duration(act.seconds, act.exit_code)
         )
-        paths = "conflicts: " * (act.action == "merge") + ", ".join(act.paths) if act.paths else ""
+        paths = ", ".join(act.paths or ())
+        if act.paths and act.action == "merge":
+            paths = f"conflicts: {paths}"
         step.output = "\n".join(filter(None, (act.text, paths))) or None
 
 
@@ -192,14 +220,15 @@ def _exit_and_duration(duration: float, exit_code: int | None) -> str:
 
 
 def _readable(arguments: str) -> str:
-    """A tool's arguments without JSON's escapes, or as they were written if they are no JSON object."""
+    """Returns a tool's arguments without JSON's escapes, or unchanged if they are not a JSON object."""
     try:
         parsed = json.loads(arguments)
     except (ValueError, RecursionError):
         return arguments
     if not isinstance(parsed, dict):
         return arguments
-    texts = {
-        name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in parsed.items()
-    }
-    return "\n".join(text if len(texts) == 1 else f"{name}: {text}" for name, text in texts.items())
+    lines = []
+    for name, value in parsed.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines.append(text if len(parsed) == 1 else f"{name}: {text}")
+    return "\n".join(lines)
