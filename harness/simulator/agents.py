@@ -1,6 +1,6 @@
-"""The agents behind [simulation]. They know the gold patch, and get each file of it right by seeded chance.
+"""The agents behind [simulation]. They know the gold patch, and get each of its files right by seeded chance.
 
-The chance belongs to the task and the file, not to the role, so no arm is favoured: a team differs from one
+The chance depends on the task and the file but not on the role, so no arm is favoured. A team differs from one
 agent only by what its mechanics add (second tries, reviews) or lose (requirements, failed workers).
 """
 
@@ -19,21 +19,23 @@ from harness.simulator.script import Reply, Request, bash
 DIFFICULTY_SPREAD = 1.0
 """The standard deviation of tasks' log-odds of being solved."""
 VISIBLE_TEST_RATE = 0.25
-"""Running it is most of a simulated run's cost in CPU."""
+"""The share of coders that run the visible test. It is low because the test takes most of a run's CPU time."""
 
 Steps = Generator[Reply, list[str], str]
-"""Yields tool calls, is sent their results, and returns its answer."""
+"""An agent's behaviour: a generator that yields tool calls, is sent their results, and returns its answer."""
 
 
 @dataclass
 class _Progress:
+    """One agent's running behaviour, with the step that it last answered and the reply that it gave."""
+
     steps: Steps
     step: int
     reply: Reply
 
 
 class SimulatedAgents:
-    """A script for the simulated endpoint."""
+    """A script for the simulated endpoint that plays every agent of a trial."""
 
     def __init__(self, protocol: FrozenTrial, tasks: Mapping[str, Task]) -> None:
         self._protocol = protocol
@@ -43,7 +45,7 @@ class SimulatedAgents:
     def __call__(self, request: Request) -> Reply:
         agent = _Agent(self._protocol, self._tasks[request.run.rsplit("/", 2)[0]], request)
         last = self._progress.get((request.run, request.agent))
-        if last and last.step == request.step:  # the call is being retried
+        if last and last.step == request.step:  # The call is being retried.
             return last.reply
         continuing = last and last.reply.calls and request.step == last.step + 1
         steps = last.steps if last and continuing else agent.act()
@@ -58,18 +60,21 @@ class SimulatedAgents:
 
 
 class _Agent:
-    """One agent, answering the last thing that it was asked. Its tools and its role's name say how."""
+    """One agent's response to its latest message. Its tools and its role's name decide how it behaves."""
 
     def __init__(self, protocol: FrozenTrial, task: SimulatedTask, request: Request) -> None:
         self.settings = protocol.simulation or Simulation()
         task_id, arm, repeat = request.run.rsplit("/", 2)
-        self._task, self._request, self._arm = task, request, protocol.arms[arm].settings
+        self._task = task
+        self._request = request
+        self._arm = protocol.arms[arm].settings
         self._instructions = "\n".join(request.asked)
         self._task_seed = f"{protocol.seed}/{task_id}"
         shared = random.Random(f"{self._task_seed}/{repeat}/shared").random() < self.settings.shared_luck
         self._seed = f"{self._task_seed}/{repeat}/{'' if shared else arm}"
 
     def rng(self, purpose: str) -> random.Random:
+        """Returns a random generator that depends only on the run and on `purpose`, not on the order of calls."""
         return random.Random(f"{self._seed}/{purpose}")
 
     def act(self) -> Steps:
@@ -98,7 +103,8 @@ class _Agent:
     def _plan(self) -> Steps:
         yield from self._look(self._task.changes)
         parts = [f"implementer\nFile: {change.path}" for change in self._task.changes]
-        parts += ["tester\nAdd tests."] if ": tester" in self._instructions else []
+        if ": tester" in self._instructions:
+            parts.append("tester\nAdd tests.")
         return "\n\n".join(
             [self._restated_task(), *(f"## Part {n}: {part}" for n, part in enumerate(parts, 1))]
         )
@@ -107,7 +113,8 @@ class _Agent:
         changes, draw = self._assignment()
         yield from self._look(changes)
         for change in changes:
-            hunks, rng = self._task.known_hunks(change, self._instructions), self.rng(f"{change.path}/{draw}")
+            hunks = self._task.known_hunks(change, self._instructions)
+            rng = self.rng(f"{change.path}/{draw}")
             if rng.random() >= self._chance_per_file() and hunks:
                 hunks.remove(rng.choice(hunks))
             yield from self._run(change.make(hunks))
@@ -120,21 +127,29 @@ class _Agent:
         return "Done. The change is complete."
 
     def _assignment(self) -> tuple[list[Change], str]:
-        """Its files, and which draw of luck it gets: "1" for the first try at a file, in any arm."""
-        request, changes = self._request, self._task.changes
+        """Returns the files that this agent should change, and the name of the draw that decides its success.
+
+        The first try at a file uses draw "1" in every arm, so that all arms have the same luck.
+        """
+        request = self._request
+        changes = self._task.changes
         number, retry = re.findall(r"\.(\d+)((?:\.try\d+)?)$", request.agent)[0]
         fresh = f"{request.agent}/{len(request.asked)}"
         for label, draw in (("Mend", fresh), ("File", f"1{retry}")):
             if paths := re.findall(rf"^{label}: (.+)$", request.asked[-1], re.M):
                 return [change for change in changes if change.path in paths], draw
-        if peers := self._arm.get("peers"):  # a race for the same file could not be repeated
+        if peers := self._arm.get("peers"):  # Peers split the files, as a race would not be repeatable.
             return changes[int(number) - 1 :: peers], "1"
-        return changes, fresh if len(request.asked) > 1 else number + retry
+        if len(request.asked) > 1:
+            return changes, fresh
+        return changes, number + retry
 
     def _chance_per_file(self) -> float:
+        """Returns the chance of getting one file right, such that all are right with the task's own chance."""
         ease = random.Random(f"{self._task_seed}/ease").lognormvariate(0, DIFFICULTY_SPREAD)
         skill = self.settings.skill
-        return float((skill * ease / (skill * ease + 1 - skill)) ** (1 / len(self._task.changes)))
+        chance_per_task = skill * ease / (skill * ease + 1 - skill)
+        return float(chance_per_task ** (1 / len(self._task.changes)))
 
     def _review(self) -> Steps:
         if self._arm.get("write_tests") and len(self._request.asked) == 1:
@@ -142,9 +157,9 @@ class _Agent:
             return "The acceptance tests are written."
         wrong = []
         for change in self._task.changes:
-            if (yield from self._run(change.check(self._task.known_hunks(change, self._instructions)))) == [
-                "wrong\n"
-            ]:
+            hunks = self._task.known_hunks(change, self._instructions)
+            results = yield from self._run(change.check(hunks))
+            if results == ["wrong\n"]:
                 wrong.append(f"Mend: {change.path}\n")
         if wrong and self._is_alert():
             return f"This does not do all that was asked.\n{''.join(wrong)}VERDICT: CHANGES"
@@ -154,9 +169,12 @@ class _Agent:
         yield from self._look(self._task.changes)
         diffs = re.split(r"(?m)^\W*Candidate \d+\W*$", self._instructions)[1:]
         gold_lines = [self._task.gold_lines_in(diff) for diff in diffs]
-        return f"CHOICE: {gold_lines.index(max(gold_lines)) + 1 if gold_lines and self._is_alert() else 1}"
+        if gold_lines and self._is_alert():
+            return f"CHOICE: {gold_lines.index(max(gold_lines)) + 1}"
+        return "CHOICE: 1"
 
     def _is_alert(self) -> bool:
+        """Draws whether a reviewer or a selector notices what is wrong this time."""
         return self.rng(f"alert/{len(self._request.asked)}").random() < self.settings.review_skill
 
     def _write_test(self, folder: str = "tests") -> Steps:
@@ -166,6 +184,7 @@ class _Agent:
         return "I added a test."
 
     def _restated_task(self) -> str:
+        """Returns the task's prompt as a brief would pass it on, with each requirement lost by chance."""
         text = self._task.prompt
         for index, requirement in enumerate(self._task.requirements):
             if self.rng(f"loss/{index}").random() < self.settings.brief_loss:
@@ -177,4 +196,6 @@ class _Agent:
         yield from self._run(f"ls; cat -- {paths} 2>/dev/null; true")
 
     def _run(self, command: str) -> Generator[Reply, list[str], list[str]]:
-        return (yield bash(command)) if "bash" in self._request.tools else [""]
+        if "bash" not in self._request.tools:
+            return [""]
+        return (yield bash(command))

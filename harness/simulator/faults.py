@@ -1,4 +1,4 @@
-"""Trouble at the simulated endpoint, by role and by seeded chance."""
+"""Injects errors, cut replies, missing usage and latency into a script, by role and by seeded chance."""
 
 import random
 from collections import Counter
@@ -10,7 +10,7 @@ from harness.simulator.script import Reply, Request, Script
 
 @dataclass(frozen=True)
 class Trouble:
-    """What the calls of one role meet. Each rate is a chance per attempt."""
+    """The faults that the calls of one role meet. Each rate is a probability per attempt."""
 
     error_rate: float = 0.0
     status: int = 503
@@ -21,23 +21,23 @@ class Trouble:
 
 
 def with_faults(script: Script, trouble: Mapping[str, Trouble], seed: int = 1) -> Script:
-    """`script`, with each role's trouble laid over it. The role "*" stands for all that are not named.
+    """Wraps a script so that each role meets its faults. The role "*" stands for every role that is not named.
 
-    The draws follow the call and not the order of arrival, so a call that fails at one rate fails at any higher.
+    The random draws depend on the call and not on the order of arrival, so a call that fails at one rate also
+    fails at any higher rate.
     """
     attempts: Counter[str] = Counter()
 
     def faulty_script(request: Request) -> Reply:
-        if (faults := trouble.get(request.role, trouble.get("*"))) is None:
+        faults = trouble.get(request.role, trouble.get("*"))
+        if faults is None:
             return script(request)
         call = f"{seed}/{request.run}/{request.agent}/{request.step}"
         attempts[call] += 1
         draw = random.Random(f"{call}/{attempts[call]}").random
-        error, cut, missing = (
-            draw() < faults.error_rate,
-            draw() < faults.cut_rate,
-            draw() < faults.missing_usage_rate,
-        )
+        error = draw() < faults.error_rate
+        cut = draw() < faults.cut_rate
+        missing = draw() < faults.missing_usage_rate
         reply = Reply("an injected error", status=faults.status) if error else script(request)
         return replace(
             reply,

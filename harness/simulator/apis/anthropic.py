@@ -1,43 +1,43 @@
-"""The simulator's side of Anthropic Messages. It shares no code with the client that it tests."""
+"""The simulator's side of Anthropic Messages."""
 
 from harness.simulator.apis.common import Json, as_text, named_events, text_of
 from harness.simulator.script import Reply
 
 
 def read(body: Json) -> Json:
-    """The fields of a Request that lie in the body."""
+    """Returns the fields of a `Request` that come from the request's body."""
     messages = body["messages"]
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     latest = messages[replies[-1] + 1 :] if replies else []
-    blocks = [
-        block for message in latest if isinstance(message["content"], list) for block in message["content"]
-    ]
+    blocks = []
+    for message in latest:
+        if isinstance(message["content"], list):
+            blocks += message["content"]
+    user_texts = [text_of(message["content"]) for message in messages if message["role"] == "user"]
     return {
         "step": len(replies),
-        "asked": [
-            text
-            for message in messages
-            if message["role"] == "user" and (text := text_of(message["content"]))
-        ],
+        "asked": [text for text in user_texts if text],
         "results": [text_of(block.get("content")) for block in blocks if block["type"] == "tool_result"],
         "tools": [tool["name"] for tool in body.get("tools") or ()],
     }
 
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
+    """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
     blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text or not reply.calls else []
     blocks += [
         {"type": "tool_use", "id": f"toolu_{id}_{index}", "name": name, "input": arguments}
         for index, (name, arguments) in enumerate(reply.calls)
     ]
-    cached = input // 2  # this API counts cached input apart, so a client that forgets it comes out short
+    # This API reports cached input separately. Half is marked as cached, to catch a client that ignores it.
+    cached = input // 2
     usage = {
         "input_tokens": input - cached,
         "cache_read_input_tokens": cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": output,
     }
-    body = {
+    body: Json = {
         "id": f"msg_{id}",
         "type": "message",
         "role": "assistant",
@@ -46,20 +46,22 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
         "stop_reason": "tool_use" if reply.calls else "end_turn",
         "stop_sequence": None,
     }
-    return body | ({"usage": usage} if reply.usage else {})
+    if reply.usage:
+        body["usage"] = usage
+    return body
 
 
 def events(request: Json, body: Json) -> list[str]:
+    """Returns the server-sent events that stream a body made by `whole`."""
     usage = body.get("usage")
-    started: Json = (
-        body
-        | {"content": [], "stop_reason": None}
-        | ({"usage": usage | {"output_tokens": 1}} if usage else {})
-    )
+    started: Json = body | {"content": [], "stop_reason": None}
+    if usage:
+        started["usage"] = usage | {"output_tokens": 1}
     stream: list[tuple[str, Json]] = [("message_start", {"message": started})]
     for index, block in enumerate(body["content"]):
         if block["type"] == "text":
-            empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+            empty = block | {"text": ""}
+            delta = {"type": "text_delta", "text": block["text"]}
         else:
             empty = block | {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": as_text(block["input"])}
@@ -69,5 +71,6 @@ def events(request: Json, body: Json) -> list[str]:
             ("content_block_stop", {"index": index}),
         ]
     last = {"delta": {key: body[key] for key in ("stop_reason", "stop_sequence")}}
-    last |= {"usage": {"output_tokens": usage["output_tokens"]}} if usage else {}
+    if usage:
+        last["usage"] = {"output_tokens": usage["output_tokens"]}
     return named_events([*stream, ("message_delta", last), ("message_stop", {})])

@@ -1,4 +1,4 @@
-"""The simulator's side of OpenAI Chat Completions. It shares no code with the client that it tests."""
+"""The simulator's side of OpenAI Chat Completions."""
 
 import json
 
@@ -7,7 +7,7 @@ from harness.simulator.script import Reply
 
 
 def read(body: Json) -> Json:
-    """The fields of a Request that lie in the body."""
+    """Returns the fields of a `Request` that come from the request's body."""
     messages = body["messages"]
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     latest = messages[replies[-1] + 1 :] if replies else []
@@ -20,6 +20,7 @@ def read(body: Json) -> Json:
 
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
+    """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
     calls = [
         {
             "id": f"{id}_{index}",
@@ -28,22 +29,28 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
         }
         for index, (name, arguments) in enumerate(reply.calls)
     ]
-    message = {"role": "assistant", "content": reply.text} | ({"tool_calls": calls} if calls else {})
+    message: Json = {"role": "assistant", "content": reply.text}
+    if calls:
+        message["tool_calls"] = calls
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     usage = {"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output}
-    body = {
+    body: Json = {
         "id": id,
         "object": "chat.completion",
         "created": 0,
         "model": request["model"],
         "choices": [choice],
     }
-    return body | ({"usage": usage} if reply.usage else {})
+    if reply.usage:
+        body["usage"] = usage
+    return body
 
 
 def events(request: Json, body: Json) -> list[str]:
+    """Returns the server-sent events that stream a body made by `whole`."""
     head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
-    message, finish = body["choices"][0]["message"], body["choices"][0]["finish_reason"]
+    message = body["choices"][0]["message"]
+    finish = body["choices"][0]["finish_reason"]
     deltas = [{"role": "assistant", "content": message["content"]}]
     deltas += [
         {"tool_calls": [call | {"index": index}]} for index, call in enumerate(message.get("tool_calls", ()))

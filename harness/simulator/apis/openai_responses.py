@@ -1,4 +1,4 @@
-"""The simulator's side of OpenAI Responses. It shares no code with the client that it tests."""
+"""The simulator's side of OpenAI Responses."""
 
 import itertools
 
@@ -9,7 +9,7 @@ _MODEL_ITEM_TYPES = ("function_call", "custom_tool_call", "reasoning")
 
 
 def read(body: Json) -> Json:
-    """The fields of a Request that lie in the body."""
+    """Returns the fields of a `Request` that come from the request's body."""
     turns = [
         (from_model, list(group)) for from_model, group in itertools.groupby(_items(body), _is_from_model)
     ]
@@ -31,13 +31,16 @@ def _is_from_model(item: Json) -> bool:
 
 
 def _tool_types(body: Json) -> dict[str, str]:
-    """Tools may be declared among the input too, and inside namespaces."""
-    declared = [tool for holder in (body, *_items(body)) for tool in holder.get("tools") or ()]
-    tools = [inner for tool in declared for inner in tool.get("tools", [tool])]
+    """Returns each tool's type by its name. Tools may also be declared in input items, and inside namespaces."""
+    tools = []
+    for holder in (body, *_items(body)):
+        for declared in holder.get("tools") or ():
+            tools += declared.get("tools", [declared])
     return {tool.get("name", tool["type"]): tool["type"] for tool in tools}
 
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
+    """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
     items: list[Json] = []
     if reply.text or not reply.calls:
         part = {"type": "output_text", "text": reply.text, "annotations": []}
@@ -47,7 +50,10 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
         custom = _tool_types(request).get(name) == "custom"
         kind, field = ("custom_tool_call", "input") if custom else ("function_call", "arguments")
         call = {"type": kind, "id": f"fc_{id}_{index}", "call_id": f"{id}_{index}", "name": name}
-        items.append(call | {field: as_text(arguments)} | ({"namespace": namespace} if namespace else {}))
+        call[field] = as_text(arguments)
+        if namespace:
+            call["namespace"] = namespace
+        items.append(call)
     usage = {
         "input_tokens": input,
         "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -71,12 +77,14 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
 
 
 def events(request: Json, body: Json) -> list[str]:
+    """Returns the server-sent events that stream a body made by `whole`."""
     started: Json = body | {"status": "in_progress", "output": [], "usage": None}
     stream: list[tuple[str, Json]] = [("response.created", {"response": started})]
     for index, item in enumerate(body["output"]):
         at: Json = {"output_index": index, "item_id": item["id"]}
         if item["type"] == "message":
-            part, within = item["content"][0], at | {"content_index": 0}
+            part = item["content"][0]
+            within = at | {"content_index": 0}
             stream += [
                 ("response.output_item.added", at | {"item": item | {"content": []}}),
                 ("response.content_part.added", within | {"part": part | {"text": ""}}),
