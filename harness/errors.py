@@ -1,7 +1,7 @@
 """Errors, grouped by what the caller can do about them.
 
 PairtrialError
-├── BadInput        mend the file, the argument or the machine   (exit 2)
+├── BadInput        fix the file, the argument or the machine    (exit 2)
 ├── CheckFailed     do not trust the result                      (exit 1)
 │   └── DamagedLedger
 └── Halted          run the same command again later             (exit 3)
@@ -9,23 +9,23 @@ PairtrialError
 
 
 class PairtrialError(Exception):
-    """The base of every error whose message is meant for a person."""
+    """The base of every error whose message is meant for a person. The command exits with its `exit_status`."""
 
     exit_status = 1
 
 
 class BadInput(PairtrialError):
-    """A file, an argument or the machine is not as it must be. The message names the cure."""
+    """A file, an argument or the machine cannot be used as it is. The message says how to fix it."""
 
     exit_status = 2
 
 
 class CheckFailed(PairtrialError):
-    """Something that was to be verified does not hold."""
+    """A check did not pass, such as a required verdict, an expected digest or a replay."""
 
 
 class DamagedLedger(CheckFailed):
-    """A ledger is not as it was written. The message gives the place."""
+    """A ledger has changed since it was written. The message says where."""
 
 
 class Halted(PairtrialError):

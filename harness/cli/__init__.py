@@ -1,10 +1,13 @@
-"""The `pairtrial` command. Each subcommand is a thin call of a public function."""
+"""The `pairtrial` command. Each subcommand is a thin wrapper around a public function.
 
-import gc
+Commands reach the library as `harness.NAME`, which is imported at first use. That keeps `--help` quick.
+"""
+
 import io
 import logging
 import os
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -16,7 +19,7 @@ from harness.text import printable_lines
 app = typer.Typer(
     help="Does a team of coding agents beat one agent on your tasks, and at what true cost?",
     no_args_is_help=True,
-    rich_markup_mode=None,  # rich alone would double the time that --help takes
+    rich_markup_mode=None,  # Importing rich would double the time that --help takes.
     pretty_exceptions_enable=False,
 )
 
@@ -38,9 +41,7 @@ app.command("schema")(preflight.schema)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"pairtrial {version('pairtrial')}")
+        print(f"pairtrial {metadata.version('pairtrial')}")
         raise typer.Exit
 
 
@@ -54,19 +55,21 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command, and turns a PairtrialError into its message and exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale must not cost the report
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's and scipy's idle threads spin, on every core
-    gc.set_threshold(50_000)  # at the usual 700, what the imports made is searched for garbage over and over
-    notices = logging.getLogger(
-        "pairtrial"
-    )  # the library logs what it has to say, and only the command prints it
-    notices.addHandler(logging.StreamHandler())
-    notices.setLevel(logging.INFO)
+        sys.stdout.reconfigure(errors="backslashreplace")  # Output must not fail in an ASCII locale.
+    # Otherwise numpy and scipy start a thread for each core, and those threads spin while idle.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _print_library_messages()
     try:
         app(prog_name="pairtrial")
     except PairtrialError as error:
         print(printable_lines(str(error)), file=sys.stderr)
         sys.exit(error.exit_status)
-    finally:
-        gc.freeze()  # spares the last search, at exit
+
+
+def _print_library_messages() -> None:
+    """Sends what the library logs to standard error, with no prefix."""
+    logger = logging.getLogger("pairtrial")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""The arguments that several commands share, and their one way of printing a report."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,16 +16,10 @@ Require = Annotated[
 
 
 Baseline = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare against.")]
-
-
 Candidate = Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare with it.")]
-
-
 CommonTasks = Annotated[
     bool, typer.Option("--common-tasks", help="If the arms ran different work, compare what both ran.")
 ]
-
-
 Metric = Annotated[
     Literal["resolved", "score"] | None, typer.Option(help="The grade on which to compare the arms.")
 ]

@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Prints reports, plans and lists of tasks for the commands."""
 
 import dataclasses
 import json
@@ -9,37 +9,51 @@ from typing import TYPE_CHECKING
 
 import harness
 from harness.errors import BadInput, CheckFailed
+from harness.text import printable, printable_lines, some
 
 if TYPE_CHECKING:
-    from harness.suite.check import TaskSummary
-if TYPE_CHECKING:
     from harness.preflight.plan import Plan, Scenario
+    from harness.suite.check import TaskSummary
 
 
 def show(report: "harness.Report", as_json: bool = False, *, as_markdown: bool = False) -> None:
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    text = harness.render_report(
-        report, "json" if as_json else "markdown" if as_markdown else "text", colour=colour
-    )
+    """Prints a report to standard output."""
+    if as_json:
+        text = harness.render_report(report, "json")
+    elif as_markdown:
+        text = harness.render_report(report, "markdown")
+    else:
+        text = harness.render_report(report, "text", colour=_wants_colour())
+    try:
+        print(_encodable(text), flush=True)
+    except OSError as error:
+        # Python flushes standard output again at exit, which would fail in the same way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` may leave early.
+            raise BadInput(f"The report cannot be printed: {error.strerror}. Send it elsewhere.") from None
+
+
+def _wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _encodable(text: str) -> str:
+    """Replaces the report's symbols with ASCII if standard output cannot encode the text."""
     encoding = sys.stdout.encoding or "utf-8"
     try:
         text.encode(encoding)
     except UnicodeEncodeError:
-        text = text.translate(str.maketrans("×−→·…", "x->-~")).encode(encoding, "replace").decode(encoding)
-    try:
-        print(text, flush=True)
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or it would fail again at exit
-        if not isinstance(error, BrokenPipeError):  # `| head` must not read as a failed check
-            raise BadInput(f"The report cannot be printed: {error.strerror}. Send it elsewhere.") from None
+        plain = text.translate(str.maketrans("×−→·…", "x->-~"))
+        return plain.encode(encoding, "replace").decode(encoding)
+    return text
 
 
 def require(report: "harness.Report", verdict: str | None) -> None:
-    """Fail unless the report has a claim, and each of its claims has this verdict. None asks nothing."""
+    """Raises CheckFailed unless the report has a claim and every claim has this verdict. None checks nothing."""
     if verdict is None:
         return
+    # This module loads numpy and has no public name, so importing it at the top would slow down --help.
     from harness.report.sentences import headline
-    from harness.text import printable
 
     claims = [comparison for comparison in report.comparisons if comparison.claim]
     if not report.comparisons:
@@ -50,6 +64,7 @@ def require(report: "harness.Report", verdict: str | None) -> None:
 
 
 def plan_lines(plan: "Plan") -> Iterator[str]:
+    """Yields the lines that `pairtrial plan` prints."""
     claim = f"a claim of at least {_points(plan.min_effect)}"
     if plan.expected_effect is None:
         yield f"The pairs that decide {claim} depend on the true effect:"
@@ -59,7 +74,9 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
         truth = _points(plan.expected_effect)
         yield f"{plan.pairs_to_decide:,} pairs decide {claim}, if the true effect is {truth}."
     yield ""
-    header = ["true effect", "verdict", "pairs", "tokens", "dollars", "hours"][: 6 if plan.pilot else 3]
+    header = ["true effect", "verdict", "pairs"]
+    if plan.pilot:
+        header += ["tokens", "dollars", "hours"]
     rows = [header, *(_cells(scenario)[: len(header)] for scenario in plan.scenarios)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield from ("  " + "   ".join(map(str.rjust, row, widths)) for row in rows)
@@ -78,19 +95,22 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
 
 
 def _cells(scenario: "Scenario") -> list[str]:
-    start = [_points(scenario.expected_effect), scenario.verdict]
+    cells = [_points(scenario.expected_effect), scenario.verdict]
     if scenario.pairs_to_decide is None:
-        return [*start, "too many", "-", "-", "-"]
-    costs = ((scenario.tokens, "{:,}"), (scenario.cost_usd, "${:,.2f}"), (scenario.hours, "{:,.2f}"))
-    return [
-        *start,
-        f"{scenario.pairs_to_decide:,}",
-        *("unknown" if x is None else form.format(x) for x, form in costs),
-    ]
+        return [*cells, "too many", "-", "-", "-"]
+    cells.append(f"{scenario.pairs_to_decide:,}")
+    for value, form in (
+        (scenario.tokens, "{:,}"),
+        (scenario.cost_usd, "${:,.2f}"),
+        (scenario.hours, "{:,.2f}"),
+    ):
+        cells.append("unknown" if value is None else form.format(value))
+    return cells
 
 
 def _pilot_lines(plan: "Plan") -> Iterator[str]:
-    if (pilot := plan.pilot) is None:
+    pilot = plan.pilot
+    if pilot is None:
         return
     yield ""
     label = "SIMULATED pilot" if pilot.simulated else "Pilot"
@@ -99,7 +119,8 @@ def _pilot_lines(plan: "Plan") -> Iterator[str]:
         f"{pilot.graded_pairs:,} graded pairs."
     )
     if interval := pilot.discordance_interval:
-        yield f"The true discordance may be {interval.low:.2f} to {interval.high:.2f}; a higher one needs more pairs."
+        bounds = f"{interval.low:.2f} to {interval.high:.2f}"
+        yield f"The true discordance may be {bounds}; a higher one needs more pairs."
     yield (
         f"Costs are for both arms, at the mean of {pilot.attempted_pairs:,} attempted pairs. Hours are for "
         f"{plan.concurrency} at once, without judging."
@@ -113,23 +134,23 @@ def _points(effect: float) -> str:
 
 
 def show_tasks(summaries: "list[TaskSummary]", as_json: bool) -> None:
-    from harness.text import printable_lines
-
+    """Prints a line for each task and then a count, or else the summaries as JSON."""
     if as_json:
-        print(
-            json.dumps([dataclasses.asdict(s) for s in summaries], indent=2, default=lambda c: c.model_dump())
-        )
+        records = [dataclasses.asdict(summary) for summary in summaries]
+        print(json.dumps(records, indent=2, default=lambda calibration: calibration.model_dump()))
         return
     width = max(len(summary.id) for summary in summaries)
     for summary in summaries:
         flags = "".join(f"  [{flag}]" for flag in summary.flags)
         print(printable_lines(f"{summary.id:{width}}  {_state(summary)}{flags}"))
-    flagged = sum(bool(summary.flags) for summary in summaries)
-    print(f"{len(summaries)} task{'s' * (len(summaries) != 1)}" + (f", {flagged} flagged" if flagged else ""))
+    total = some(len(summaries), "task")
+    flagged = sum(1 for summary in summaries if summary.flags)
+    print(f"{total}, {flagged} flagged" if flagged else total)
 
 
 def _state(summary: "TaskSummary") -> str:
-    if (calibration := summary.calibration) is None:
+    calibration = summary.calibration
+    if calibration is None:
         return summary.title[:70] + ("" if summary.has_gold else "  (no gold patch)")
     if calibration.status == "calibrated":
         flaky = f", {len(calibration.flaky)} flaky and set aside" if calibration.flaky else ""

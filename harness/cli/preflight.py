@@ -1,10 +1,10 @@
-"""The commands that come before any spend."""
+"""The commands that prepare a trial before any money is spent."""
 
 import json
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,24 +12,20 @@ import harness
 from harness.cli.options import AsJson, TrialFile
 from harness.cli.output import plan_lines
 
-if TYPE_CHECKING:
-    pass
-
-
-Text = str | None
-
 
 def init(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write.")] = Path("trial.toml"),
     base_url: Annotated[
-        Text, typer.Option(metavar="URL", help="The endpoint. By default a local one.")
+        str | None, typer.Option(metavar="URL", help="The endpoint. By default a local one.")
     ] = None,
-    model: Annotated[Text, typer.Option(metavar="NAME", help="The model's name at the endpoint.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model's name at the endpoint.")
+    ] = None,
     api: Annotated[
-        Text, typer.Option(metavar="NAME", help="openai-chat, openai-responses or anthropic.")
+        str | None, typer.Option(metavar="NAME", help="openai-chat, openai-responses or anthropic.")
     ] = None,
     api_key_env: Annotated[
-        Text, typer.Option(metavar="NAME", help="The variable that holds the key.")
+        str | None, typer.Option(metavar="NAME", help="The variable that holds the key.")
     ] = None,
     tasks: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Your tasks, not the starter suite.")
@@ -41,8 +37,9 @@ def init(
     )
     print(path)
     quoted = shlex.quote(str(path))
+    lead = "Next" if base_url and model else "Set base_url and name under [model]. Then"
     print(
-        f"{'Next' if base_url and model else 'Set base_url and name under [model]. Then'}:\n"
+        f"{lead}:\n"
         f"  pairtrial doctor {quoted}\n"
         f"  pairtrial run {quoted} --out results --dry-run\n"
         f"  pairtrial run {quoted} --out results",
@@ -58,17 +55,18 @@ def doctor(trial_file: TrialFile) -> None:
         raise typer.Exit(1)
 
 
-Share = float | None
-
-
 def plan(
     discordance: Annotated[
-        Share, typer.Option(help="The share of tasks that exactly one arm solves.")
+        float | None, typer.Option(help="The share of tasks that exactly one arm solves.")
     ] = None,
-    min_effect: Annotated[Share, typer.Option(help="The least gain that counts: 0.10 is ten points.")] = None,
-    expected_effect: Annotated[Share, typer.Option(help="The gain that you expect in truth.")] = None,
+    min_effect: Annotated[
+        float | None, typer.Option(help="The least gain that counts: 0.10 is ten points.")
+    ] = None,
+    expected_effect: Annotated[float | None, typer.Option(help="The gain that you expect in truth.")] = None,
     power: Annotated[float, typer.Option(help="The wanted chance of a verdict.")] = 0.8,
-    alpha: Annotated[Share, typer.Option(help="The accepted chance of a false one.  [default: 0.05]")] = None,
+    alpha: Annotated[
+        float | None, typer.Option(help="The accepted chance of a false one.  [default: 0.05]")
+    ] = None,
     pilot: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="An earlier trial, for its discordance, claim and costs."),

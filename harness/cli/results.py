@@ -10,7 +10,6 @@ import typer
 import harness
 from harness.cli.options import AsJson, Baseline, Candidate, CommonTasks, Folder, Metric, Out, Require
 from harness.cli.output import require, show
-from harness.errors import BadInput
 
 
 def report(
@@ -27,13 +26,10 @@ def report(
     required: Require = None,
 ) -> None:
     """Print a trial's report."""
-    forms = [
-        name
-        for name, asked in {"--json": as_json, "--markdown": as_markdown, "--html": html}.items()
-        if asked
-    ]
+    flags = {"--json": as_json, "--markdown": as_markdown, "--html": html}
+    forms = [flag for flag, given in flags.items() if given]
     if len(forms) > 1:
-        raise BadInput(f"{forms[0]} and {forms[1]} are two forms of one report. Choose one.")
+        raise harness.BadInput(f"{forms[0]} and {forms[1]} are two forms of one report. Choose one.")
     read = partial(harness.write_page, file=html) if html else harness.load_report
     result = read(folder, baseline=baseline, candidate=candidate, common_tasks=common_tasks, metric=metric)
     if html:

@@ -1,16 +1,13 @@
 """The `pairtrial tasks` commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import harness
 from harness.cli.options import AsJson
 from harness.cli.output import show_tasks
-
-if TYPE_CHECKING:
-    pass
 
 tasks = typer.Typer(help="List, check or mine a suite of tasks.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -42,7 +39,9 @@ def check(
     """Run each task's tests without and with its gold patch. Exits with 1 if any is ungradeable."""
     checked = harness.check_tasks(suite, source=source, ids=ids or (), sandbox=sandbox)
     show_tasks(checked, as_json)
-    if ungradeable := sum(bool(t.calibration and t.calibration.status == "ungradeable") for t in checked):
+    statuses = [task.calibration.status for task in checked if task.calibration]
+    ungradeable = statuses.count("ungradeable")
+    if ungradeable:
         raise harness.CheckFailed(f"{ungradeable} of {len(checked)} tasks cannot be graded.")
 
 
@@ -97,7 +96,7 @@ def mine(
         max_lines=max_lines,
         sandbox=sandbox,
     )
-    kept = sum(bool(commit.task) for commit in mined)
+    kept = sum(1 for commit in mined if commit.task)
     summary = (
         f"Kept {kept} of {len(mined)} commits tried; {out / 'mined.jsonl'} has the reason for each drop."
     )
