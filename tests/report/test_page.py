@@ -203,6 +203,15 @@ def test_a_team_is_shown_with_its_briefs_its_patch_and_the_servers_token_count(t
         assert sum(len(log.calls) for log in Transcript(lines[:cut]).agent_logs) == calls
 
 
+def test_parallel_agents_are_listed_by_number_whichever_started_first():
+    started = ["planner.1", "coder.10", "coder.2", "coder.2.try2", "auditor.1"]
+    lines = [events.AgentStarted(agent="lead.1", role="lead")]
+    lines += [events.AgentStarted(agent=f"lead.1/{name}", role="any", parent="lead.1") for name in started]
+
+    listed = [log.name for log in Transcript(lines).agent_logs]
+    assert listed == ["lead.1", "planner.1", "coder.2", "coder.10", "coder.2.try2", "auditor.1"]
+
+
 def test_a_page_can_be_read_at_any_moment_of_a_trials_writing(out):
     with trial(out, 2) as made:
         made.run("t0", "solo", True, talk("solo", 1))

@@ -1,6 +1,8 @@
 """Turns one attempt's events into a log for each agent: what it was told, said and did, and where its time went."""
 
 import json
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,6 +15,7 @@ Activity = Literal["queued", "model", "failed", "tools", "waiting"]
 Kind = Literal["folded", "asked", "reply", "tool", "note", "fault"]
 
 _REPLY_TITLES = {"done": "model", "length": "model, cut at the output cap"}
+_NUMBERED_NAME = re.compile(r"(?P<role>.+?)\.(?P<number>[0-9]{1,9})(?P<retry>\.try[0-9]+)?")
 
 
 class Span(NamedTuple):
@@ -78,13 +81,13 @@ class Transcript:
     @property
     def agent_logs(self) -> list[AgentLog]:
         """All the logs. Each parent is followed by its children, and the arm's own code comes last."""
-        roots = sorted(self._roots, key=lambda log: not log.id)
+        roots = sorted(_in_stable_order(self._roots), key=lambda log: not log.id)
         stack = list(reversed(roots))
         ordered = []
         while stack:
             log = stack.pop()
             ordered.append(log)
-            stack += reversed(log.children)
+            stack += reversed(_in_stable_order(log.children))
         return ordered
 
     @property
@@ -213,6 +216,25 @@ class Transcript:
         if act.paths and act.action == "merge":
             paths = f"conflicts: {paths}"
         step.output = "\n".join(filter(None, (act.text, paths))) or None
+
+
+def _in_stable_order(siblings: list[AgentLog]) -> list[AgentLog]:
+    """Puts agents that share a role in the order of their numbers, because parallel ones start in any order.
+
+    They only swap places with each other, so different roles and retries stay in the order in which they began.
+    """
+    peers: defaultdict[tuple[str, str | None], list[tuple[int, int]]] = defaultdict(list)
+    for place, log in enumerate(siblings):
+        if name := _NUMBERED_NAME.fullmatch(log.name):
+            peers[name["role"], name["retry"]].append((int(name["number"]), place))
+
+    ordered = list(siblings)
+    for group in peers.values():
+        places = [place for _, place in group]
+        by_number = [siblings[place] for _, place in sorted(group)]
+        for place, log in zip(places, by_number, strict=True):
+            ordered[place] = log
+    return ordered
 
 
 def _exit_and_duration(duration: float, exit_code: int | None) -> str:
