@@ -132,7 +132,7 @@ class Simulator:
         headers = httpx.Headers(http.raw_headers)
         labels = {name: unquote(headers.get(f"x-pairtrial-{name}", "")) for name in ("run", "agent", "role")}
         try:
-            reply = self.script(Request(body, headers, **labels, **api.read(body)))
+            reply = self.script(Request(body, headers, **(labels | api.read(body))))
         except Exception as error:
             reply = Reply(f"the script raised {error!r}", status=400)
         await asyncio.sleep(reply.seconds)
