@@ -81,7 +81,7 @@ class Transcript:
     @property
     def agent_logs(self) -> list[AgentLog]:
         """All the logs. Each parent is followed by its children, and the arm's own code comes last."""
-        roots = sorted(_in_stable_order(self._roots), key=lambda log: not log.id)
+        roots = sorted(self._roots, key=lambda log: not log.id)
         stack = list(reversed(roots))
         ordered = []
         while stack:
@@ -219,7 +219,7 @@ class Transcript:
 
 
 def _in_stable_order(siblings: list[AgentLog]) -> list[AgentLog]:
-    """Puts agents that share a role in the order of their numbers, because parallel ones start in any order.
+    """Sorts the sub-agents that share a role by their numbers, because parallel ones start in any order.
 
     They only swap places with each other, so different roles and retries stay in the order in which they began.
     """
