@@ -86,35 +86,35 @@ class Evidence:
         tasks, metric = gradeable_pairs(pairs), claim.metric if claim else self.metric
         effect = measure_effect(tasks, metric, alpha, sequential=self._sequential(claim), seed=protocol.seed)
         ratios = {cost: self._ratio(pairs, cost, claim) for cost in COSTS}
-        money: Cost = "tokens" if ratios["cost_usd"].value is None else "cost_usd"
+        matched_cost: Cost = "tokens" if ratios["cost_usd"].value is None else "cost_usd"
         if claim and claim.cost != "wall_seconds":
-            money = claim.cost
+            matched_cost = claim.cost
         result = replace(
             result,
             direction=direction_of(in_scope(effect, claim)),
             effect=effect,
             ratios=ratios,
             left_out=unequal,
-            best_of_k=best_of_k(tasks, metric, ratios[money].value),
+            best_of_k=best_of_k(tasks, metric, ratios[matched_cost].value),
         )
         if claim is None or unequal:
             return replace(result, claim=None)
         if self.interim and claim.stop == "fixed":  # the first pairs to finish are the short ones
             return replace(result, verdict="inconclusive")
         verdict = verdict_of(findings := findings_of(claim, effect, ratios[claim.cost]))
-        harsh = self._with_restarts_failed(pairs)
+        pessimistic_pairs = self._with_restarts_failed(pairs)
         undecided = verdict == "inconclusive" and tasks
         return replace(
             result,
             verdict=verdict,
             findings=findings,
             more_pairs=more_pairs(claim, tasks, effect, ratios[claim.cost], alpha) if undecided else None,
-            verdict_if_restarts_failed=self.verdict(harsh, claim) if harsh else None,
+            verdict_if_restarts_failed=self.verdict(pessimistic_pairs, claim) if pessimistic_pairs else None,
         )
 
     def pairs(self, baseline: str, candidate: str, claim: Claim | None) -> ByTask:
-        ours, theirs = (runs_by_task(self.runs, arm) for arm in (baseline, candidate))
-        pairs = pair_up(ours, theirs, imported=self.protocol.imported is not None)
+        baseline_runs, candidate_runs = (runs_by_task(self.runs, arm) for arm in (baseline, candidate))
+        pairs = pair_up(baseline_runs, candidate_runs, imported=self.protocol.imported is not None)
         if not self._sequential(claim):
             return pairs
         return {
@@ -150,10 +150,14 @@ class Evidence:
         if not any(run.key in cut_off for task in pairs.values() for pair in task for run in pair):
             return None
 
-        def harshly(run: RunSummary) -> RunSummary:
+        def failed_if_restarted(run: RunSummary) -> RunSummary:
             if run.key not in cut_off:
                 return run
-            tokens, seconds, usd = (Tally.sum(one.cost(c) for one in (run, *cut_off[run.key])) for c in COSTS)
+            tokens, seconds, usd = (
+                Tally.sum(attempt.cost(c) for attempt in (run, *cut_off[run.key])) for c in COSTS
+            )
             return replace(run, resolved=False, score=0.0, tokens=tokens, wall_seconds=seconds, cost_usd=usd)
 
-        return {task: [Pair(*map(harshly, pair)) for pair in found] for task, found in pairs.items()}
+        return {
+            task: [Pair(*map(failed_if_restarted, pair)) for pair in found] for task, found in pairs.items()
+        }

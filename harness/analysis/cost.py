@@ -29,19 +29,21 @@ class Ratio:
 
 def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequential: bool) -> Ratio:
     """`units` are the independent groups of pairs."""
-    ours, theirs = ([Tally.sum(pair[side].cost(cost) for pair in unit) for unit in units] for side in (0, 1))
-    baseline, candidate = Tally.sum(ours), Tally.sum(theirs)
+    baseline_costs, candidate_costs = (
+        [Tally.sum(pair[side].cost(cost) for pair in unit) for unit in units] for side in (0, 1)
+    )
+    baseline, candidate = Tally.sum(baseline_costs), Tally.sum(candidate_costs)
     value = quotient(candidate.total, baseline.total)
 
-    def estimate(below: list[float | None], above: list[float | None]) -> Interval | None:
-        limited = [[one for one in side if one is not None] for side in (below, above)]
+    def estimate(denominator: list[float | None], numerator: list[float | None]) -> Interval | None:
+        limited = [[one for one in side if one is not None] for side in (denominator, numerator)]
         if any(len(side) < len(units) for side in limited):
             return None
         return (ratio_sequence if sequential else ratio_interval)(limited[0], limited[1], alpha)
 
-    best = worst = estimate([one.high for one in ours], [one.known for one in theirs])
+    best = worst = estimate([one.high for one in baseline_costs], [one.known for one in candidate_costs])
     if unknown := baseline.missing or candidate.missing:
-        worst = estimate([one.known for one in ours], [one.high for one in theirs])
+        worst = estimate([one.known for one in baseline_costs], [one.high for one in candidate_costs])
     low, high = quotient(candidate.known, baseline.high), quotient(candidate.high, baseline.known)
     return Ratio(
         value=value,
@@ -55,11 +57,13 @@ def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequenti
     )
 
 
-def quotient(above: float | None, below: float | None) -> float | None:
-    return above / below if above is not None and below else None
+def quotient(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator is not None and denominator else None
 
 
 def _without_sub_agents(units: list[list[Pair]], value: float | None) -> float | None:
-    ours, theirs = (Tally.sum(pair[side].main_tokens for unit in units for pair in unit) for side in (0, 1))
-    forgetful = quotient(theirs.total, ours.total)
-    return None if value is None or forgetful == value else forgetful
+    baseline_costs, candidate_costs = (
+        Tally.sum(pair[side].main_tokens for unit in units for pair in unit) for side in (0, 1)
+    )
+    main_only = quotient(candidate_costs.total, baseline_costs.total)
+    return None if value is None or main_only == value else main_only

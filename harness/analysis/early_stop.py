@@ -59,7 +59,7 @@ class EarlyStop:
 
 
 @dataclass(frozen=True)
-class Beyond:
+class RunsPastStop:
     """Runs on tasks past the prefix. They were paid for, and decide nothing."""
 
     runs: int
@@ -75,7 +75,7 @@ class EarlyStopping:
     tokens_saved: float | None
     """An estimate: the runs never made, at the mean of those that were."""
     cost_usd_saved: float | None
-    beyond: Beyond
+    beyond: RunsPastStop
 
 
 def early_stopping(protocol: FrozenTrial, runs: list[RunSummary], prefix: int) -> EarlyStopping:
@@ -91,7 +91,7 @@ def early_stopping(protocol: FrozenTrial, runs: list[RunSummary], prefix: int) -
         runs_saved=saved,
         tokens_saved=None if tokens is None or not runs else round(tokens / len(runs) * saved),
         cost_usd_saved=None if usd is None or not runs else usd / len(runs) * saved,
-        beyond=Beyond(
+        beyond=RunsPastStop(
             len(beyond), Tally.sum(run.tokens for run in beyond), Tally.sum(run.cost_usd for run in beyond)
         ),
     )

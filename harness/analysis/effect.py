@@ -35,14 +35,14 @@ class Effect:
     missing_grades: int
 
 
-class Case(NamedTuple):
+class FilledGrades(NamedTuple):
     """Each arm's grades by task, with every missing one filled in."""
 
     baseline: list[list[float]]
     candidate: list[list[float]]
 
     @classmethod
-    def of(cls, tasks: list[list[Pair]], metric: Metric, *, best: bool) -> "Case":
+    def of(cls, tasks: list[list[Pair]], metric: Metric, *, best: bool) -> "FilledGrades":
         def grade(run: RunSummary, if_missing: float) -> float:
             return if_missing if (value := run.quality(metric)) is None else value
 
@@ -54,7 +54,7 @@ class Case(NamedTuple):
     @property
     def differences(self) -> list[float]:
         """One for each task, so that repeats never count as extra tasks."""
-        return [fmean(theirs) - fmean(ours) for ours, theirs in zip(*self, strict=True)]
+        return [fmean(candidate) - fmean(baseline) for baseline, candidate in zip(*self, strict=True)]
 
 
 def measure_effect(
@@ -66,8 +66,8 @@ def measure_effect(
     if not tasks:
         return Effect(metric, method, None, None, None, Inference(-1.0, 1.0, None), None, None, 0)
     lost = [sum(pair[side].quality(metric) is None for task in tasks for pair in task) for side in (0, 1)]
-    missing, worst = sum(lost), Case.of(tasks, metric, best=False)
-    cases = [worst, Case.of(tasks, metric, best=True)] if missing else [worst]
+    missing, worst = sum(lost), FilledGrades.of(tasks, metric, best=False)
+    cases = [worst, FilledGrades.of(tasks, metric, best=True)] if missing else [worst]
     differences = [case.differences for case in cases]
 
     p = p_within = None
@@ -85,7 +85,9 @@ def measure_effect(
         candidate=None if lost[1] else fmean(map(fmean, worst.candidate)),
         estimate=None if missing else fmean(differences[0]),
         across_tasks=_envelope(across, p),
-        within_tasks=None if None in within else _envelope([one for one in within if one], p_within),
+        within_tasks=None
+        if None in within
+        else _envelope([interval for interval in within if interval], p_within),
         bound=Interval(fmean(differences[0]), fmean(differences[-1])) if missing else None,
         missing_grades=missing,
     )
@@ -104,4 +106,6 @@ def _across_tasks(differences: list[float], method: Method, alpha: float) -> Int
 
 
 def _envelope(intervals: list[Interval], p: float | None) -> Inference:
-    return Inference(min(one.low for one in intervals), max(one.high for one in intervals), p)
+    return Inference(
+        min(interval.low for interval in intervals), max(interval.high for interval in intervals), p
+    )

@@ -52,15 +52,17 @@ class Activity(NamedTuple):
     brief_attempts: Mean
 
 
-def activity_of(calls: list[Call], rest: list[RunEvent]) -> tuple[Activity, Activity]:
+def activity_of(calls: list[Call], other_events: list[RunEvent]) -> tuple[Activity, Activity]:
     """Of one run's main agents, and of its sub-agents."""
-    agents = [event for event in rest if isinstance(event, AgentStarted)]
+    agents = [event for event in other_events if isinstance(event, AgentStarted)]
     roles = {agent.role for agent in agents}  # the harness's own probes of an endpoint have another
-    work = [event for event in rest if isinstance(event, WorkEnded)]
-    failed = {event.agent for event in rest if isinstance(event, AgentFailed)}
+    work = [event for event in other_events if isinstance(event, WorkEnded)]
+    failed = {event.agent for event in other_events if isinstance(event, AgentFailed)}
     failed |= {ended.agent for ended in work if ended.status != "returned"}
-    stopped = any(isinstance(event, RunEnded) and event.outcome not in _SOLVE_RETURNED for event in rest)
-    waits = [(e.agent, e.queue_seconds) for e in rest if isinstance(e, Delegated) and e.agent]
+    stopped = any(
+        isinstance(event, RunEnded) and event.outcome not in _SOLVE_RETURNED for event in other_events
+    )
+    waits = [(e.agent, e.queue_seconds) for e in other_events if isinstance(e, Delegated) and e.agent]
 
     def population(main: bool) -> Activity:
         members = {agent.agent for agent in agents if (agent.parent is None) == main}

@@ -84,7 +84,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON values."""
-        return dict(plain(self))
+        return dict(to_json_value(self))
 
 
 def build_report(
@@ -112,16 +112,16 @@ def build_report(
         prefix, ungraded = graded_prefix(protocol, graded), len(planned - graded) - pending
     interim = bool(pending or ungraded)
 
-    evidence = Evidence(protocol, attempts, interim, prefix, metric or _usual_metric(protocol, runs))
+    evidence = Evidence(protocol, attempts, interim, prefix, metric or _default_metric(protocol, runs))
     claimed = _with_holm(
         [evidence.compare(c.baseline, c.candidate, c, common_tasks) for c in protocol.claims]
     )
     comparisons = [
-        one
-        for one, claim in zip(claimed, protocol.claims, strict=True)
-        if (one.baseline, one.candidate) in contrasts and metric in (None, claim.metric)
+        comparison
+        for comparison, claim in zip(claimed, protocol.claims, strict=True)
+        if (comparison.baseline, comparison.candidate) in contrasts and metric in (None, claim.metric)
     ]
-    done = {(one.baseline, one.candidate) for one in comparisons}
+    done = {(comparison.baseline, comparison.candidate) for comparison in comparisons}
     comparisons += [
         evidence.compare(*arms, None, common_tasks) for arms in dict.fromkeys(contrasts) if arms not in done
     ]
@@ -135,9 +135,12 @@ def build_report(
         pending_runs=pending,
         pending_grades=ungraded,
         comparisons=comparisons,
-        arms={arm: total_arm([a for a in attempts if a.key.arm == arm], protocol) for arm in _arms(protocol)},
-        runs=[_row(run) for run in runs],
-        mechanism=explain(evidence, comparisons, _arms(protocol)),
+        arms={
+            arm: total_arm([a for a in attempts if a.key.arm == arm], protocol)
+            for arm in _ordered_arms(protocol)
+        },
+        runs=[_run_report(run) for run in runs],
+        mechanism=explain(evidence, comparisons, _ordered_arms(protocol)),
         excluded=_exclusions(protocol, runs),
         telemetry_gaps=sorted(TelemetryGap(task, arm, reason) for (task, arm), reason in gaps.items()),
         stopped_early=early_stopping(protocol, runs, prefix) if stops else None,
@@ -147,7 +150,7 @@ def build_report(
     )
 
 
-def _arms(protocol: FrozenTrial) -> list[str]:
+def _ordered_arms(protocol: FrozenTrial) -> list[str]:
     """The baseline first, and the rest by name: the order of a table's rows must not matter."""
     first = [claim.baseline for claim in protocol.claims[:1]] or _USUAL_BASELINES
     return sorted(protocol.arms, key=lambda arm: (arm not in first and arm.lower() not in first, arm))
@@ -155,7 +158,7 @@ def _arms(protocol: FrozenTrial) -> list[str]:
 
 def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | None) -> list[tuple[str, str]]:
     """Those asked for, or else the claims' and each other arm against the baseline."""
-    arms = _arms(protocol)
+    arms = _ordered_arms(protocol)
     for option, arm in (("--baseline", baseline), ("--candidate", candidate)):
         if arm is not None and arm not in arms:
             raise BadInput(f'{option}: the trial has no arm "{arm}". {suggest(arm, arms)}')
@@ -164,7 +167,11 @@ def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | Non
     claimed = [(claim.baseline, claim.candidate) for claim in protocol.claims]
     if candidate is not None:
         others = (
-            [baseline] if baseline is not None else [ours for ours, theirs in claimed if theirs == candidate]
+            [baseline]
+            if baseline is not None
+            else [
+                claim_baseline for claim_baseline, claim_candidate in claimed if claim_candidate == candidate
+            ]
         )
         return [(other, candidate) for other in others or [arm for arm in arms if arm != candidate][:1]]
     if baseline is not None:
@@ -172,7 +179,7 @@ def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | Non
     return claimed + [(arms[0], arm) for arm in arms[1:] if not any(arm in contrast for contrast in claimed)]
 
 
-def _usual_metric(protocol: FrozenTrial, runs: list[RunSummary]) -> Metric:
+def _default_metric(protocol: FrozenTrial, runs: list[RunSummary]) -> Metric:
     if protocol.claims:
         return protocol.claims[0].metric
     grades = [run.grade for run in runs if run.grade]
@@ -185,18 +192,20 @@ def _with_holm(family: list[Comparison]) -> list[Comparison]:
     if len(family) < 2:
         return family
     tests = [
-        in_scope(one.effect, one.claim) if one.effect and one.effect.method != "sequence" else None
-        for one in family
+        in_scope(comparison.effect, comparison.claim)
+        if comparison.effect and comparison.effect.method != "sequence"
+        else None
+        for comparison in family
     ]
-    ps = [test.p if test else None for test in tests]
-    adjusted = holm([1.0 if p is None else p for p in ps])
+    p_values = [test.p if test else None for test in tests]
+    adjusted = holm([1.0 if p is None else p for p in p_values])
     return [
-        one if p is None else replace(one, p_holm=p_holm)
-        for one, p, p_holm in zip(family, ps, adjusted, strict=True)
+        comparison if p is None else replace(comparison, p_holm=p_holm)
+        for comparison, p, p_holm in zip(family, p_values, adjusted, strict=True)
     ]
 
 
-def _row(run: RunSummary) -> RunReport:
+def _run_report(run: RunSummary) -> RunReport:
     reason = run.grade.reason if run.grade else None
     grade, cost = (run.gradeable, run.resolved, run.score), (run.tokens, run.wall_seconds, run.cost_usd)
     return RunReport(*run.key, run.outcome, *grade, *cost, reason, run.file, run.mechanism)
@@ -212,7 +221,7 @@ def _exclusions(protocol: FrozenTrial, runs: list[RunSummary]) -> list[Exclusion
     return sorted(Exclusion(task, reason) for task, reason in reasons.items())
 
 
-def plain(value: Any) -> Any:
+def to_json_value(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
@@ -220,14 +229,14 @@ def plain(value: Any) -> Any:
     if isinstance(value, Tally):
         return {"known": value.known, "missing": value.missing, "total": value.total}
     if isinstance(value, Interval):
-        return {"low": plain(value.low), "high": plain(value.high)}
+        return {"low": to_json_value(value.low), "high": to_json_value(value.high)}
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: to_json_value(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value]
+        return {key: to_json_value(item) for key, item in value.items()}
+    return [to_json_value(item) for item in value]
 
 
 def load_report(

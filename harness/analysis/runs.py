@@ -63,8 +63,11 @@ class RunSummary:
 def summarise(ledger: Ledger) -> list[RunSummary]:
     """Every attempt, graded, by task, arm and repeat. Attempts at one run stay in their order."""
     prompts = {task.id: task.prompt for task in ledger.protocol.tasks}
-    runs = [summarise_attempt(ledger, one, prompts.get(one.key.task)) for one in ledger.attempts.values()]
-    runs += _imported(ledger.all(Imported))
+    runs = [
+        summarise_attempt(ledger, attempt, prompts.get(attempt.key.task))
+        for attempt in ledger.attempts.values()
+    ]
+    runs += _summarise_imported(ledger.all(Imported))
     attach_grades(ledger, [run for run in runs if run.finished], ledger.grades())
     return sorted(runs, key=lambda run: run.key)
 
@@ -74,8 +77,8 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
     events = list(ledger.events_of(attempt))
     ends = {event.call: event for event in events if type(event) is CallEnded}
     calls: list[Call] = [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
-    rest: list[RunEvent] = [event for event in events if type(event) not in (CallStarted, CallEnded)]
-    ending = next((event for event in rest if isinstance(event, RunEnded)), None)
+    other_events: list[RunEvent] = [event for event in events if type(event) not in (CallStarted, CallEnded)]
+    ending = next((event for event in other_events if isinstance(event, RunEnded)), None)
 
     groups: defaultdict[tuple[str, bool], list[Call]] = defaultdict(list)
     for call in calls:
@@ -86,7 +89,7 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         roles[role] = Spend.sum((roles[role], spend)) if role in roles else spend
 
     tokens = Tally.sum(spend.tokens for spend in spends.values())
-    asked = {event.agent: event.model for event in rest if isinstance(event, AgentStarted)}
+    asked = {event.agent: event.model for event in other_events if isinstance(event, AgentStarted)}
     served = {(start.agent, end.served_model) for start, end in calls if end}
     return RunSummary(
         key=attempt.key,
@@ -99,11 +102,11 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         finished=attempt.finished,
         file=attempt.file,
         outcome=ending.outcome if ending else None,
-        mechanism=mechanism_of(calls, rest, roles, prompt),
+        mechanism=mechanism_of(calls, other_events, roles, prompt),
         telemetry_gap="a call's usage is unknown" if tokens.missing else None,
         simulated=any([end.simulated for end in ends.values()]),  # noqa: C419 (a list is quicker)
         served_models={(model, name) for agent, name in served if name and (model := asked.get(agent))},
-        activity=activity_of(calls, rest),
+        activity=activity_of(calls, other_events),
     )
 
 
@@ -122,7 +125,7 @@ def attach_grades(ledger: Ledger, runs: list[RunSummary], grades: dict[RunKey, G
             run.score = float(bool(resolved)) if follows else score
 
 
-def _imported(rows: list[Imported]) -> list[RunSummary]:
+def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
     roles_of: defaultdict[str, set[str]] = defaultdict(set)
     for row in rows:
         roles_of[row.arm].update(part.role for part in row.roles)
@@ -146,7 +149,7 @@ def _imported(rows: list[Imported]) -> list[RunSummary]:
                     {role: RoleUse(part.tokens, UNKNOWN) for role, part in sorted(roles.items())},
                     review=row.review_verdict.lower() if row.review_verdict else None,
                 ),
-                telemetry_gap=_gap(row) if counted else None,
+                telemetry_gap=_telemetry_gap(row) if counted else None,
                 gradeable=row.gradeable,
             )
         )
@@ -168,7 +171,7 @@ def _main_roles(arm: str, roles: set[str]) -> set[str]:
     return {arm} if arm in roles else {role for role in roles if not _SUB_AGENT_ROLE.search(role)} or roles
 
 
-def _gap(row: Imported) -> str | None:
+def _telemetry_gap(row: Imported) -> str | None:
     for part in sorted(row.roles, key=lambda part: part.role):
         whose = "the run" if part.role == "all" else part.role
         if part.tokens is None:

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from harness.analysis.cost import Ratio
-from harness.analysis.effect import Case, Effect, Inference
+from harness.analysis.effect import Effect, FilledGrades, Inference
 from harness.analysis.pairs import Pair
 from harness.config.tables import Claim
 from harness.stats.power import more_tasks_to_settle
@@ -14,7 +14,7 @@ Verdict = Literal["supported", "refuted", "inconclusive", "exploratory", "cannot
 ClaimStatus = Literal["holds", "fails", "open"]
 Direction = Literal["better", "worse", "unclear"]
 
-_HOPELESS_TASKS = 100_000
+_MAX_EXTRA_TASKS = 100_000
 
 
 def in_scope(effect: Effect, claim: Claim | None) -> Inference | None:
@@ -31,13 +31,13 @@ def findings_of(claim: Claim, effect: Effect, ratio: Ratio) -> dict[str, ClaimSt
     """Each part of the claim. The intervals already reach from the worst case to the best."""
     gain, findings = in_scope(effect, claim), dict[str, ClaimStatus](effect="open")
     if gain:
-        findings["effect"] = _finding(gain.low >= claim.min_effect, gain.high < claim.min_effect)
+        findings["effect"] = _status(gain.low >= claim.min_effect, gain.high < claim.min_effect)
     if (most := claim.max_cost_ratio) is not None:
-        findings["cost"] = _finding(ratio.any_case.high <= most, ratio.any_case.low > most)
+        findings["cost"] = _status(ratio.any_case.high <= most, ratio.any_case.low > most)
     return findings
 
 
-def _finding(holds: bool, fails: bool) -> ClaimStatus:
+def _status(holds: bool, fails: bool) -> ClaimStatus:
     return "holds" if holds else "fails" if fails else "open"
 
 
@@ -56,11 +56,11 @@ def more_pairs(
         if effect.estimate is None or gain is None:
             parts.append((False, None))
         elif claim.scope == "across_tasks" and claim.stop == "fixed":
-            differences = Case.of(tasks, claim.metric, best=False).differences
+            differences = FilledGrades.of(tasks, claim.metric, best=False).differences
             needed = more_tasks_to_settle(differences, claim.min_effect, alpha)
             parts.append((effect.estimate < claim.min_effect, needed))
         else:
-            needed = _to_shrink(len(tasks), effect.estimate, gain.low, gain.high, claim.min_effect)
+            needed = _tasks_to_exclude(len(tasks), effect.estimate, gain.low, gain.high, claim.min_effect)
             parts.append((effect.estimate < claim.min_effect, needed))
     if findings.get("cost") == "open" and claim.max_cost_ratio is not None:
         if ratio.value is None:
@@ -70,7 +70,7 @@ def more_pairs(
             parts.append((False, fewest - len(tasks) if len(tasks) < fewest else None))
         else:
             low, high, most = ratio.interval.low, ratio.interval.high, claim.max_cost_ratio
-            parts.append((ratio.value > most, _to_shrink(len(tasks), ratio.value, low, high, most)))
+            parts.append((ratio.value > most, _tasks_to_exclude(len(tasks), ratio.value, low, high, most)))
     refuting = [needed for fails, needed in parts if fails and needed is not None]
     known = [needed for _, needed in parts if needed is not None]
     if not refuting and (not known or len(known) < len(parts)):
@@ -79,10 +79,10 @@ def more_pairs(
     return max(1, math.ceil(more * sum(map(len, tasks)) / len(tasks)))
 
 
-def _to_shrink(tasks: int, value: float, low: float, high: float, limit: float) -> int | None:
+def _tasks_to_exclude(tasks: int, value: float, low: float, high: float, limit: float) -> int | None:
     """An interval shrinks towards its value with the square root of the number of tasks."""
     if value == limit:
         return None
     reach = value - low if limit < value else high - value
     more = math.ceil(tasks * (reach / (value - limit)) ** 2) - tasks
-    return more if more < _HOPELESS_TASKS else None
+    return more if more < _MAX_EXTRA_TASKS else None

@@ -20,7 +20,7 @@ max_tokens cost_usd simulated"""
 Row = dict[str, object]
 
 
-def write_sheets(ledger: Ledger, runs: list[RunSummary], simulated: bool, folder: Path) -> list[Path]:
+def write_csv(ledger: Ledger, runs: list[RunSummary], simulated: bool, folder: Path) -> list[Path]:
     reported = {
         (run.key, part.role): {"reported_tokens": part.reported_tokens}
         for run in ledger.all(Imported)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness.analysis.runs import summarise
 from harness.errors import BadInput
-from harness.exporters.csv import write_sheets
+from harness.exporters.csv import write_csv
 from harness.exporters.otel import write_binary_spans, write_spans
 from harness.exporters.swebench import write_predictions
 from harness.ledger.reader import read_ledger
@@ -25,7 +25,7 @@ def export_trial(folder: str | Path, format: str = "csv", out: str | Path | None
     try:
         target.mkdir(parents=True, exist_ok=True)
         if format == "csv":
-            return write_sheets(ledger, runs, simulated, target)
+            return write_csv(ledger, runs, simulated, target)
         if format == "swebench":
             return write_predictions(ledger, target)
         return (write_spans if format == "otel" else write_binary_spans)(ledger, simulated, target)

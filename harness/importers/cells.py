@@ -29,7 +29,7 @@ _NO = {
 _OTHER_MARK = {".": ",", ",": "."}
 
 _SPACED_GROUPS = re.compile(r"(?<=\d)[\s'’_](?=\d{3}(?!\d))")
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 """Reads as a decimal or as thousands, like 1,550."""
 _WITH_MARK = {
     mark: re.compile(
@@ -67,7 +67,7 @@ def yes_or_no(cell: object) -> bool | None:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumberReader:
     """Reads one table's numbers."""
 
     decimal: str | None
@@ -75,9 +75,9 @@ class Numbers:
     usual_decimal: str | None
 
     @classmethod
-    def shown_by(
+    def infer(
         cls, amounts: Iterable[object], counts: Iterable[object], usual_decimal: str | None
-    ) -> "Numbers":
+    ) -> "NumberReader":
         """A table's decimal mark is the only one under which some cell can be read."""
         shown = {marks[0] for cell in amounts if len(marks := _marks_that_fit(cell)) == 1}
         for cell in [] if shown else counts:
@@ -85,10 +85,10 @@ class Numbers:
                 shown.add(marks[0])
             elif (
                 isinstance(cell, str)
-                and (either := _EITHER_WAY.fullmatch(_bare(cell)))
+                and (ambiguous := _AMBIGUOUS.fullmatch(_strip_units(cell)))
                 and cell[-3:] != "000"
             ):
-                shown.add(_OTHER_MARK[either[1]])
+                shown.add(_OTHER_MARK[ambiguous[1]])
         return cls(shown.pop() if len(shown) == 1 else None, usual_decimal if len(shown) < 2 else None)
 
     def amount(self, cell: object) -> float | None:
@@ -96,10 +96,10 @@ class Numbers:
             return None
         if not isinstance(cell, str):
             return _checked(cell)
-        bare = _bare(cell)
-        if either := _EITHER_WAY.fullmatch(bare):
-            if (mark := self.decimal or (self.usual_decimal if either[1] == "." else None)) is None:
-                readings = f"{_read(bare, either[1]):g} or {_read(bare, _OTHER_MARK[either[1]]):g}"
+        bare = _strip_units(cell)
+        if ambiguous := _AMBIGUOUS.fullmatch(bare):
+            if (mark := self.decimal or (self.usual_decimal if ambiguous[1] == "." else None)) is None:
+                readings = f"{_read(bare, ambiguous[1]):g} or {_read(bare, _OTHER_MARK[ambiguous[1]]):g}"
                 raise BadCell(f"could be {readings}. Name the decimal mark with --decimal")
             return _read(bare, mark)
         if not (marks := _marks_that_fit(cell)):
@@ -107,15 +107,17 @@ class Numbers:
         return _read(bare, marks[0])
 
     def count(self, cell: object) -> int | None:
-        if isinstance(cell, str) and (either := _EITHER_WAY.fullmatch(bare := _bare(cell))):
-            if either[1] == self.decimal and (either[1] == "." or bare.endswith("000")):
+        if isinstance(cell, str) and (ambiguous := _AMBIGUOUS.fullmatch(bare := _strip_units(cell))):
+            if ambiguous[1] == self.decimal and (ambiguous[1] == "." or bare.endswith("000")):
                 raise BadCell(
-                    f'is unclear, as "{either[1]}" is this table\'s decimal mark. Write only its digits'
+                    f'is unclear, as "{ambiguous[1]}" is this table\'s decimal mark. Write only its digits'
                 )
-            return int(bare.replace(either[1], ""))
+            return int(bare.replace(ambiguous[1], ""))
         if (value := self.amount(cell)) is None:
             return None
-        short = re.fullmatch(r"\d[.,]?(\d*)[eE]\+?(\d+)", _bare(cell)) if isinstance(cell, str) else None
+        short = (
+            re.fullmatch(r"\d[.,]?(\d*)[eE]\+?(\d+)", _strip_units(cell)) if isinstance(cell, str) else None
+        )
         if short and len(short[1]) < int(short[2]):
             raise BadCell("was rounded by a spreadsheet. Format the column as a number and save it again")
         if not value.is_integer():
@@ -127,8 +129,8 @@ class Numbers:
             percent = False
         elif isinstance(cell, str):
             percent, cell = percent or cell.strip().endswith("%"), cell.strip().removesuffix("%")
-            if either := _EITHER_WAY.fullmatch(_bare(cell)):  # no share runs to thousands
-                cell = _read(either[0], either[1])
+            if ambiguous := _AMBIGUOUS.fullmatch(_strip_units(cell)):  # no share runs to thousands
+                cell = _read(ambiguous[0], ambiguous[1])
         if (value := self.amount(cell)) is None:
             return None
         if (share := round(value / 100, 12) if percent else value) > 1:
@@ -140,12 +142,12 @@ def _is_unknown(cell: object) -> bool:
     return is_blank(cell) or str(cell).strip().lower() in _UNKNOWN
 
 
-def _bare(cell: str) -> str:
+def _strip_units(cell: str) -> str:
     return _SPACED_GROUPS.sub("", re.sub(r"^(US)?\$|(\$|USD|%)$", "", cell.strip()).strip()).removeprefix("+")
 
 
 def _marks_that_fit(cell: object) -> list[str]:
-    if not isinstance(cell, str) or len(cell) > 60 or not re.match(r"[.,]?\d", bare := _bare(cell)):
+    if not isinstance(cell, str) or len(cell) > 60 or not re.match(r"[.,]?\d", bare := _strip_units(cell)):
         return []
     return [mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(bare)]
 

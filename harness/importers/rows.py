@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.errors import BadInput
 from harness.importers import cells
-from harness.importers.cells import BadCell, Numbers
+from harness.importers.cells import BadCell, NumberReader
 from harness.importers.tables import Row, Table
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
 from harness.text import listed
@@ -30,7 +30,7 @@ _COUNTS = (
 )
 _AMOUNTS = ("cost_usd", "wall_seconds")
 COLUMNS = (*_NAMES, *_LABELS, *_FLAGS, *_COUNTS, *_AMOUNTS, "score", "score_%")
-_OF_A_ROLE = set(ImportedRole.__struct_fields__) - {"role"}
+_ROLE_COLUMNS = set(ImportedRole.__struct_fields__) - {"role"}
 
 
 @dataclass
@@ -42,7 +42,7 @@ class ImportedRun:
     """The row that first gave each fact or role."""
     has_reported_tokens: bool = False
 
-    def take(self, place: str, values: dict[str, Any]) -> None:
+    def add_row(self, place: str, values: dict[str, Any]) -> None:
         role = values.get("role") or WHOLE_RUN
         if role in self.roles or (self.roles and WHOLE_RUN in (role, *self.roles)):
             earlier = self.places.get(f"role {role}") or next(iter(self.places.values()))
@@ -50,12 +50,14 @@ class ImportedRun:
                 f'repeats the run {self.key} ({earlier}). Remove it, or tell them apart by "repeat" or "role"'
             )
         self.places[f"role {role}"] = place
-        self.roles[role] = ImportedRole(role=role, **{key: values[key] for key in values.keys() & _OF_A_ROLE})
+        self.roles[role] = ImportedRole(
+            role=role, **{key: values[key] for key in values.keys() & _ROLE_COLUMNS}
+        )
         known, most = values.get("known_tokens"), values.get("max_tokens")
         if known is not None and most is not None and known > most:
             raise BadCell(f"known_tokens is {known}, which is more than max_tokens")
         for name, value in values.items():
-            if name != "role" and name not in _OF_A_ROLE and value is not None:
+            if name != "role" and name not in _ROLE_COLUMNS and value is not None:
                 earlier = self.places.setdefault(name, place)
                 if self.facts.setdefault(name, value) != value:
                     raise BadCell(f"{name} is {value}, but {self.facts[name]} for the same run ({earlier})")
@@ -109,7 +111,7 @@ def gather_runs(tables: Iterable[Table], decimal: str | None) -> list[ImportedRu
                 key = RunKey(values["task"], values["arm"], values.get("repeat", 1))
                 run = runs.setdefault(key, ImportedRun(key))
                 run.has_reported_tokens |= has_reported_tokens
-                run.take(row.place, values)
+                run.add_row(row.place, values)
             except BadCell as problem:
                 problems.append(f"{row.place}: {problem}.")
     if problems:
@@ -131,9 +133,9 @@ def _readers(table: Table, decimal: str | None) -> dict[str, Callable[[object], 
     def cells_of(*names: str) -> list[object]:
         return [row.cells.get(name) for row in table.rows for name in names]
 
-    numbers = Numbers(decimal, None)
+    numbers = NumberReader(decimal, None)
     if decimal is None:
-        numbers = Numbers.shown_by(
+        numbers = NumberReader.infer(
             cells_of(*_AMOUNTS, "score", "score_%"), cells_of(*_COUNTS), table.usual_decimal
         )
     return {

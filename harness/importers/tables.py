@@ -73,7 +73,7 @@ def _check_size(path: Path, size: int) -> None:
 
 def _read_delimited(path: Path, text: str) -> Table:
     for delimiter in ",;\t|":
-        if (rows := _under_header(f"{path}: row", _records(path, text, delimiter))) is not None:
+        if (rows := _rows_under_header(f"{path}: row", _records(path, text, delimiter))) is not None:
             # A quote left open swallows the rows after it, and only a strict reading notices.
             if any("\n" in str(cell) for row in rows for cell in row.cells.values()):
                 list(_records(path, text, delimiter, strict=True))
@@ -102,7 +102,7 @@ def _read_workbook(path: Path) -> Table:
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # some programs save wrong ones
                 lines = enumerate(([_value(cell) for cell in line] for line in sheet.iter_rows()), 1)
-                rows += _under_header(f'{path}: sheet "{sheet.title}", row', lines) or []
+                rows += _rows_under_header(f'{path}: sheet "{sheet.title}", row', lines) or []
     except BadInput:
         raise
     except Exception as error:  # openpyxl has no error class of its own for a broken file
@@ -119,11 +119,11 @@ def _value(cell: Any) -> object:
     return cell.value
 
 
-def _under_header(place: str, lines: Iterator[tuple[int, Sequence[object]]]) -> list[Row] | None:
+def _rows_under_header(place: str, lines: Iterator[tuple[int, Sequence[object]]]) -> list[Row] | None:
     """The rows below the first line that looks like a header, or None if no line does."""
     for number, line in islice(lines, MAX_TITLE_ROWS):
         if len(line) <= MAX_COLUMNS and {"task", "arm"} <= set(header := list(map(column_name, line))):
-            _refuse_twins(f"{place} {number}", header)
+            _refuse_duplicate_columns(f"{place} {number}", header)
             break
     else:
         return None
@@ -170,12 +170,12 @@ def _objects(items: Iterable[tuple[str, object]]) -> list[Row]:
             raise BadInput(f'{place}: should be an object such as {{"task": …, "arm": …, "resolved": …}}.')
         if len(rows) == MAX_ROWS:
             raise BadInput(f"{place}: a table may have {MAX_ROWS:,} rows. Split it.")
-        _refuse_twins(place, names := list(map(column_name, item)))
+        _refuse_duplicate_columns(place, names := list(map(column_name, item)))
         rows.append(Row(place, dict(zip(names, item.values(), strict=True))))
     return rows
 
 
-def _refuse_twins(place: str, names: list[str]) -> None:
+def _refuse_duplicate_columns(place: str, names: list[str]) -> None:
     seen = set()
     for name in filter(None, names):
         if name in seen:

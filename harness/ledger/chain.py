@@ -20,7 +20,7 @@ from harness.ledger.run_events import Event
 MAX_LINE_BYTES = 64 * 2**20
 
 _OPENING, _CLOSING = b'{"hash":"', b'",'
-_REST = len(_OPENING) + 64 + len(_CLOSING)
+_PREFIX_BYTES = len(_OPENING) + 64 + len(_CLOSING)
 _encode = msgspec.json.Encoder().encode
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
@@ -55,20 +55,22 @@ class ChainWriter:
 def _encode_to_fit(event: Event) -> bytes:
     """Texts and lists are cut as far as it takes, since no reader accepts a longer line."""
     encoded, most = _encode_any_text(event), 2**22
-    while _REST + len(encoded) > MAX_LINE_BYTES:
+    while _PREFIX_BYTES + len(encoded) > MAX_LINE_BYTES:
         if most < 2**10:
             raise OSError(errno.EFBIG, f"a line would be longer than {MAX_LINE_BYTES:,} bytes")
-        encoded, most = _encode_any_text(_cut(event, most)), most // 64
+        encoded, most = _encode_any_text(_truncate(event, most)), most // 64
     return encoded
 
 
-def _cut(value: Any, most: int) -> Any:
+def _truncate(value: Any, most: int) -> Any:
     if isinstance(value, str) and len(value) > most:
         return f"{value[:most]}\n[{len(value) - most:,} characters left out]"
     if isinstance(value, list):
-        return [_cut(item, most) for item in value[:most]]
+        return [_truncate(item, most) for item in value[:most]]
     if isinstance(value, msgspec.Struct):
-        return type(value)(**{name: _cut(part, most) for name, part in msgspec.structs.asdict(value).items()})
+        return type(value)(
+            **{name: _truncate(part, most) for name, part in msgspec.structs.asdict(value).items()}
+        )
     return value
 
 
@@ -97,8 +99,8 @@ class ChainReader(Generic[AnyEvent]):
                         self.torn = line
                         break
                     number += 1
-                    previous = sha256(previous + line[_REST:-1]).hexdigest().encode()
-                    if line[:_REST] != _OPENING + previous + _CLOSING:
+                    previous = sha256(previous + line[_PREFIX_BYTES:-1]).hexdigest().encode()
+                    if line[:_PREFIX_BYTES] != _OPENING + previous + _CLOSING:
                         raise self.damage(number, _why_broken(line))
                     yield self._decode(line)
         except OSError as error:

@@ -72,7 +72,7 @@ class Ledger:
             what = f"is about {str(event.key)!r:.200}, whose task or arm {PROTOCOL_FILE} does not have"
             raise DamagedLedger(f"{TRIAL_FILE}: line {len(self.events)} {what}")
         if isinstance(event, AttemptStarted):
-            self.attempts[event.file] = Attempt(event.key, event.attempt, _inside(event.file))
+            self.attempts[event.file] = Attempt(event.key, event.attempt, _checked_path(event.file))
         elif isinstance(event, AttemptSealed):
             if event.file not in self.attempts:
                 raise DamagedLedger(f"{TRIAL_FILE}: line {len(self.events)} seals a run that never started")
@@ -140,7 +140,7 @@ def read_ledger(folder: Path) -> Ledger:
         ledger.take(event)
     ledger.digest, ledger.torn = chain.last_hash, chain.torn
     for file, digest in ledger.protocol.plugins.items():
-        _read_pinned(folder, _inside(file), digest, PROTOCOL_FILE)
+        _read_pinned(folder, _checked_path(file), digest, PROTOCOL_FILE)
     if strays := sorted(present - ledger.attempts.keys()):
         raise DamagedLedger(
             f"{strays[0]}: {TRIAL_FILE} has no such run: lines after {chain.lines} were dropped"
@@ -166,7 +166,7 @@ def _read_pinned(folder: Path, file: str, digest: str, pinned_by: str) -> bytes:
     return content
 
 
-def _inside(file: str) -> str:
+def _checked_path(file: str) -> str:
     if file.startswith("/") or ".." in PurePosixPath(file).parts or "\0" in file:
         raise DamagedLedger(f"{file}: a ledger may name only files in its own folder")
     return file

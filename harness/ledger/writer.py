@@ -108,7 +108,7 @@ class LedgerWriter:
 
     def __init__(self, ledger: Ledger, chain: ChainWriter, sync: GroupSync) -> None:
         self.ledger, self._chain, self._sync = ledger, chain, sync
-        self._tries = {attempt.key: attempt.number for attempt in ledger.attempts.values()}
+        self._last_attempt = {attempt.key: attempt.number for attempt in ledger.attempts.values()}
 
     def append(self, event: TrialEvent) -> None:
         event.t = round(time.time(), 3)
@@ -117,7 +117,7 @@ class LedgerWriter:
         self.ledger.digest = self._chain.last_hash
 
     async def start_attempt(self, key: RunKey) -> RunLog:
-        number = self._tries[key] = self._tries.get(key, 0) + 1
+        number = self._last_attempt[key] = self._last_attempt.get(key, 0) + 1
         label = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{key.task:.80}.{key.arm}.{key.repeat}")
         file = f"{RUNS_FOLDER}/{len(self.ledger.attempts) + 1:05}.{label}.jsonl"
         self.append(AttemptStarted(task=key.task, arm=key.arm, repeat=key.repeat, attempt=number, file=file))

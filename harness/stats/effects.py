@@ -45,7 +45,7 @@ def highest_mean(differences: Floats, alpha: float, copies: float = 1.0) -> floa
         return 1.0
     values, counts = np.append(seen, 1.0), np.append(times * copies, 1.0)
     z = _z(alpha)
-    tilt = _least(lambda tilt: bool(_saddlepoint(values, counts, tilt)[1] >= z), steps=36)
+    tilt = _bisect(lambda tilt: bool(_saddlepoint(values, counts, tilt)[1] >= z), steps=36)
     return 1.0 if tilt == 1 else round(float(_saddlepoint(values, counts, tilt)[0]), 9)
 
 
@@ -81,10 +81,12 @@ def within_tasks_interval(
     variances = [_variance_of_mean(cell) / tasks**2 for cell in cells]
     one_run = 1 / (tasks * repeats)
     variance = math.fsum(variances) + one_run**2
-    doubt = math.fsum(part**2 / (len(cell) - 1) for part, cell in zip(variances, cells, strict=True))
-    freedom = variance**2 / doubt if doubt else math.inf
-    reach = one_run + float(stdtrit(min(freedom, 1e9), 1 - alpha / 2)) * math.sqrt(variance)
-    return Interval(max(-1.0, effect - reach), min(1.0, effect + reach))
+    welch_denominator = math.fsum(
+        part**2 / (len(cell) - 1) for part, cell in zip(variances, cells, strict=True)
+    )
+    degrees_of_freedom = variance**2 / welch_denominator if welch_denominator else math.inf
+    half_width = one_run + float(stdtrit(min(degrees_of_freedom, 1e9), 1 - alpha / 2)) * math.sqrt(variance)
+    return Interval(max(-1.0, effect - half_width), min(1.0, effect + half_width))
 
 
 def effect_sequence(differences_in_frozen_order: Sequence[float], alpha: float) -> Interval:
@@ -95,21 +97,21 @@ def effect_sequence(differences_in_frozen_order: Sequence[float], alpha: float) 
     values = np.asarray(differences_in_frozen_order, dtype=float)
     if not len(values):
         return Interval(-1.0, 1.0)
-    return Interval(0.0 - _highest_unbeaten(-values, alpha), _highest_unbeaten(values, alpha))
+    return Interval(0.0 - _sequence_upper_end(-values, alpha), _sequence_upper_end(values, alpha))
 
 
-def _highest_unbeaten(differences: Floats, alpha: float) -> float:
+def _sequence_upper_end(differences: Floats, alpha: float) -> float:
     """The highest effect against which bets on a lower one never multiplied their money by 2/alpha."""
     shortfalls, order = np.unique(1 - differences, return_inverse=True)
     goal = len(_STAKES) * 2 / alpha
 
-    def is_beaten(place: float) -> bool:
+    def is_rejected(place: float) -> bool:
         fair_shortfall = 2 * (1 - place)
         returns = np.log1p(_STAKES * (shortfalls / fair_shortfall - 1))
         wealth = returns.take(order, axis=1).cumsum(axis=1)
         return bool(wealth.max() >= math.log(goal) or np.exp(wealth).sum(axis=0).max() >= goal)
 
-    return max(2 * _least(is_beaten, steps=20) - 1, _mean(differences.tolist()))
+    return max(2 * _bisect(is_rejected, steps=20) - 1, _mean(differences.tolist()))
 
 
 def _saddlepoint(values: Floats, counts: Floats, tilt: float | Floats) -> tuple[Floats, Floats]:
@@ -125,7 +127,7 @@ def _saddlepoint(values: Floats, counts: Floats, tilt: float | Floats) -> tuple[
     return mean[..., 0], r + np.log(u / r) / r
 
 
-def _least(holds: Callable[[float], bool], steps: int) -> float:
+def _bisect(holds: Callable[[float], bool], steps: int) -> float:
     """The point in (0, 1] from which `holds` is true. Importing scipy's solvers would take far longer."""
     low, high = 0.0, 1.0
     for _ in range(steps):

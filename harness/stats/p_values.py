@@ -41,7 +41,7 @@ def within_tasks_test(
 ) -> float:
     """The share of ways to relabel each task's runs that give an effect at least as far from zero."""
     tasks = _in_standard_form(baseline, candidate)
-    observed = abs(math.fsum(sum(two) / len(two) - sum(one) / len(one) for one, two in tasks))
+    observed = abs(math.fsum(sum(right) / len(right) - sum(left) / len(left) for left, right in tasks))
     if observed <= _TIE:
         return 1.0
     if exact := _all_sums(tasks):
@@ -64,11 +64,11 @@ def _in_standard_form(
 ) -> list[_Task]:
     """The tasks whose runs vary, in one order however they came, so that one seed gives one answer."""
     tasks = [
-        (tuple(sorted(one)), tuple(sorted(two)))
-        for one, two in zip(baseline, candidate, strict=True)
-        if len({*one, *two}) > 1
+        (tuple(sorted(left)), tuple(sorted(right)))
+        for left, right in zip(baseline, candidate, strict=True)
+        if len({*left, *right}) > 1
     ]
-    return min(sorted(tasks), sorted((two, one) for one, two in tasks))
+    return min(sorted(tasks), sorted((right, left) for left, right in tasks))
 
 
 @functools.cache
@@ -77,18 +77,18 @@ def _splits(first: int, second: int) -> Floats | None:
     if math.comb(first + second, first) > _MOST_SPLITS:
         return None
     runs = range(first + second)
-    hands = itertools.combinations(runs, first)
-    return np.array([[-1 / first if run in hand else 1 / second for run in runs] for hand in hands])
+    choices = itertools.combinations(runs, first)
+    return np.array([[-1 / first if run in chosen else 1 / second for run in runs] for chosen in choices])
 
 
 def _all_sums(tasks: list[_Task]) -> tuple[Floats, Floats] | None:
     """Every sum of the tasks' relabelled differences, with its chance; None if that is too much work."""
     sums, chances, work = np.zeros(1), np.ones(1), 0
-    for one, two in tasks:
-        splits = _splits(len(one), len(two))
+    for left, right in tasks:
+        splits = _splits(len(left), len(right))
         if splits is None:
             return None
-        steps, step_chances = _merged(splits @ (one + two), np.full(len(splits), 1 / len(splits)))
+        steps, step_chances = _merged(splits @ (left + right), np.full(len(splits), 1 / len(splits)))
         work += len(sums) * len(steps)
         if work > _EXACT_WORK:
             return None
@@ -102,16 +102,16 @@ def _merged(values: Floats, chances: Floats) -> tuple[Floats, Floats]:
 
 
 def _sampled_sums(tasks: list[_Task], seed: int) -> Floats:
-    work = sum(len(one + two) if _splits(len(one), len(two)) is None else 1 for one, two in tasks)
+    work = sum(len(left + right) if _splits(len(left), len(right)) is None else 1 for left, right in tasks)
     draws = min(_MOST_DRAWS, max(_FEWEST_DRAWS, _SAMPLED_WORK // work))
     random = np.random.default_rng(abs(seed))
     sums = np.zeros(draws)
-    for one, two in tasks:
-        if (splits := _splits(len(one), len(two))) is not None:
-            sums += (splits @ (one + two))[random.integers(len(splits), size=draws)]
+    for left, right in tasks:
+        if (splits := _splits(len(left), len(right))) is not None:
+            sums += (splits @ (left + right))[random.integers(len(splits), size=draws)]
         else:
-            dealt = random.permuted(np.tile(one + two, (draws, 1)), axis=1)
-            sums += dealt[:, len(one) :].mean(axis=1) - dealt[:, : len(one)].mean(axis=1)
+            shuffled = random.permuted(np.tile(left + right, (draws, 1)), axis=1)
+            sums += shuffled[:, len(left) :].mean(axis=1) - shuffled[:, : len(left)].mean(axis=1)
     return sums
 
 

@@ -17,7 +17,7 @@ USUAL_POWER = 0.8
 MOST_PAIRS = 1_000_000
 """No search goes further."""
 
-_Outcome = Callable[[Floats, Floats], NDArray[np.bool_]]
+_Event = Callable[[Floats, Floats], NDArray[np.bool_]]
 
 
 def pairs_to_detect(discordance: float, effect: float, power: float = 0.8, alpha: float = 0.05) -> int | None:
@@ -61,16 +61,19 @@ def more_tasks_to_settle(differences: Sequence[float], min_effect: float, alpha:
     values = np.sort(np.asarray(differences, dtype=float))
     if values.mean() > min_effect:
         values, min_effect = -values[::-1], -min_effect
-    luck = NormalDist().inv_cdf(0.8) * float(values.std())
+    sampling_margin = NormalDist().inv_cdf(0.8) * float(values.std())
 
     def settles(more: int) -> bool:
         tasks = len(values) + more
-        return highest_mean(values, alpha, copies=tasks / len(values)) + luck / math.sqrt(tasks) < min_effect
+        return (
+            highest_mean(values, alpha, copies=tasks / len(values)) + sampling_margin / math.sqrt(tasks)
+            < min_effect
+        )
 
     return _fewest(settles)
 
 
-def _chance(happens: _Outcome, pairs: int, discordance: float, effect: float) -> float:
+def _chance(happens: _Event, pairs: int, discordance: float, effect: float) -> float:
     """The chance of an outcome of (losses, gains) that only gets less likely as losses turn into gains."""
     from scipy.special import bdtr
 
@@ -80,10 +83,13 @@ def _chance(happens: _Outcome, pairs: int, discordance: float, effect: float) ->
     chances = np.diff(bdtr(discordant, pairs, discordance), prepend=0.0)
     # For each number of discordant pairs, bisect for the most gains with which it still happens.
     most, too_many = np.full_like(discordant, -1), discordant + 1
-    while (open_ := too_many - most > 1).any():
+    while (unresolved := too_many - most > 1).any():
         gains = np.maximum((most + too_many) // 2, 0)
         holds = happens((discordant - gains).astype(float), gains.astype(float))
-        most, too_many = np.where(open_ & holds, gains, most), np.where(open_ & ~holds, gains, too_many)
+        most, too_many = (
+            np.where(unresolved & holds, gains, most),
+            np.where(unresolved & ~holds, gains, too_many),
+        )
     gain_share = min(1.0, max(0.0, (1 + effect / discordance) / 2)) if discordance else 0.5
     return float(chances @ np.where(most < 0, 0.0, bdtr(np.maximum(most, 0), discordant, gain_share)))
 

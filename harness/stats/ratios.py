@@ -56,11 +56,13 @@ def _around_ratio(
     if baseline <= max(baseline_costs) or candidate <= max(candidate_costs):
         return None
     # How the log of the ratio moves when each task is left out.
-    moves = np.log1p(-np.divide(candidate_costs, candidate)) - np.log1p(-np.divide(baseline_costs, baseline))
-    spread = moves - math.fsum(moves.tolist()) / len(moves)
-    variance = math.fsum((spread**2).tolist()) * (len(moves) - 1) / len(moves)
+    log_changes = np.log1p(-np.divide(candidate_costs, candidate)) - np.log1p(
+        -np.divide(baseline_costs, baseline)
+    )
+    spread = log_changes - math.fsum(log_changes.tolist()) / len(log_changes)
+    variance = math.fsum((spread**2).tolist()) * (len(log_changes) - 1) / len(log_changes)
     # Costs are skewed, so a sample tends to lack its dearest tasks. Allow for one more like the most
     # lopsided, pulling either way.
-    one_task = float(np.abs(moves).max())
+    one_task = float(np.abs(log_changes).max())
     factor = math.exp(min(margin + one_task + t * math.sqrt(variance + one_task**2), 100.0))
     return Interval(candidate / baseline / factor, candidate / baseline * factor)

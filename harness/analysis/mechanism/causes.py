@@ -7,7 +7,7 @@ from typing import Any, Literal
 from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.runs import RunSummary
 
-Sign = Callable[[RunSummary], bool | None]
+Detector = Callable[[RunSummary], bool | None]
 """Whether a run shows a cause. None if its record cannot tell."""
 Remedy = Callable[[Mapping[str, Any]], str | None]
 """What to try, given the arm's settings."""
@@ -19,7 +19,7 @@ class Cause:
     title: str
     event: str
     """What happened in a run, to go after "in 5 of the 6 pairs"."""
-    sign: Sign
+    detect: Detector
     remedy: Remedy = lambda settings: None
     follows: tuple[str, ...] = ()
     """Earlier causes that bring this one about. It must stand out among the pairs that they leave."""
@@ -28,21 +28,21 @@ class Cause:
     """It can show only in a run that failed, so the runs that did not fail are no test of it."""
 
 
-def _any(field: str) -> Sign:
+def _count_above_zero(field: str) -> Detector:
     return lambda run: None if (count := getattr(run.mechanism, field)) is None else count > 0
 
 
-def _ended(*outcomes: str) -> Sign:
+def _ended_with(*outcomes: str) -> Detector:
     return lambda run: None if run.outcome is None else run.outcome in outcomes
 
 
-def _lost_over(share: float) -> Sign:
-    def sign(run: RunSummary) -> bool | None:
+def _identifiers_lost_over(share: float) -> Detector:
+    def detect(run: RunSummary) -> bool | None:
         if names := run.mechanism.identifiers:
             return names.stated - names.reached > share * names.stated
         return False if run.mechanism.workers == 0 else None
 
-    return sign
+    return detect
 
 
 def _approved_failure(run: RunSummary) -> bool:
@@ -83,31 +83,33 @@ def adjust(how: str, *names: str) -> Remedy:
     return remedy
 
 
-def _stop(outcome: str, title: str, event: str, remedy: str | None = None) -> Cause:
-    return Cause(outcome, title, event, _ended(outcome), lambda settings: remedy)
+def _stop_cause(outcome: str, title: str, event: str, remedy: str | None = None) -> Cause:
+    return Cause(outcome, title, event, _ended_with(outcome), lambda settings: remedy)
 
 
-def _never_made_good(cause: Cause) -> Cause:
+def _with_nothing_delivered(cause: Cause) -> Cause:
     """A mishap that a later brief mends is as common in the pairs that an arm does not lose."""
     return replace(
         cause,
         event=f"{cause.event} and nothing was delivered",
-        sign=lambda run: cause.sign(run) and run.mechanism.delivery == "none",
+        detect=lambda run: cause.detect(run) and run.mechanism.delivery == "none",
     )
 
 
 def _out_of_steps(run: RunSummary) -> bool | None:
-    return _ended("step_limit", "context_overflow")(run) or _any("capped_agents")(run)
+    return _ended_with("step_limit", "context_overflow")(run) or _count_above_zero("capped_agents")(run)
 
 
 _STOPS = (
-    _stop("budget_exhausted", "Budget cap", "it ran out of budget", "a higher [budget] tokens or cost_usd"),
-    _stop("timed_out", "Deadline", "it ran out of time", "a higher [budget] wall_seconds"),
-    _stop("limit_exceeded", "Resource cap", "it went over a limit of the harness or the sandbox"),
-    _stop("stalled", "Stalls", "it stalled, waiting with nothing in flight"),
-    _stop("crashed", "Crashes", "it crashed"),
-    _stop("refused", "Refusals", "the model refused"),
-    _stop("injected_failure", "Injected failures", "an injected failure ended its run"),
+    _stop_cause(
+        "budget_exhausted", "Budget cap", "it ran out of budget", "a higher [budget] tokens or cost_usd"
+    ),
+    _stop_cause("timed_out", "Deadline", "it ran out of time", "a higher [budget] wall_seconds"),
+    _stop_cause("limit_exceeded", "Resource cap", "it went over a limit of the harness or the sandbox"),
+    _stop_cause("stalled", "Stalls", "it stalled, waiting with nothing in flight"),
+    _stop_cause("crashed", "Crashes", "it crashed"),
+    _stop_cause("refused", "Refusals", "the model refused"),
+    _stop_cause("injected_failure", "Injected failures", "an injected failure ended its run"),
     Cause(
         "step_limit",
         "Step or context cap",
@@ -116,26 +118,26 @@ _STOPS = (
         lambda settings: "a higher max_steps, or a model with a longer context",
     ),
 )
-_MISHAPS = (
+_WORKER_PROBLEMS = (
     Cause(
         "worker_timeouts",
         "Worker time-outs",
         "a worker timed out at its brief's last attempt",
-        _any("timed_out_briefs"),
+        _count_above_zero("timed_out_briefs"),
         adjust("higher", "worker_timeout_seconds"),
     ),
     Cause(
         "failed_workers",
         "Failed workers",
         "a worker failed at its brief's last attempt",
-        _any("failed_briefs"),
+        _count_above_zero("failed_briefs"),
         adjust("higher", "max_retries"),
     ),
     Cause(
         "merge_conflicts",
         "Merge conflicts",
         "a worker's change could not be merged",
-        _any("conflicts"),
+        _count_above_zero("conflicts"),
         adjust("lower", "max_workers"),
     ),
 )
@@ -148,8 +150,8 @@ LAX_REVIEW = Cause(
     follows=("lost_requirements",),
     needs_failure="review",
 )
-_BREAKDOWNS = tuple(cause.name for cause in (*_MISHAPS, *_STOPS))
-_LOSSES = {0.0: "some", 0.25: "over a quarter", 0.5: "over half"}
+_BREAKDOWNS = tuple(cause.name for cause in (*_WORKER_PROBLEMS, *_STOPS))
+_LOST_SHARES = {0.0: "some", 0.25: "over a quarter", 0.5: "over half"}
 
 CAUSES = (
     # Real briefs nearly always drop some name, so larger losses are tried too.
@@ -158,15 +160,15 @@ CAUSES = (
             "lost_requirements",
             "Lost requirements",
             f"{amount} of the task's identifiers reached no brief",
-            _lost_over(share),
+            _identifiers_lost_over(share),
             _turn_on("share_task"),
             heuristic=True,
         )
-        for share, amount in _LOSSES.items()
+        for share, amount in _LOST_SHARES.items()
     ),
     LAX_REVIEW,
-    *_MISHAPS,
-    *map(_never_made_good, _MISHAPS),
+    *_WORKER_PROBLEMS,
+    *map(_with_nothing_delivered, _WORKER_PROBLEMS),
     *_STOPS,
     Cause(
         "retry_storms",
@@ -180,7 +182,7 @@ CAUSES = (
         "discarded_work",
         "Discarded work",
         "a worker's work was thrown away",
-        _any("discarded"),
+        _count_above_zero("discarded"),
         lambda settings: 'delivery = "merge_each"' if settings.get("delivery") == "all_or_nothing" else None,
         follows=_BREAKDOWNS,
     ),
@@ -188,7 +190,7 @@ CAUSES = (
         "nothing_delivered",
         "Nothing delivered",
         "it ended with an empty patch",
-        _ended("empty_patch", "no_winner"),
+        _ended_with("empty_patch", "no_winner"),
         follows=(*_BREAKDOWNS, "lost_requirements", "discarded_work"),
     ),
     Cause(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from harness.analysis.comparison import Comparison, Evidence
-from harness.analysis.mechanism.causes import CAUSES, LAX_REVIEW, Cause, Sign, adjust
+from harness.analysis.mechanism.causes import CAUSES, LAX_REVIEW, Cause, Detector, adjust
 from harness.analysis.mechanism.heuristics import HEURISTICS
 from harness.analysis.mechanism.totals import ArmMechanism, total_mechanism
 from harness.analysis.runs import Metric, RunSummary
@@ -23,7 +23,7 @@ MIN_OWN_CONTROLS = 3
 MIN_COST_RATIO = 1.25
 MIN_RUBBER_STAMPS, MIN_RUBBER_STAMP_SHARE = 3, 0.9
 
-Duel = tuple[RunSummary, RunSummary]
+RunAndRival = tuple[RunSummary, RunSummary]
 """An arm's run, and the other arm's in the same pair."""
 Control = Literal["not_lost", "other_arm", "other_arm_unresolved"]
 
@@ -61,15 +61,18 @@ class Mechanism:
 class _Ranked(NamedTuple):
     excess: float
     """The lost pairs that show the cause, beyond those that would at the control's rate."""
-    place: int
+    order: int
     finding: MechanismFinding
 
 
 def explain(evidence: Evidence, comparisons: list[Comparison], arms: list[str]) -> Mechanism:
     findings: dict[frozenset[str], list[MechanismFinding]] = {}
-    for one in comparisons:
-        if one.effect and (both := frozenset((one.baseline, one.candidate))) not in findings:
-            findings[both] = _findings(evidence, one, one.effect.metric)
+    for comparison in comparisons:
+        if (
+            comparison.effect
+            and (both := frozenset((comparison.baseline, comparison.candidate))) not in findings
+        ):
+            findings[both] = _findings(evidence, comparison, comparison.effect.metric)
     runs = [run for run in evidence.runs if run.finished]
     return Mechanism(
         [finding for found in findings.values() for finding in found],
@@ -78,65 +81,71 @@ def explain(evidence: Evidence, comparisons: list[Comparison], arms: list[str]) 
     )
 
 
-def _findings(evidence: Evidence, one: Comparison, metric: Metric) -> list[MechanismFinding]:
+def _findings(evidence: Evidence, comparison: Comparison, metric: Metric) -> list[MechanismFinding]:
     pairs = [
-        pair for task in evidence.pairs(one.baseline, one.candidate, one.claim).values() for pair in task
+        pair
+        for task in evidence.pairs(comparison.baseline, comparison.candidate, comparison.claim).values()
+        for pair in task
     ]
     sides = [
-        _Side(arm, other, evidence.protocol.arms[arm], duels, metric)
-        for arm, other, duels in (
-            (one.baseline, one.candidate, [(ours, theirs) for ours, theirs in pairs]),
-            (one.candidate, one.baseline, [(theirs, ours) for ours, theirs in pairs]),
+        _ArmAnalysis(arm, other, evidence.protocol.arms[arm], pairs, metric)
+        for arm, other, pairs in (
+            (comparison.baseline, comparison.candidate, [(run, rival_run) for run, rival_run in pairs]),
+            (comparison.candidate, comparison.baseline, [(rival_run, run) for run, rival_run in pairs]),
         )
     ]
     ranked = sorted(
         (found for side in sides for found in side.causes()),
-        key=lambda found: (-found.excess, found.place, found.finding.arm),
+        key=lambda found: (-found.excess, found.order, found.finding.arm),
     )
-    cheap_enough = one.findings.get("cost") == "holds"
+    cheap_enough = comparison.findings.get("cost") == "holds"
     costs = [] if cheap_enough else [finding for side in sides for finding in side.overhead()]
     return [found.finding for found in ranked[: MOST_FINDINGS - len(costs)]] + costs
 
 
-class _Side:
+class _ArmAnalysis:
     """One arm's side of a comparison. A pair in which both got nothing could not be lost, and is left out."""
 
-    def __init__(self, arm: str, other: str, frozen: FrozenArm, duels: list[Duel], metric: Metric) -> None:
-        self._arm, self._other, self._frozen, self._duels = arm, other, frozen, duels
+    def __init__(
+        self, arm: str, other: str, frozen: FrozenArm, pairs: list[RunAndRival], metric: Metric
+    ) -> None:
+        self._arm, self._other, self._frozen, self._pairs = arm, other, frozen, pairs
         self._lost: list[RunSummary] = []
         self._winners: list[RunSummary] = []
-        self._held: list[RunSummary] = []
-        for ours, theirs in duels:
-            own, rival = ours.quality(metric), theirs.quality(metric)
+        self._not_lost: list[RunSummary] = []
+        for run, rival_run in pairs:
+            own, rival = run.quality(metric), rival_run.quality(metric)
             if own is not None and rival is not None and own < rival:
-                self._lost.append(ours)
-                self._winners.append(theirs)
+                self._lost.append(run)
+                self._winners.append(rival_run)
             elif own and rival is not None:
-                self._held.append(ours)
+                self._not_lost.append(run)
 
     def causes(self) -> list[_Ranked]:
         best: dict[str, tuple[_Ranked, Cause]] = {}
-        for place, cause in enumerate(CAUSES):
-            earlier = [best[name][1].sign for name in cause.follows if name in best]
-            left = _share(cause.sign, [run for run in self._lost if not any(sign(run) for sign in earlier)])
+        for order, cause in enumerate(CAUSES):
+            earlier = [best[name][1].detect for name in cause.follows if name in best]
+            left = _share(
+                cause.detect, [run for run in self._lost if not any(detect(run) for detect in earlier)]
+            )
             if left.count < (MIN_FALSE_CLAIMS if cause.needs_failure == "claim" else MIN_PAIRS):
                 continue
             kind, control = self._control(cause)
             least = MIN_APPROVED_SHARE if cause.needs_failure == "review" else MIN_GAP
-            lost, held = _share(cause.sign, self._lost), _share(cause.sign, self._held)
-            if not (_stands_out(left, control, least) and _gap(lost, held) >= MIN_GAP):
+            lost, not_lost = _share(cause.detect, self._lost), _share(cause.detect, self._not_lost)
+            if not (_stands_out(left, control, least) and _gap(lost, not_lost) >= MIN_GAP):
                 continue
             excess = round(_gap(left, control) * left.of, 9)
             if cause.name not in best or excess > best[cause.name][0].excess:
-                best[cause.name] = _Ranked(excess, place, self._finding(cause, lost, control, kind)), cause
+                best[cause.name] = _Ranked(excess, order, self._finding(cause, lost, control, kind)), cause
         ranked = [found for found, _ in best.values()]
         return ranked if LAX_REVIEW.name in best else [*ranked, *self._rubber_stamp()]
 
     def _rubber_stamp(self) -> Iterator[_Ranked]:
         """A reviewer that passes nearly all failing work shows why an arm did not gain, if not why it lost."""
-        failing = [run for run, _ in self._duels if run.review and run.resolved is False]
+        failing = [run for run, _ in self._pairs if run.review and run.resolved is False]
         informed = [run for run in failing if not ((names := run.mechanism.identifiers) and names.lost)]
-        passed, of_all = _share(LAX_REVIEW.sign, informed), _share(LAX_REVIEW.sign, failing)
+        passed, of_all = _share(LAX_REVIEW.detect, informed), _share(LAX_REVIEW.detect, failing)
         if passed.count >= max(MIN_RUBBER_STAMPS, MIN_RUBBER_STAMP_SHARE * passed.of):
             sentence = (
                 f"{LAX_REVIEW.title}: in its pairs with {self._other}, the reviewer of {self._arm} approved "
@@ -154,13 +163,15 @@ class _Side:
     def _control(self, cause: Cause) -> tuple[Control, Share]:
         """An arm that lost nearly every pair has too few others, and is set against the runs that beat it."""
         if cause.needs_failure == "claim":  # most agents end on "Done", whatever they did
-            failures = _share(cause.sign, [theirs for _, theirs in self._duels if theirs.resolved is False])
+            failures = _share(
+                cause.detect, [rival_run for _, rival_run in self._pairs if rival_run.resolved is False]
+            )
             if failures.of:
                 return "other_arm_unresolved", failures
-        held = _share(cause.sign, self._held)
-        if held.of >= MIN_OWN_CONTROLS:
-            return "not_lost", held
-        return "other_arm", _share(cause.sign, self._winners)
+        not_lost = _share(cause.detect, self._not_lost)
+        if not_lost.of >= MIN_OWN_CONTROLS:
+            return "not_lost", not_lost
+        return "other_arm", _share(cause.detect, self._winners)
 
     def _finding(self, cause: Cause, lost: Share, control: Share, kind: Control) -> MechanismFinding:
         arm, other, rate = self._arm, self._other, f"{control.count:,} of {control.of:,}"
@@ -183,19 +194,19 @@ class _Side:
 
     def overhead(self) -> Iterator[MechanismFinding]:
         """If the arm is clearly the dearer: what takes half or more of its extra tokens. All must be known."""
-        ours, theirs = (Tally.sum(duel[side].tokens for duel in self._duels).total for side in (0, 1))
-        if not (ours and theirs and ours >= MIN_COST_RATIO * theirs and len(self._duels) >= MIN_PAIRS):
+        run, rival_run = (Tally.sum(pair[side].tokens for pair in self._pairs).total for side in (0, 1))
+        if not (run and rival_run and run >= MIN_COST_RATIO * rival_run and len(self._pairs) >= MIN_PAIRS):
             return
         for field, cause, title, spender, settings in _OVERHEADS:
             own, rival = (
-                Tally.sum(getattr(duel[side].mechanism, field) for duel in self._duels).total
+                Tally.sum(getattr(pair[side].mechanism, field) for pair in self._pairs).total
                 for side in (0, 1)
             )
-            if own is not None and rival is not None and own - rival >= (ours - theirs) / 2:
+            if own is not None and rival is not None and own - rival >= (run - rival_run) / 2:
                 remedy = adjust("lower", *settings)(self._frozen.settings)
                 sentence = (
-                    f"{title}: {self._arm} used {ours - theirs:,.0f} more tokens than {self._other} over "
-                    f"{len(self._duels):,} pairs, and {own:,.0f} of its {ours:,.0f} went to {spender}."
+                    f"{title}: {self._arm} used {run - rival_run:,.0f} more tokens than {self._other} over "
+                    f"{len(self._pairs):,} pairs, and {own:,.0f} of its {run:,.0f} went to {spender}."
                 )
                 yield MechanismFinding(
                     self._arm, self._other, cause, _with_remedy(sentence, remedy), False, remedy
@@ -213,9 +224,9 @@ def _with_remedy(sentence: str, remedy: str | None) -> str:
     return f"{sentence} Try {remedy}." if remedy else sentence
 
 
-def _share(sign: Sign, runs: list[RunSummary]) -> Share:
-    signs = [sign(run) for run in runs]
-    return Share(signs.count(True), len(signs) - signs.count(None))
+def _share(detect: Detector, runs: list[RunSummary]) -> Share:
+    detected = [detect(run) for run in runs]
+    return Share(detected.count(True), len(detected) - detected.count(None))
 
 
 def _gap(lost: Share, control: Share) -> float:

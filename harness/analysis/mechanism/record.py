@@ -85,9 +85,9 @@ class RunMechanism:
 
 
 def mechanism_of(
-    calls: list[Call], rest: list[RunEvent], roles: dict[str, Spend], prompt: str | None
+    calls: list[Call], other_events: list[RunEvent], roles: dict[str, Spend], prompt: str | None
 ) -> RunMechanism:
-    run = _Run(calls, rest)
+    run = _RunEvents(calls, other_events)
     ending, work, decided = next(iter(run.all(RunEnded)), None), run.all(WorkEnded), run.all(Decided)
     reviews = [event.choice.lower() for event in decided if event.kind == "review"]
     tries = [start.attempt for start, _ in calls if start.agent in run.agents]
@@ -97,7 +97,7 @@ def mechanism_of(
     leaders |= {name for name, agent in run.agents.items() if agent.read_only}
     attributed = _UNATTRIBUTED not in roles
     seen = RunMechanism(
-        roles={role: RoleUse(spend.tokens, run.busy(role)) for role, spend in sorted(roles.items())},
+        roles={role: RoleUse(spend.tokens, run.busy_seconds(role)) for role, spend in sorted(roles.items())},
         review=reviews[-1] if reviews else None,
         workers=len(workers) if attributed else None,
         calls=tries.count(1),
@@ -110,8 +110,8 @@ def mechanism_of(
     last = list({(ended.delegation, ended.brief): ended.status for ended in work}.values())
     conflicts = sum(act.action == "merge" and bool(act.paths) for act in run.all(Acted))
     if ending:
-        mishap = conflicts or set(last) - {"returned"}
-        seen = replace(seen, delivery=_delivery(ending, bool(mishap)))
+        had_problem = conflicts or set(last) - {"returned"}
+        seen = replace(seen, delivery=_delivery(ending, bool(had_problem)))
     if any(act.action == "program" for act in run.all(Acted)):
         return seen  # its delegations, merges and decisions do not show on the wire
     return replace(
@@ -134,17 +134,17 @@ def _decision(event: Decided) -> str:
     return f"{event.kind}: {event.choice.lower()}" if event.kind in _KINDS_WITH_FEW_CHOICES else event.kind
 
 
-def _delivery(ending: RunEnded, mishap: bool) -> Delivery:
+def _delivery(ending: RunEnded, had_problem: bool) -> Delivery:
     if ending.outcome == "delivered":
-        return "partial" if mishap else "whole"
+        return "partial" if had_problem else "whole"
     return "partial" if ending.changed else "none"
 
 
-class _Run:
-    def __init__(self, calls: list[Call], rest: list[RunEvent]) -> None:
+class _RunEvents:
+    def __init__(self, calls: list[Call], other_events: list[RunEvent]) -> None:
         self._calls = calls
         self._by_type: defaultdict[type, list[Any]] = defaultdict(list)
-        for event in rest:
+        for event in other_events:
             self._by_type[type(event)].append(event)
         self.agents = {event.agent: event for event in self.all(AgentStarted)}
         self._delegated = {event.agent for event in self.all(Delegated) if event.agent}
@@ -173,7 +173,7 @@ class _Run:
         kept.update(self.agents[name].workspace for name in self.agents.keys() & (self._delegated - names))
         return {agent.workspace for agent in self.agents.values() if not agent.read_only} - kept
 
-    def busy(self, role: str) -> Tally:
+    def busy_seconds(self, role: str) -> Tally:
         """An arm's own tools are left out: a supervisor spends those waiting for its workers."""
         agents = {name for name, agent in self.agents.items() if agent.role == role}
         ends = [end for start, end in self._calls if start.role == role]
@@ -184,7 +184,7 @@ class _Run:
             for use in self.all(ToolUsed)
             if use.sandboxed and use.agent in agents
         ]
-        return Tally(round(_covered(spans), 4), unended, None if unended else 0)
+        return Tally(round(_union_length(spans), 4), unended, None if unended else 0)
 
     def claimed_success(self, discarded: set[str]) -> bool | None:
         editors = {name for name, agent in self.agents.items() if not agent.read_only} - discarded
@@ -213,7 +213,7 @@ class _Run:
         return Identifiers(len(stated), len(stated) - len(lost), shares, lost[:_MOST_NAMED])
 
 
-def _covered(spans: Iterable[tuple[float, float]]) -> float:
+def _union_length(spans: Iterable[tuple[float, float]]) -> float:
     total, reached = 0.0, -math.inf
     for start, end in sorted(spans):
         if end > reached:

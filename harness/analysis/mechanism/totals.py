@@ -64,7 +64,7 @@ def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
     records = [run.mechanism for run in runs]
 
     def total(name: str) -> Tally:
-        return _counted([getattr(record, name) for record in records])
+        return _tally_counts([getattr(record, name) for record in records])
 
     briefs, retries = total("briefs"), total("retries")
     decisions = [record.decisions for record in records if record.decisions is not None]
@@ -92,12 +92,12 @@ def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
         approvals=_assurances(runs, verdicts),
         success_claims=_assurances(runs, [record.claimed_success for record in records]),
         tests_written=total("tests_written"),
-        runs_with_tests=_counted([record.tests_written and 1 for record in records]),
+        runs_with_tests=_tally_counts([record.tests_written and 1 for record in records]),
         identifiers=_identifiers(runs),
     )
 
 
-def _counted(counts: list[int | None]) -> Tally:
+def _tally_counts(counts: list[int | None]) -> Tally:
     missing = counts.count(None)
     return Tally(sum(count for count in counts if count is not None), missing, None if missing else 0)
 
