@@ -1,4 +1,4 @@
-"""An arm's own figures, over all its finished runs. Nothing here compares one arm with another."""
+"""Totals for one arm over its finished runs. Comparisons between arms are in `comparison.py`."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from harness.stats.interval import Interval
 
 @dataclass(frozen=True)
 class Interrupted:
-    """Attempts that were cut off, or are still going. Their spend is apart from the arm's total."""
+    """Attempts that were cut off or are still running. Their spend is not in the arm's totals."""
 
     attempts: int
     restarts: int
@@ -26,7 +26,7 @@ class Interrupted:
 
 @dataclass(frozen=True)
 class UnitCost:
-    """All runs' cost, failed and ungradeable ones included, over what they yielded."""
+    """The cost of all runs, including failed and ungradeable ones, per unit of result."""
 
     per_run: float | None
     per_resolved: float | None
@@ -35,7 +35,7 @@ class UnitCost:
 
 @dataclass(frozen=True)
 class Reviews:
-    """Each run's last review."""
+    """Counts of review verdicts, taking the last review of each run."""
 
     verdicts: dict[str, int]
     approved: int
@@ -45,10 +45,12 @@ class Reviews:
 
 @dataclass(frozen=True)
 class ArmReport:
+    """One arm's grades, spend and time, summed over its finished runs."""
+
     runs: int
     gradeable: int
     ungraded: int
-    """Gradeable runs whose grade is missing: `resolved` may be higher by as many."""
+    """The number of gradeable runs with no grade. `resolved` may be too low by this many."""
     resolved: int
     score: float | None
     tests_passed: Tally
@@ -71,15 +73,26 @@ class ArmReport:
 
 
 def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
-    runs, cut_off = ([run for run in attempts if run.finished == side] for side in (True, False))
+    """Sum the attempts of one arm. Unfinished attempts are counted only under `interrupted`."""
+    runs = [run for run in attempts if run.finished]
+    cut_off = [run for run in attempts if not run.finished]
     gradeable = [run for run in runs if run.gradeable]
     scores = [run.score for run in gradeable if run.score is not None]
     resolved = Tally.sum(Tally.of(run.resolved) for run in gradeable)
     tests = Tally.sum(Tally.of(run.grade.tests_passed if run.grade else None) for run in gradeable)
-    tokens, usd = Tally.sum(run.tokens for run in runs), Tally.sum(run.cost_usd for run in runs)
+    tokens = Tally.sum(run.tokens for run in runs)
+    usd = Tally.sum(run.cost_usd for run in runs)
     wall = Tally.sum(run.wall_seconds for run in runs)
-    units = len(runs), resolved.total, tests.total
-    roles = {role: Spend.sum(run.roles[role] for run in runs if role in run.roles) for role in _roles(runs)}
+    median_wall = median(run.wall_seconds.known for run in runs) if runs and not wall.missing else None
+    activities = [run.activity for run in runs if run.activity]
+
+    def per_unit(cost: Tally) -> UnitCost:
+        return UnitCost(
+            per_run=quotient(cost.total, len(runs)),
+            per_resolved=quotient(cost.total, resolved.total),
+            per_test_passed=quotient(cost.total, tests.total),
+        )
+
     return ArmReport(
         runs=len(runs),
         gradeable=len(gradeable),
@@ -94,13 +107,11 @@ def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
         cost_usd_bound=_bound(usd),
         wall_seconds=wall,
         held_seconds=Tally.sum(run.held_seconds for run in runs),
-        median_wall_seconds=median(run.wall_seconds.known for run in runs)
-        if runs and not wall.missing
-        else None,
+        median_wall_seconds=median_wall,
         main_share=quotient(Tally.sum(run.main_tokens for run in runs).total, tokens.total),
-        unit_tokens=UnitCost(*(quotient(tokens.total, unit) for unit in units)),
-        unit_cost_usd=UnitCost(*(quotient(usd.total, unit) for unit in units)),
-        roles=roles,
+        unit_tokens=per_unit(tokens),
+        unit_cost_usd=per_unit(usd),
+        roles=_spend_by_role(runs),
         interrupted=Interrupted(
             attempts=len(cut_off),
             restarts=len(attempts) - len({run.key for run in attempts}),
@@ -108,17 +119,19 @@ def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
             cost_usd=Tally.sum(run.cost_usd for run in cut_off),
         ),
         reviews=_reviews([run for run in runs if run.review]),
-        populations=populations_of(
-            [run.activity for run in runs if run.activity], protocol.pooling, protocol.seed
-        ),
+        populations=populations_of(activities, protocol.pooling, protocol.seed),
     )
 
 
-def _roles(runs: list[RunSummary]) -> list[str]:
-    return sorted({role for run in runs for role in run.roles})
+def _spend_by_role(runs: list[RunSummary]) -> dict[str, Spend]:
+    spends = {}
+    for role in sorted({role for run in runs for role in run.roles}):
+        spends[role] = Spend.sum(run.roles[role] for run in runs if role in run.roles)
+    return spends
 
 
 def _bound(tally: Tally) -> Interval | None:
+    """Return the range of an unknown total, or None if the total is known or has no upper limit."""
     return Interval(tally.known, tally.high) if tally.missing and tally.high is not None else None
 
 
@@ -131,4 +144,9 @@ def _reviews(reviewed: list[RunSummary]) -> Reviews | None:
         return None
     approved = [run.resolved for run in reviewed if run.review in APPROVALS]
     verdicts = _commonest_first([run.review for run in reviewed if run.review])
-    return Reviews(verdicts, len(approved), approved.count(False), approved.count(None))
+    return Reviews(
+        verdicts=verdicts,
+        approved=len(approved),
+        approved_unresolved=approved.count(False),
+        approved_ungraded=approved.count(None),
+    )

@@ -1,4 +1,4 @@
-"""What one agent would get for the team's money, from the baseline's own repeats."""
+"""Estimates what the baseline would score if it spent the candidate's cost on several attempts."""
 
 from dataclasses import dataclass
 from math import comb, fsum
@@ -7,16 +7,20 @@ from statistics import fmean
 from harness.analysis.pairs import Pair
 from harness.analysis.runs import Metric
 
-FEWEST_ATTEMPTS, MOST_ATTEMPTS = 2, 6
+FEWEST_ATTEMPTS = 2
+MOST_ATTEMPTS = 6
+
+_Attempt = tuple[float, bool | None]
+"""An attempt's grade, and whether it passed the task's visible test."""
 
 
 @dataclass(frozen=True)
 class BestOfK:
-    """Means over every k-subset of a task's repeats, and then over tasks."""
+    """The grade of the best of k attempts, averaged over every k of a task's repeats, then over tasks."""
 
     k: int
     matched_k: int
-    """The cost ratio, rounded. `k` is less if there are too few repeats."""
+    """The cost ratio, rounded. `k` is smaller than this if there are too few repeats."""
     tasks: int
     tasks_with_selector: int
     selected: float | None
@@ -26,41 +30,51 @@ class BestOfK:
 
 
 def best_of_k(tasks: list[list[Pair]], metric: Metric, cost_ratio: float | None) -> BestOfK | None:
-    """None without repeats, a known cost ratio and all of the baseline's grades."""
-    if cost_ratio is None or not tasks or (repeats := min(map(len, tasks))) < FEWEST_ATTEMPTS:
+    """Return the estimate, or None if repeats, the cost ratio or any baseline grade is missing."""
+    if cost_ratio is None or not tasks:
+        return None
+    repeats = min(map(len, tasks))
+    if repeats < FEWEST_ATTEMPTS:
         return None
     matched = min(max(int(cost_ratio + 0.5), FEWEST_ATTEMPTS), MOST_ATTEMPTS)
-    k, attempts = min(matched, repeats), list[list[tuple[float, bool | None]]]()
+    k = min(matched, repeats)
+
+    by_task: list[list[_Attempt]] = []
+    with_selector = 0
     for task in tasks:
-        attempts.append([])
+        attempts: list[_Attempt] = []
         for run, _ in task:
-            if (value := run.quality(metric)) is None or run.grade is None:
+            value = run.quality(metric)
+            if value is None or run.grade is None:
                 return None
-            attempts[-1].append((value, run.grade.visible_passed))
-    with_selector = sum(any(passed is not None for _, passed in task) for task in attempts)
+            attempts.append((value, run.grade.visible_passed))
+        by_task.append(attempts)
+        if any(passed is not None for _, passed in attempts):
+            with_selector += 1
     return BestOfK(
         k=k,
         matched_k=matched,
         tasks=len(tasks),
         tasks_with_selector=with_selector,
-        selected=fmean(_selected(task, k) for task in attempts) if with_selector else None,
-        oracle=fmean(_best([value for value, _ in task], k) for task in attempts),
+        selected=fmean(_selected(attempts, k) for attempts in by_task) if with_selector else None,
+        oracle=fmean(_best(attempts, k) for attempts in by_task),
     )
 
 
-def _selected(attempts: list[tuple[float, bool | None]], k: int) -> float:
-    """Attempts come in no special order, so the first to pass is any of those that pass."""
-    passing, failing = (
-        [value for value, passed in attempts if bool(passed) == side] for side in (True, False)
-    )
+def _selected(attempts: list[_Attempt], k: int) -> float:
+    """Return the expected grade of the first of k attempts to pass the visible test."""
+    # Attempts have no special order, so each passing attempt is equally likely to be the first.
+    passing = [value for value, passed in attempts if passed]
+    failing = [value for value, passed in attempts if not passed]
     if not (passing and failing):
         return fmean(passing or failing)
     none_passes = comb(len(failing), k) / comb(len(attempts), k)
     return (1 - none_passes) * fmean(passing) + none_passes * fmean(failing)
 
 
-def _best(values: list[float], k: int) -> float:
-    """A value is the best of the subsets that take their other k - 1 from below it."""
-    return fsum(value * comb(below, k - 1) for below, value in enumerate(sorted(values))) / comb(
-        len(values), k
-    )
+def _best(attempts: list[_Attempt], k: int) -> float:
+    """Return the expected highest grade among k attempts."""
+    values = sorted(value for value, _ in attempts)
+    # A value is the highest in each subset whose other k - 1 members rank below it.
+    total = fsum(value * comb(rank, k - 1) for rank, value in enumerate(values))
+    return total / comb(len(values), k)

@@ -1,4 +1,4 @@
-"""One contrast between two arms: its pairs, its effect, its cost and its verdict."""
+"""Compares two arms: pairs their runs, measures effect and cost, and reaches a verdict."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -39,6 +39,8 @@ EXPLORATORY_ALPHA = 0.05
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing a candidate arm with a baseline arm."""
+
     baseline: str
     candidate: str
     claim: Claim | None
@@ -46,44 +48,57 @@ class Comparison:
     pairs: PairCounts
     verdict: Verdict
     alpha: float
-    """Of its intervals: the claim's alpha, shared among the trial's claims."""
+    """The level of the intervals: the claim's alpha divided by the number of claims in the trial."""
     direction: Direction = "unclear"
     refusal: str | None = None
     effect: Effect | None = None
     ratios: dict[Cost, Ratio] = field(default_factory=dict)
     findings: dict[str, ClaimStatus] = field(default_factory=dict)
-    """Whether the claim's "effect" and "cost" each hold. Empty while no verdict may be given."""
+    """Whether the claim's "effect" and "cost" each hold. It is empty until a verdict may be given."""
     more_pairs: int | None = None
     p_holm: float | None = None
     left_out: str | None = None
     """The unequal work that `common_tasks` set aside."""
     verdict_if_restarts_failed: Verdict | None = None
-    """With each restarted run failed and charged for all its attempts. None if no run was restarted."""
+    """The verdict if each restarted run had failed and paid for all its attempts, or None if no run was
+    restarted.
+    """
     best_of_k: BestOfK | None = None
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A trial's runs, and how far they go."""
+    """A trial's runs so far, from which any two of its arms can be compared."""
 
     protocol: FrozenTrial
     runs: list[RunSummary]
     interim: bool
     prefix: int
-    """How many tasks of the frozen order a sequence reads."""
+    """The number of tasks, from the start of the frozen order, that a sequential analysis reads."""
     metric: Metric = "resolved"
-    """For a contrast that has no claim."""
+    """The metric for a comparison that has no claim."""
 
     def compare(self, baseline: str, candidate: str, claim: Claim | None, common_tasks: bool) -> Comparison:
-        protocol, arms = self.protocol, {arm: runs_by_task(self.runs, arm) for arm in (baseline, candidate)}
+        """Compare two arms. The result is exploratory if there is no claim or the arms ran unequal work."""
+        protocol = self.protocol
+        arms = {arm: runs_by_task(self.runs, arm) for arm in (baseline, candidate)}
         unequal = unequal_work(arms) if protocol.imported else None
-        pairs, alpha = self.pairs(baseline, candidate, claim), self._alpha(claim)
-        differences = differences_between(protocol.arms[baseline], protocol.arms[candidate])
-        result = Comparison(baseline, candidate, claim, differences, count_pairs(pairs), "exploratory", alpha)
+        pairs = self.pairs(baseline, candidate, claim)
+        alpha = self._alpha(claim)
+        result = Comparison(
+            baseline=baseline,
+            candidate=candidate,
+            claim=claim,
+            differences=differences_between(protocol.arms[baseline], protocol.arms[candidate]),
+            pairs=count_pairs(pairs),
+            verdict="exploratory",
+            alpha=alpha,
+        )
         if unequal and not (common_tasks and pairs):
             return replace(result, verdict="cannot_compare", refusal=unequal)
 
-        tasks, metric = gradeable_pairs(pairs), claim.metric if claim else self.metric
+        tasks = gradeable_pairs(pairs)
+        metric = claim.metric if claim else self.metric
         effect = measure_effect(tasks, metric, alpha, sequential=self._sequential(claim), seed=protocol.seed)
         ratios = {cost: self._ratio(pairs, cost, claim) for cost in COSTS}
         matched_cost: Cost = "tokens" if ratios["cost_usd"].value is None else "cost_usd"
@@ -99,9 +114,11 @@ class Evidence:
         )
         if claim is None or unequal:
             return replace(result, claim=None)
-        if self.interim and claim.stop == "fixed":  # the first pairs to finish are the short ones
+        if self.interim and claim.stop == "fixed":
+            # Short runs finish first, so the pairs so far are a biased sample.
             return replace(result, verdict="inconclusive")
-        verdict = verdict_of(findings := findings_of(claim, effect, ratios[claim.cost]))
+        findings = findings_of(claim, effect, ratios[claim.cost])
+        verdict = verdict_of(findings)
         pessimistic_pairs = self._with_restarts_failed(pairs)
         undecided = verdict == "inconclusive" and tasks
         return replace(
@@ -113,17 +130,21 @@ class Evidence:
         )
 
     def pairs(self, baseline: str, candidate: str, claim: Claim | None) -> ByTask:
-        baseline_runs, candidate_runs = (runs_by_task(self.runs, arm) for arm in (baseline, candidate))
-        pairs = pair_up(baseline_runs, candidate_runs, imported=self.protocol.imported is not None)
+        """Pair the arms' runs. A sequential analysis gets only the first `prefix` tasks, in frozen order."""
+        pairs = pair_up(
+            runs_by_task(self.runs, baseline),
+            runs_by_task(self.runs, candidate),
+            imported=self.protocol.imported is not None,
+        )
         if not self._sequential(claim):
             return pairs
-        return {
-            task.id: pairs[task.id] for task in self.protocol.tasks_to_run[: self.prefix] if task.id in pairs
-        }
+        tasks = self.protocol.tasks_to_run[: self.prefix]
+        return {task.id: pairs[task.id] for task in tasks if task.id in pairs}
 
     def verdict(self, pairs: ByTask, claim: Claim) -> Verdict:
-        """The verdict alone, without the tests and views that a report adds."""
-        tasks, sequential = gradeable_pairs(pairs), self._sequential(claim)
+        """Return only the verdict, skipping the p-values and other figures that a report adds."""
+        tasks = gradeable_pairs(pairs)
+        sequential = self._sequential(claim)
         effect = measure_effect(tasks, claim.metric, self._alpha(claim), sequential=sequential, seed=None)
         return verdict_of(findings_of(claim, effect, self._ratio(pairs, claim.cost, claim)))
 
@@ -131,7 +152,10 @@ class Evidence:
         return claim.alpha / len(self.protocol.claims) if claim else EXPLORATORY_ALPHA
 
     def _sequential(self, claim: Claim | None) -> bool:
-        """A trial that its own results ended misleads every ordinary interval, claimed or not."""
+        """Say whether intervals must be sequential.
+
+        Stopping a trial on its own results invalidates every ordinary interval, even one with no claim.
+        """
         if claim:
             return claim.stop == "early"
         return not self.interim and self.prefix < len(self.protocol.tasks_to_run)
@@ -143,6 +167,9 @@ class Evidence:
         return measure_ratio(units, cost, self._alpha(claim), sequential=self._sequential(claim))
 
     def _with_restarts_failed(self, pairs: ByTask) -> ByTask | None:
+        """Return the pairs with each restarted run failed and charged for all its attempts, or None if none
+        was restarted.
+        """
         cut_off: defaultdict[RunKey, list[RunSummary]] = defaultdict(list)
         for run in self.runs:
             if not run.finished:
@@ -153,10 +180,15 @@ class Evidence:
         def failed_if_restarted(run: RunSummary) -> RunSummary:
             if run.key not in cut_off:
                 return run
-            tokens, seconds, usd = (
-                Tally.sum(attempt.cost(c) for attempt in (run, *cut_off[run.key])) for c in COSTS
+            attempts = [run, *cut_off[run.key]]
+            return replace(
+                run,
+                resolved=False,
+                score=0.0,
+                tokens=Tally.sum(attempt.tokens for attempt in attempts),
+                wall_seconds=Tally.sum(attempt.wall_seconds for attempt in attempts),
+                cost_usd=Tally.sum(attempt.cost_usd for attempt in attempts),
             )
-            return replace(run, resolved=False, score=0.0, tokens=tokens, wall_seconds=seconds, cost_usd=usd)
 
         return {
             task: [Pair(*map(failed_if_restarted, pair)) for pair in found] for task, found in pairs.items()

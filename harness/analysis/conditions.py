@@ -1,4 +1,4 @@
-"""What happened around the runs that a reader should know before trusting the figures."""
+"""Collects the circumstances of a trial that a reader should know before trusting its figures."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ from typing import Any
 from harness.analysis.runs import RunSummary
 from harness.config.protocol import FrozenArm
 from harness.config.tables import Faults
+from harness.ledger.outcomes import RUN_CAPS
 from harness.ledger.reader import Ledger
 from harness.ledger.trial_events import Launched, TrialHalted
-
-CAPS = ("budget_exhausted", "timed_out", "step_limit", "limit_exceeded")
 
 
 @dataclass(frozen=True)
 class Tampering:
+    """A run whose patch touched test files or test configuration."""
+
     task: str
     arm: str
     repeat: int
@@ -36,9 +37,11 @@ class Flip:
 
 @dataclass(frozen=True)
 class Conditions:
+    """The facts behind a report's warnings, such as halts, caps, injected faults and regrading."""
+
     halted: str | None
     unsealed: bool
-    """Nothing is pending, and yet the closing seal is not there."""
+    """True if nothing is pending but the ledger has no closing seal."""
     unsandboxed: bool
     faults: dict[str, Faults]
     capped_runs: int
@@ -59,11 +62,17 @@ class Conditions:
 
 
 def conditions_of(ledger: Ledger, runs: list[RunSummary], interim: bool) -> Conditions:
-    """`runs` are the finished ones."""
-    protocol, launches = ledger.protocol, ledger.all(Launched)
+    """Collect a trial's conditions. `runs` must hold only finished runs."""
+    protocol = ledger.protocol
+    launches = ledger.all(Launched)
     last = next((e for e in reversed(ledger.events) if isinstance(e, Launched | TrialHalted)), None)
-    capped = sum(run.outcome in CAPS for run in runs)
+    capped = sum(run.outcome in RUN_CAPS for run in runs)
     tasks = [] if protocol.imported else sorted(protocol.tasks, key=lambda task: task.id)
+    tampering = [
+        Tampering(task=run.key.task, arm=run.key.arm, repeat=run.key.repeat, paths=run.grade.tampered)
+        for run in runs
+        if run.grade and run.grade.tampered
+    ]
     judgings, flips = _flips(ledger)
     return Conditions(
         halted=last.reason if interim and isinstance(last, TrialHalted) else None,
@@ -78,9 +87,7 @@ def conditions_of(ledger: Ledger, runs: list[RunSummary], interim: bool) -> Cond
         shared_cache=any(_read_shared_cache(protocol.arms[run.key.arm], run) for run in runs),
         uncalibrated_tasks=[task.id for task in tasks if task.calibration.status == "uncalibrated"],
         flaky_tests={task.id: task.calibration.flaky for task in tasks if task.calibration.flaky},
-        tampering=[
-            Tampering(*run.key, run.grade.tampered) for run in runs if run.grade and run.grade.tampered
-        ],
+        tampering=tampering,
         judgings=judgings,
         flips=flips,
     )
@@ -112,12 +119,27 @@ def _served_model_changes(runs: list[RunSummary]) -> dict[str, list[str]]:
 
 
 def _flips(ledger: Ledger) -> tuple[int, list[Flip]]:
-    """The number of the pass that counts, and how it differs from the grades that each run had before."""
-    counted, passes = ledger.grades(), ledger.judgings()
+    """Return the number of the judging pass that counts, and the grades that it changed."""
+    counted = ledger.grades()
     number = max((grade.judging for grade in counted.values()), default=1)
-    earlier = {key: grade for grades in passes for key, grade in grades.items() if grade.judging < number}
-    return number, [
-        Flip(*key, before.resolved, after.resolved, before.score, after.score)
-        for key, before in sorted(earlier.items(), key=lambda item: item[0])
-        if (after := counted.get(key)) and (before.resolved, before.score) != (after.resolved, after.score)
-    ]
+    earlier = {}
+    for grades in ledger.judgings():
+        earlier.update({key: grade for key, grade in grades.items() if grade.judging < number})
+
+    flips = []
+    for key in sorted(earlier.keys() & counted.keys()):
+        before = earlier[key]
+        after = counted[key]
+        if (before.resolved, before.score) != (after.resolved, after.score):
+            flips.append(
+                Flip(
+                    task=key.task,
+                    arm=key.arm,
+                    repeat=key.repeat,
+                    resolved_before=before.resolved,
+                    resolved_after=after.resolved,
+                    score_before=before.score,
+                    score_after=after.score,
+                )
+            )
+    return number, flips

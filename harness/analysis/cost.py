@@ -1,4 +1,4 @@
-"""Cost: the candidate's over the baseline's, built from pairs so that both sums cover the same work."""
+"""Measures the candidate's cost over the baseline's. It uses pairs, so both sums cover the same work."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ COSTS: tuple[Cost, ...] = ("tokens", "wall_seconds", "cost_usd")
 
 @dataclass(frozen=True)
 class Ratio:
+    """The candidate's total cost divided by the baseline's, with the two totals and its uncertainty."""
+
     value: float | None
     pairs: int
     baseline: Tally
@@ -22,29 +24,37 @@ class Ratio:
     bound: Interval | None
     """Where an unknown `value` must lie, if the unknown spend is limited."""
     any_case: Interval
-    """What a verdict reads: `interval`, widened to whatever the unknown spend was. Its top may be infinite."""
+    """The interval that a verdict uses. It allows for any value of the unknown spend, so its upper end may
+    be infinite.
+    """
     without_sub_agents: float | None
-    """What `value` would be if sub-agents were forgotten. Only for tokens, and only beside a true value."""
+    """The token ratio of main agents alone. It is given only when `value` is known and differs from it."""
 
 
 def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequential: bool) -> Ratio:
-    """`units` are the independent groups of pairs."""
-    baseline_costs, candidate_costs = (
-        [Tally.sum(pair[side].cost(cost) for pair in unit) for unit in units] for side in (0, 1)
-    )
-    baseline, candidate = Tally.sum(baseline_costs), Tally.sum(candidate_costs)
+    """Measure one cost ratio. Each of `units` is a group of pairs that is independent of the others."""
+    baseline_costs = [Tally.sum(pair.baseline.cost(cost) for pair in unit) for unit in units]
+    candidate_costs = [Tally.sum(pair.candidate.cost(cost) for pair in unit) for unit in units]
+    baseline = Tally.sum(baseline_costs)
+    candidate = Tally.sum(candidate_costs)
     value = quotient(candidate.total, baseline.total)
+    interval_of = ratio_sequence if sequential else ratio_interval
 
-    def estimate(denominator: list[float | None], numerator: list[float | None]) -> Interval | None:
-        limited = [[one for one in side if one is not None] for side in (denominator, numerator)]
-        if any(len(side) < len(units) for side in limited):
+    def estimate(denominators: list[float | None], numerators: list[float | None]) -> Interval | None:
+        known_denominators = [amount for amount in denominators if amount is not None]
+        known_numerators = [amount for amount in numerators if amount is not None]
+        if len(known_denominators) < len(units) or len(known_numerators) < len(units):
             return None
-        return (ratio_sequence if sequential else ratio_interval)(limited[0], limited[1], alpha)
+        return interval_of(known_denominators, known_numerators, alpha)
 
-    best = worst = estimate([one.high for one in baseline_costs], [one.known for one in candidate_costs])
-    if unknown := baseline.missing or candidate.missing:
-        worst = estimate([one.known for one in baseline_costs], [one.high for one in candidate_costs])
-    low, high = quotient(candidate.known, baseline.high), quotient(candidate.high, baseline.known)
+    # Unknown spend is taken first in the candidate's favour, and then against it.
+    unknown = baseline.missing or candidate.missing
+    best = estimate([tally.high for tally in baseline_costs], [tally.known for tally in candidate_costs])
+    worst = best
+    if unknown:
+        worst = estimate([tally.known for tally in baseline_costs], [tally.high for tally in candidate_costs])
+    low = quotient(candidate.known, baseline.high)
+    high = quotient(candidate.high, baseline.known)
     return Ratio(
         value=value,
         pairs=sum(map(len, units)),
@@ -58,12 +68,13 @@ def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequenti
 
 
 def quotient(numerator: float | None, denominator: float | None) -> float | None:
+    """Divide, or return None if either number is unknown or the denominator is zero."""
     return numerator / denominator if numerator is not None and denominator else None
 
 
 def _without_sub_agents(units: list[list[Pair]], value: float | None) -> float | None:
-    baseline_costs, candidate_costs = (
-        Tally.sum(pair[side].main_tokens for unit in units for pair in unit) for side in (0, 1)
-    )
-    main_only = quotient(candidate_costs.total, baseline_costs.total)
+    pairs = [pair for unit in units for pair in unit]
+    baseline = Tally.sum(pair.baseline.main_tokens for pair in pairs)
+    candidate = Tally.sum(pair.candidate.main_tokens for pair in pairs)
+    main_only = quotient(candidate.total, baseline.total)
     return None if value is None or main_only == value else main_only

@@ -1,4 +1,4 @@
-"""Early stopping: claims are watched over tasks in their frozen order, not the order in which they finish."""
+"""Decides when a trial may stop early. Tasks are read in their frozen order, not as they finish."""
 
 import math
 from collections.abc import Container, Iterator
@@ -16,43 +16,51 @@ _LOOK_EVERY = 0.01
 
 
 def runs_of(protocol: FrozenTrial, task: str) -> Iterator[RunKey]:
+    """Yield the key of every run that is planned for a task."""
     return (RunKey(task, arm, repeat) for arm in protocol.arms for repeat in range(1, protocol.repeats + 1))
 
 
 def graded_prefix(protocol: FrozenTrial, graded: Container[RunKey]) -> int:
-    """How many tasks, from the start of the frozen order, have a grade for every run."""
+    """Count the tasks, from the start of the frozen order, that have a grade for every run."""
     tasks = protocol.tasks_to_run
-    gaps = (n for n, task in enumerate(tasks) if any(key not in graded for key in runs_of(protocol, task.id)))
-    return next(gaps, len(tasks))
+    for index, task in enumerate(tasks):
+        if any(key not in graded for key in runs_of(protocol, task.id)):
+            return index
+    return len(tasks)
 
 
 class EarlyStop:
     """Watches a ledger that is being written. It reads each run's file once."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._next_look = ledger, 1
+        self._ledger = ledger
+        self._next_look = 1
         self._runs: list[RunSummary] = []
         self._tasks_read = 0
 
     def settled_prefix(self) -> int | None:
-        """The first number of tasks that settles every claim and leaves some unrun, if there is one yet."""
-        ledger, protocol = self._ledger, self._ledger.protocol
+        """Return the fewest tasks that settle every claim and leave some tasks to skip, or None so far."""
+        ledger = self._ledger
+        protocol = self._ledger.protocol
         if not protocol.claims or any(claim.stop != "early" for claim in protocol.claims):
             return None
-        grades, finished, tasks = ledger.grades(), ledger.finished(), protocol.tasks_to_run
+        grades = ledger.grades()
+        finished = ledger.finished()
+        tasks = protocol.tasks_to_run
         last = min(graded_prefix(protocol, grades), len(tasks) - 1)
-        while (look := self._next_look) <= last:
+        while self._next_look <= last:
+            look = self._next_look
             keys = [key for task in tasks[self._tasks_read : look] for key in runs_of(protocol, task.id)]
             fresh = [summarise_attempt(ledger, finished[key]) for key in keys]
             attach_grades(ledger, fresh, grades)
             self._runs += fresh
             self._tasks_read = look
             evidence = Evidence(protocol, self._runs, interim=True, prefix=look)
-            if all(
+            verdicts = (
                 evidence.verdict(evidence.pairs(claim.baseline, claim.candidate, claim), claim)
-                != "inconclusive"
                 for claim in protocol.claims
-            ):
+            )
+            if "inconclusive" not in verdicts:
                 return look
             self._next_look += math.ceil(look * _LOOK_EVERY)
         return None
@@ -60,7 +68,7 @@ class EarlyStop:
 
 @dataclass(frozen=True)
 class RunsPastStop:
-    """Runs on tasks past the prefix. They were paid for, and decide nothing."""
+    """Runs on tasks after the stopping point. They were paid for but do not affect the verdict."""
 
     runs: int
     tokens: Tally
@@ -69,22 +77,25 @@ class RunsPastStop:
 
 @dataclass(frozen=True)
 class EarlyStopping:
+    """Where a trial stopped early, and what that saved."""
+
     tasks: int
     planned_tasks: int
     runs_saved: int
     tokens_saved: float | None
-    """An estimate: the runs never made, at the mean of those that were."""
+    """An estimate: the number of skipped runs times the mean tokens of the finished ones."""
     cost_usd_saved: float | None
     beyond: RunsPastStop
 
 
 def early_stopping(protocol: FrozenTrial, runs: list[RunSummary], prefix: int) -> EarlyStopping:
-    """`runs` are the finished ones."""
+    """Summarise a trial that stopped after `prefix` tasks. `runs` must hold only finished runs."""
     tasks = protocol.tasks_to_run
     read = {task.id for task in tasks[:prefix]}
     beyond = [run for run in runs if run.key.task not in read]
     saved = len(tasks) * protocol.repeats * len(protocol.arms) - len(runs)
-    tokens, usd = Tally.sum(run.tokens for run in runs).total, Tally.sum(run.cost_usd for run in runs).total
+    tokens = Tally.sum(run.tokens for run in runs).total
+    usd = Tally.sum(run.cost_usd for run in runs).total
     return EarlyStopping(
         tasks=prefix,
         planned_tasks=len(tasks),
@@ -92,6 +103,8 @@ def early_stopping(protocol: FrozenTrial, runs: list[RunSummary], prefix: int) -
         tokens_saved=None if tokens is None or not runs else round(tokens / len(runs) * saved),
         cost_usd_saved=None if usd is None or not runs else usd / len(runs) * saved,
         beyond=RunsPastStop(
-            len(beyond), Tally.sum(run.tokens for run in beyond), Tally.sum(run.cost_usd for run in beyond)
+            runs=len(beyond),
+            tokens=Tally.sum(run.tokens for run in beyond),
+            cost_usd=Tally.sum(run.cost_usd for run in beyond),
         ),
     )

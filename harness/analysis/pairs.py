@@ -1,4 +1,4 @@
-"""Same work or no comparison: which runs form pairs, and what sets two arms apart."""
+"""Pairs two arms' runs on the same work, and finds how the arms' work and settings differ."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,8 @@ from harness.text import listed
 
 
 class Pair(NamedTuple):
+    """One run of each arm on the same task."""
+
     baseline: RunSummary
     candidate: RunSummary
 
@@ -25,12 +27,15 @@ RunsByTask = dict[str, list[RunSummary]]
 
 @dataclass(frozen=True)
 class PairCounts:
-    """The four counts are of `resolved`, and add up to `gradeable` with `ungraded`."""
+    """Counts of pairs, by which arm resolved the task.
+
+    `both`, `neither`, `baseline_only`, `candidate_only` and `ungraded` add up to `gradeable`.
+    """
 
     attempted: int
     gradeable: int
     tasks: int
-    """Those with a gradeable pair."""
+    """The number of tasks that have a gradeable pair."""
     both: int
     neither: int
     baseline_only: int
@@ -56,65 +61,89 @@ def runs_by_task(runs: Iterable[RunSummary], arm: str) -> RunsByTask:
 
 
 def pair_up(baseline: RunsByTask, candidate: RunsByTask, imported: bool) -> ByTask:
-    """Runs pair by their repeat's number. A table may number each arm's apart: the rest then pair in order."""
+    """Pair runs by task and repeat number.
+
+    An imported table may number each arm's repeats differently, so its leftover runs are paired in order.
+    """
     pairs: ByTask = {}
     for task in baseline:
-        ours, theirs = ({run.key.repeat: run for run in arm.get(task, [])} for arm in (baseline, candidate))
-        found = [Pair(ours.pop(n), theirs.pop(n)) for n in sorted(ours.keys() & theirs.keys())]
+        baseline_runs = {run.key.repeat: run for run in baseline[task]}
+        candidate_runs = {run.key.repeat: run for run in candidate.get(task, [])}
+        shared = sorted(baseline_runs.keys() & candidate_runs.keys())
+        found = [Pair(baseline_runs.pop(repeat), candidate_runs.pop(repeat)) for repeat in shared]
         if imported:
-            found += map(Pair, ours.values(), theirs.values())
+            found += map(Pair, baseline_runs.values(), candidate_runs.values())
         if found:
             pairs[task] = found
     return pairs
 
 
 def gradeable_pairs(pairs: ByTask) -> list[list[Pair]]:
-    """By task, without the tasks that have none."""
-    return [kept for task in pairs.values() if (kept := [pair for pair in task if pair.gradeable])]
+    """Return each task's gradeable pairs, leaving out the tasks that have none."""
+    tasks = []
+    for task in pairs.values():
+        gradeable = [pair for pair in task if pair.gradeable]
+        if gradeable:
+            tasks.append(gradeable)
+    return tasks
 
 
 def count_pairs(pairs: ByTask) -> PairCounts:
     tasks = gradeable_pairs(pairs)
     cells = Counter((pair.baseline.resolved, pair.candidate.resolved) for task in tasks for pair in task)
-    four = [cells[True, True], cells[False, False], cells[True, False], cells[False, True]]
-    both, neither, baseline_only, candidate_only = four
-    attempted, gradeable = sum(map(len, pairs.values())), cells.total()
     return PairCounts(
-        attempted, gradeable, len(tasks), both, neither, baseline_only, candidate_only, gradeable - sum(four)
+        attempted=sum(map(len, pairs.values())),
+        gradeable=cells.total(),
+        tasks=len(tasks),
+        both=cells[True, True],
+        neither=cells[False, False],
+        baseline_only=cells[True, False],
+        candidate_only=cells[False, True],
+        ungraded=sum(count for grades, count in cells.items() if None in grades),
     )
 
 
 def unequal_work(arms: dict[str, RunsByTask]) -> str | None:
-    """How two arms' tasks or numbers of repeats differ, if they do."""
-    (first, ours), (second, theirs) = sorted(arms.items(), key=lambda arm: arm[0])
-    causes = [
-        f"{arm} ran {len(extra)} task{'s' * (len(extra) > 1)} that {other} did not ({listed(extra)})"
-        for arm, other, extra in (
-            (first, second, sorted(ours.keys() - theirs.keys())),
-            (second, first, sorted(theirs.keys() - ours.keys())),
-        )
-        if extra
-    ]
-    if uneven := [
-        f"{task}: {first} {len(ours[task])} against {second} {len(theirs[task])}"
-        for task in sorted(ours.keys() & theirs.keys())
-        if len(ours[task]) != len(theirs[task])
-    ]:
+    """Describe how two arms' tasks or numbers of repeats differ, or return None if they do not."""
+    first, second = sorted(arms)
+    causes = []
+    for arm, other in ((first, second), (second, first)):
+        extra = sorted(arms[arm].keys() - arms[other].keys())
+        if extra:
+            # Unlike `some`, this sentence of the report has no thousands separator.
+            noun = "task" if len(extra) == 1 else "tasks"
+            causes.append(f"{arm} ran {len(extra)} {noun} that {other} did not ({listed(extra)})")
+
+    uneven = []
+    for task in sorted(arms[first].keys() & arms[second].keys()):
+        first_repeats = len(arms[first][task])
+        second_repeats = len(arms[second][task])
+        if first_repeats != second_repeats:
+            uneven.append(f"{task}: {first} {first_repeats} against {second} {second_repeats}")
+    if uneven:
         causes.append(f"the arms ran different numbers of repeats ({listed(uneven, 3)})")
     return "; ".join(causes) or None
 
 
 def differences_between(baseline: FrozenArm, candidate: FrozenArm) -> list[Difference]:
-    ours, theirs = (dict(_flatten(arm.model_dump(mode="json"))) for arm in (baseline, candidate))
+    """List the settings that differ, policy first, without those that a different policy implies."""
+    baseline_settings = dict(_flatten(baseline.model_dump(mode="json")))
+    candidate_settings = dict(_flatten(candidate.model_dump(mode="json")))
+    shared = baseline_settings.keys() & candidate_settings.keys()
+    keys = baseline_settings.keys() | candidate_settings.keys()
 
     def follows_from_policy(key: str) -> bool:
-        own_prompt = key.startswith("prompts.") and not (key in ours and key in theirs)
+        own_prompt = key.startswith("prompts.") and key not in shared
         return baseline.policy != candidate.policy and (own_prompt or key.startswith("source_"))
 
     return [
-        Difference(key.removeprefix("settings."), ours.get(key), theirs.get(key))
-        for key in sorted(ours.keys() | theirs.keys(), key=lambda key: (key != "policy", key))
-        if ours.get(key) != theirs.get(key) and not follows_from_policy(key)
+        Difference(
+            setting=key.removeprefix("settings."),
+            baseline=baseline_settings.get(key),
+            candidate=candidate_settings.get(key),
+        )
+        for key in sorted(keys, key=lambda key: (key != "policy", key))
+        if baseline_settings.get(key) != candidate_settings.get(key) and not follows_from_policy(key)
     ]
 
 

@@ -1,12 +1,13 @@
-"""Main agents and sub-agents are separate populations, pooled only where they are shown to be alike."""
+"""Reports main agents and sub-agents separately, and pools them only where they are shown to be alike."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from harness.analysis.spend import Call
 from harness.config.tables import Pooling
+from harness.ledger.outcomes import SOLVE_RETURNED
 from harness.ledger.run_events import (
     AgentFailed,
     AgentStarted,
@@ -19,7 +20,6 @@ from harness.stats.p_values import sign_flip_test
 
 MIN_PAIRS_TO_POOL = 30
 POOLING_ALPHA = 0.05
-_SOLVE_RETURNED = ("delivered", "empty_patch", "no_winner")
 
 
 class Mean(NamedTuple):
@@ -42,7 +42,7 @@ class Mean(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """What one population did."""
+    """The timings, successes and attempts of one population: main agents or sub-agents."""
 
     latency: Mean
     queue: Mean
@@ -53,14 +53,15 @@ class Activity(NamedTuple):
 
 
 def activity_of(calls: list[Call], other_events: list[RunEvent]) -> tuple[Activity, Activity]:
-    """Of one run's main agents, and of its sub-agents."""
+    """Return the activity of one run's main agents, and that of its sub-agents."""
     agents = [event for event in other_events if isinstance(event, AgentStarted)]
-    roles = {agent.role for agent in agents}  # the harness's own probes of an endpoint have another
+    # The harness's probes of an endpoint have a role that no agent has, so they are left out.
+    roles = {agent.role for agent in agents}
     work = [event for event in other_events if isinstance(event, WorkEnded)]
     failed = {event.agent for event in other_events if isinstance(event, AgentFailed)}
     failed |= {ended.agent for ended in work if ended.status != "returned"}
     stopped = any(
-        isinstance(event, RunEnded) and event.outcome not in _SOLVE_RETURNED for event in other_events
+        isinstance(event, RunEnded) and event.outcome not in SOLVE_RETURNED for event in other_events
     )
     waits = [(e.agent, e.queue_seconds) for e in other_events if isinstance(e, Delegated) and e.agent]
 
@@ -77,22 +78,22 @@ def activity_of(calls: list[Call], other_events: list[RunEvent]) -> tuple[Activi
             brief_attempts=Mean(len(tries), tries.count(1)),
         )
 
-    return population(True), population(False)
+    return population(main=True), population(main=False)
 
 
 @dataclass(frozen=True)
 class Population:
-    """Means, each None if there is nothing to average."""
+    """The means for one population. A mean is None if there is nothing to average."""
 
     agents: int
     calls: int
-    """Each attempt counts."""
+    """The number of model calls, counting each attempt."""
     latency_seconds: float | None
-    """Of a call that was answered."""
+    """The duration of a call that was answered."""
     queue_seconds: float | None
-    """Before a call, for the budget or the endpoint."""
+    """The wait before a call, for the budget or the endpoint."""
     slot_wait_seconds: float | None
-    """Before a worker could start."""
+    """The wait before a worker could start."""
     success: float | None
     """The share of agents that neither failed nor were stopped."""
     attempts_per_call: float | None
@@ -101,7 +102,10 @@ class Population:
 
 @dataclass(frozen=True)
 class Pooled:
-    """A pair here is a run's main agents against its own sub-agents."""
+    """A mean over both populations, or the reason why they may not be pooled.
+
+    Here a pair is one run's main agents and the same run's sub-agents.
+    """
 
     value: float | None
     why_not: Literal["too_few_pairs", "test_rejects", "over_threshold"] | None
@@ -113,6 +117,8 @@ class Pooled:
 
 @dataclass(frozen=True)
 class Populations:
+    """An arm's main agents and sub-agents. Only `main` is set if the arm has no sub-agents."""
+
     main: Population
     sub: Population | None
     pooled_latency: Pooled | None
@@ -124,33 +130,47 @@ def populations_of(runs: list[tuple[Activity, Activity]], pooling: Pooling, seed
         return None
     main, sub = (_population(side) for side in zip(*runs, strict=True))
     if not (sub.agents or sub.calls):
-        return Populations(main, None, None, None)
-    alike = None if main.latency_seconds is None else pooling.latency_share * main.latency_seconds
+        return Populations(main=main, sub=None, pooled_latency=None, pooled_success=None)
+    threshold = None if main.latency_seconds is None else pooling.latency_share * main.latency_seconds
     return Populations(
-        main,
-        sub,
-        _pool(runs, lambda activity: activity.latency, alike, seed),
-        _pool(runs, lambda activity: activity.success, pooling.success_share, seed),
+        main=main,
+        sub=sub,
+        pooled_latency=_pool(runs, lambda activity: activity.latency, threshold, seed),
+        pooled_success=_pool(runs, lambda activity: activity.success, pooling.success_share, seed),
     )
 
 
 def _population(runs: Sequence[Activity]) -> Population:
     whole = Activity(*(Mean.pooled(means) for means in zip(*runs, strict=True)))
-    return Population(whole.success.n, whole.queue.n, *(mean.value for mean in whole))
+    return Population(
+        agents=whole.success.n,
+        calls=whole.queue.n,
+        latency_seconds=whole.latency.value,
+        queue_seconds=whole.queue.value,
+        slot_wait_seconds=whole.slot_wait.value,
+        success=whole.success.value,
+        attempts_per_call=whole.call_attempts.value,
+        attempts_per_brief=whole.brief_attempts.value,
+    )
 
 
 def _pool(
     runs: list[tuple[Activity, Activity]], of: Callable[[Activity], Mean], threshold: float | None, seed: int
 ) -> Pooled:
+    """Pool one mean if there are enough pairs and their difference is both insignificant and small."""
     means = [(of(main), of(sub)) for main, sub in runs]
     differences = [sub.total / sub.n - main.total / main.n for main, sub in means if main.n and sub.n]
     pairs = len(differences)
     if pairs < MIN_PAIRS_TO_POOL or threshold is None:
-        return Pooled(None, "too_few_pairs", pairs, None, None, threshold)
-    p, difference = sign_flip_test(differences, seed), math.fsum(differences) / pairs
+        return Pooled(
+            value=None, why_not="too_few_pairs", pairs=pairs, p=None, difference=None, threshold=threshold
+        )
+    p = sign_flip_test(differences, seed)
+    difference = math.fsum(differences) / pairs
+    tested = Pooled(value=None, why_not=None, pairs=pairs, p=p, difference=difference, threshold=threshold)
     if p <= POOLING_ALPHA:
-        return Pooled(None, "test_rejects", pairs, p, difference, threshold)
+        return replace(tested, why_not="test_rejects")
     if abs(difference) >= threshold:
-        return Pooled(None, "over_threshold", pairs, p, difference, threshold)
+        return replace(tested, why_not="over_threshold")
     everyone = Mean.pooled([mean for both in means for mean in both])
-    return Pooled(everyone.value, None, pairs, p, difference, threshold)
+    return replace(tested, value=everyone.value)

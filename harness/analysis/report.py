@@ -1,17 +1,15 @@
-"""The report: a pure function of a ledger."""
+"""Builds a trial's report, which depends on nothing but its ledger."""
 
-import math
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
-
-from pydantic import BaseModel
 
 from harness.analysis.arms import ArmReport, total_arm
 from harness.analysis.comparison import Comparison, Evidence
 from harness.analysis.conditions import Conditions, conditions_of
 from harness.analysis.early_stop import EarlyStopping, early_stopping, graded_prefix, runs_of
+from harness.analysis.json_values import to_json_value
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.runs import Metric, RunSummary, summarise
@@ -22,7 +20,6 @@ from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import StoppedEarly
 from harness.stats.definitions import DEFINITIONS
-from harness.stats.interval import Interval
 from harness.stats.p_values import holm
 from harness.text import suggest
 
@@ -31,6 +28,8 @@ _USUAL_BASELINES = ("solo", "baseline", "single", "control")
 
 @dataclass(frozen=True, slots=True)
 class RunReport:
+    """One finished run: its outcome, grade and cost."""
+
     task: str
     arm: str
     repeat: int
@@ -42,19 +41,23 @@ class RunReport:
     wall_seconds: Tally
     cost_usd: Tally
     reason: str | None
-    """The judge's, as for a missing grade."""
+    """The judge's explanation, such as why the grade is missing."""
     file: str | None
     mechanism: RunMechanism
 
 
 @dataclass(frozen=True, order=True)
 class Exclusion:
+    """A task with runs that cannot be graded, and the reason."""
+
     task: str
     reason: str
 
 
 @dataclass(frozen=True, order=True)
 class TelemetryGap:
+    """A task on which an arm's token usage is unknown or inconsistent, and the reason."""
+
     task: str
     arm: str
     reason: str
@@ -62,7 +65,29 @@ class TelemetryGap:
 
 @dataclass(frozen=True)
 class Report:
-    """A trial's results. Its attributes are the keys of `pairtrial report --json`."""
+    """A trial's results, as `load_report` returns them.
+
+    The attributes are the keys of `pairtrial report --json`.
+
+    Attributes:
+        name: The trial's name.
+        digest: The ledger's last hash, which covers everything in it.
+        simulated: Whether the results came from a simulated model.
+        interim: Whether any runs or grades are still pending.
+        imported: Where the results came from, or None if Pairtrial ran them.
+        pending_runs: The number of planned runs that have not finished.
+        pending_grades: The number of finished runs that await the judge.
+        comparisons: The effect, cost ratios and verdict for each two arms that were compared.
+        arms: Each arm's own totals, by name, with the baseline first.
+        runs: Every finished run.
+        mechanism: How the arms went about their tasks, and likely causes of their losses.
+        excluded: The tasks that cannot be graded.
+        telemetry_gaps: Where token usage is unknown or inconsistent.
+        stopped_early: Where the trial stopped early and what that saved, or None if it did not.
+        conditions: Circumstances that bear on how far the figures can be trusted.
+        definitions: A sentence that defines each statistic.
+        versions: The versions of Pairtrial and of the libraries that computed the figures.
+    """
 
     name: str
     digest: str
@@ -83,7 +108,7 @@ class Report:
     versions: dict[str, str]
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as JSON values."""
+        """Return the report as JSON values, the same as `pairtrial report --json` prints."""
         return dict(to_json_value(self))
 
 
@@ -95,37 +120,31 @@ def build_report(
     common_tasks: bool = False,
     metric: Metric | None = None,
 ) -> Report:
+    """Build the report of an open ledger. `load_report` documents the options."""
     protocol = ledger.protocol
     contrasts = _contrasts(protocol, baseline, candidate)
     if metric not in (None, *get_args(Metric)):
-        raise BadInput(f'--metric: there is no metric "{metric}". {suggest(str(metric), get_args(Metric))}')
+        raise BadInput(f'There is no metric "{metric}" (--metric). {suggest(str(metric), get_args(Metric))}')
     attempts = summarise(ledger)
     runs = [run for run in attempts if run.finished]
-    stops, tasks = ledger.all(StoppedEarly), protocol.tasks_to_run
-    prefix, pending, ungraded = len(tasks), 0, 0
+    stops = ledger.all(StoppedEarly)
+    tasks = protocol.tasks_to_run
+    prefix = len(tasks)
+    pending = 0
+    ungraded = 0
     if stops:
         prefix = stops[0].tasks
     elif not protocol.imported:
         graded = {run.key for run in runs if run.grade}
         planned = {key for task in tasks for key in runs_of(protocol, task.id)}
         pending = len(planned - {run.key for run in runs})
-        prefix, ungraded = graded_prefix(protocol, graded), len(planned - graded) - pending
+        prefix = graded_prefix(protocol, graded)
+        ungraded = len(planned - graded) - pending
     interim = bool(pending or ungraded)
 
     evidence = Evidence(protocol, attempts, interim, prefix, metric or _default_metric(protocol, runs))
-    claimed = _with_holm(
-        [evidence.compare(c.baseline, c.candidate, c, common_tasks) for c in protocol.claims]
-    )
-    comparisons = [
-        comparison
-        for comparison, claim in zip(claimed, protocol.claims, strict=True)
-        if (comparison.baseline, comparison.candidate) in contrasts and metric in (None, claim.metric)
-    ]
-    done = {(comparison.baseline, comparison.candidate) for comparison in comparisons}
-    comparisons += [
-        evidence.compare(*arms, None, common_tasks) for arms in dict.fromkeys(contrasts) if arms not in done
-    ]
-    gaps = {run.key[:2]: run.telemetry_gap for run in reversed(runs) if run.telemetry_gap}
+    comparisons = _comparisons(evidence, contrasts, metric, common_tasks)
+    arms = _ordered_arms(protocol)
     return Report(
         name=protocol.name,
         digest=ledger.digest,
@@ -135,14 +154,11 @@ def build_report(
         pending_runs=pending,
         pending_grades=ungraded,
         comparisons=comparisons,
-        arms={
-            arm: total_arm([a for a in attempts if a.key.arm == arm], protocol)
-            for arm in _ordered_arms(protocol)
-        },
+        arms={arm: total_arm([run for run in attempts if run.key.arm == arm], protocol) for arm in arms},
         runs=[_run_report(run) for run in runs],
-        mechanism=explain(evidence, comparisons, _ordered_arms(protocol)),
+        mechanism=explain(evidence, comparisons, arms),
         excluded=_exclusions(protocol, runs),
-        telemetry_gaps=sorted(TelemetryGap(task, arm, reason) for (task, arm), reason in gaps.items()),
+        telemetry_gaps=_telemetry_gaps(runs),
         stopped_early=early_stopping(protocol, runs, prefix) if stops else None,
         conditions=conditions_of(ledger, runs, interim),
         definitions=dict(DEFINITIONS),
@@ -150,33 +166,70 @@ def build_report(
     )
 
 
+def _comparisons(
+    evidence: Evidence, contrasts: list[tuple[str, str]], metric: Metric | None, common_tasks: bool
+) -> list[Comparison]:
+    """Compare the arms of each contrast, under its claims if it has any and otherwise as exploratory."""
+    claims = evidence.protocol.claims
+    # Holm's correction needs every claim, even those that were not asked for.
+    claimed = _with_holm(
+        [evidence.compare(claim.baseline, claim.candidate, claim, common_tasks) for claim in claims]
+    )
+    comparisons = []
+    for comparison, claim in zip(claimed, claims, strict=True):
+        if (claim.baseline, claim.candidate) in contrasts and metric in (None, claim.metric):
+            comparisons.append(comparison)
+    done = {(comparison.baseline, comparison.candidate) for comparison in comparisons}
+    for baseline, candidate in dict.fromkeys(contrasts):
+        if (baseline, candidate) not in done:
+            comparisons.append(evidence.compare(baseline, candidate, None, common_tasks))
+    return comparisons
+
+
+def _telemetry_gaps(runs: list[RunSummary]) -> list[TelemetryGap]:
+    """Return the first gap of each task and arm."""
+    gaps: dict[tuple[str, str], str] = {}
+    for run in runs:
+        if run.telemetry_gap:
+            gaps.setdefault((run.key.task, run.key.arm), run.telemetry_gap)
+    return sorted(TelemetryGap(task=task, arm=arm, reason=reason) for (task, arm), reason in gaps.items())
+
+
 def _ordered_arms(protocol: FrozenTrial) -> list[str]:
-    """The baseline first, and the rest by name: the order of a table's rows must not matter."""
+    """Put the baseline first and the rest by name, so that an imported table's row order does not matter."""
     first = [claim.baseline for claim in protocol.claims[:1]] or _USUAL_BASELINES
     return sorted(protocol.arms, key=lambda arm: (arm not in first and arm.lower() not in first, arm))
 
 
 def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | None) -> list[tuple[str, str]]:
-    """Those asked for, or else the claims' and each other arm against the baseline."""
+    """Choose the (baseline, candidate) arms to compare.
+
+    If no arm is named, these are the arms of each claim, and every other arm against the baseline.
+    """
     arms = _ordered_arms(protocol)
-    for option, arm in (("--baseline", baseline), ("--candidate", candidate)):
-        if arm is not None and arm not in arms:
-            raise BadInput(f'{option}: the trial has no arm "{arm}". {suggest(arm, arms)}')
+    _check_arm(baseline, arms, "--baseline")
+    _check_arm(candidate, arms, "--candidate")
     if baseline is not None and baseline == candidate:
-        raise BadInput(f'--baseline and --candidate are both "{baseline}". Name two different arms.')
-    claimed = [(claim.baseline, claim.candidate) for claim in protocol.claims]
-    if candidate is not None:
-        others = (
-            [baseline]
-            if baseline is not None
-            else [
-                claim_baseline for claim_baseline, claim_candidate in claimed if claim_candidate == candidate
-            ]
+        raise BadInput(
+            f'The baseline and the candidate are both "{baseline}". '
+            "Name two different arms (--baseline, --candidate)."
         )
-        return [(other, candidate) for other in others or [arm for arm in arms if arm != candidate][:1]]
+    if baseline is not None and candidate is not None:
+        return [(baseline, candidate)]
     if baseline is not None:
         return [(baseline, arm) for arm in arms if arm != baseline]
-    return claimed + [(arms[0], arm) for arm in arms[1:] if not any(arm in contrast for contrast in claimed)]
+    if candidate is not None:
+        baselines = [claim.baseline for claim in protocol.claims if claim.candidate == candidate]
+        others = [arm for arm in arms if arm != candidate]
+        return [(arm, candidate) for arm in baselines or others[:1]]
+    claimed = [(claim.baseline, claim.candidate) for claim in protocol.claims]
+    claimed_arms = {arm for contrast in claimed for arm in contrast}
+    return claimed + [(arms[0], arm) for arm in arms[1:] if arm not in claimed_arms]
+
+
+def _check_arm(arm: str | None, arms: list[str], flag: str) -> None:
+    if arm is not None and arm not in arms:
+        raise BadInput(f'The trial has no arm "{arm}" ({flag}). {suggest(arm, arms)}')
 
 
 def _default_metric(protocol: FrozenTrial, runs: list[RunSummary]) -> Metric:
@@ -188,16 +241,10 @@ def _default_metric(protocol: FrozenTrial, runs: list[RunSummary]) -> Metric:
 
 
 def _with_holm(family: list[Comparison]) -> list[Comparison]:
-    """A claim without a p, or one that may stop early, still counts towards the size of its family."""
+    """Add Holm-adjusted p-values. A claim with no usable p-value still counts towards the family's size."""
     if len(family) < 2:
         return family
-    tests = [
-        in_scope(comparison.effect, comparison.claim)
-        if comparison.effect and comparison.effect.method != "sequence"
-        else None
-        for comparison in family
-    ]
-    p_values = [test.p if test else None for test in tests]
+    p_values = [_fixed_sample_p(comparison) for comparison in family]
     adjusted = holm([1.0 if p is None else p for p in p_values])
     return [
         comparison if p is None else replace(comparison, p_holm=p_holm)
@@ -205,10 +252,29 @@ def _with_holm(family: list[Comparison]) -> list[Comparison]:
     ]
 
 
+def _fixed_sample_p(comparison: Comparison) -> float | None:
+    if comparison.effect is None or comparison.effect.method == "sequence":
+        return None
+    inference = in_scope(comparison.effect, comparison.claim)
+    return inference.p if inference else None
+
+
 def _run_report(run: RunSummary) -> RunReport:
-    reason = run.grade.reason if run.grade else None
-    grade, cost = (run.gradeable, run.resolved, run.score), (run.tokens, run.wall_seconds, run.cost_usd)
-    return RunReport(*run.key, run.outcome, *grade, *cost, reason, run.file, run.mechanism)
+    return RunReport(
+        task=run.key.task,
+        arm=run.key.arm,
+        repeat=run.key.repeat,
+        outcome=run.outcome,
+        gradeable=run.gradeable,
+        resolved=run.resolved,
+        score=run.score,
+        tokens=run.tokens,
+        wall_seconds=run.wall_seconds,
+        cost_usd=run.cost_usd,
+        reason=run.grade.reason if run.grade else None,
+        file=run.file,
+        mechanism=run.mechanism,
+    )
 
 
 def _exclusions(protocol: FrozenTrial, runs: list[RunSummary]) -> list[Exclusion]:
@@ -218,25 +284,7 @@ def _exclusions(protocol: FrozenTrial, runs: list[RunSummary]) -> list[Exclusion
     reasons |= {
         task.id: task.calibration.reason or "ungradeable" for task in protocol.tasks if not task.gradeable
     }
-    return sorted(Exclusion(task, reason) for task, reason in reasons.items())
-
-
-def to_json_value(value: Any) -> Any:
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, Tally):
-        return {"known": value.known, "missing": value.missing, "total": value.total}
-    if isinstance(value, Interval):
-        return {"low": to_json_value(value.low), "high": to_json_value(value.high)}
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if is_dataclass(value):
-        return {field.name: to_json_value(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, dict):
-        return {key: to_json_value(item) for key, item in value.items()}
-    return [to_json_value(item) for item in value]
+    return sorted(Exclusion(task=task, reason=reason) for task, reason in reasons.items())
 
 
 def load_report(
@@ -247,10 +295,23 @@ def load_report(
     common_tasks: bool = False,
     metric: Metric | None = None,
 ) -> Report:
-    """The report of a trial, finished or not. Every line of the ledger is verified on the way.
+    """Read a trial's ledger, verify every line of it, and build its report.
 
-    `baseline` and `candidate` pick a contrast. With `common_tasks`, arms that ran different work are
-    compared on what both ran. A `metric` other than a claim's makes its contrast exploratory.
+    Args:
+        folder: The trial's folder. The trial need not have finished.
+        baseline: The arm to compare against. By default the trial's claims choose the arms.
+        candidate: The arm to compare with the baseline.
+        common_tasks: Whether to compare imported arms that ran different work on the work that both ran.
+            Such a comparison is exploratory.
+        metric: "resolved" or "score". A metric other than a claim's makes its comparison exploratory.
+
+    Returns:
+        The report. It is marked `interim` while runs or grades are pending.
+
+    Raises:
+        BadInput: The folder holds no trial or a newer format, an arm or the metric is unknown, or the
+            baseline and the candidate are the same arm.
+        DamagedLedger: The ledger is not as it was written.
     """
     ledger = read_ledger(Path(folder))
     return build_report(

@@ -1,4 +1,4 @@
-"""Each run in brief, summed from its call records in one verified pass over the ledger."""
+"""Summarises each run from its events, in one verified pass over the ledger."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,7 @@ class RunSummary:
     tokens: Tally
     cost_usd: Tally
     main_tokens: Tally
-    """Without sub-agents."""
+    """The tokens of main agents, leaving out sub-agents."""
     wall_seconds: Tally
     mechanism: RunMechanism
     held_seconds: Tally = UNKNOWN
@@ -39,9 +39,9 @@ class RunSummary:
     telemetry_gap: str | None = None
     simulated: bool = False
     served_models: set[tuple[str, str]] = field(default_factory=set)
-    """Each model that was asked for, with the name that answered."""
+    """Pairs of the model that was requested and the model name in the reply."""
     activity: tuple[Activity, Activity] | None = None
-    """Of its main agents and of its sub-agents. An imported run has none."""
+    """The activity of main agents and of sub-agents. An imported run has none."""
     gradeable: bool = True
     grade: Graded | None = None
     resolved: bool | None = None
@@ -56,12 +56,13 @@ class RunSummary:
         return tally
 
     def quality(self, metric: Metric) -> float | None:
+        """Return the run's grade as a number from 0 to 1, or None if it is missing."""
         value = self.resolved if metric == "resolved" else self.score
         return None if value is None else float(value)
 
 
 def summarise(ledger: Ledger) -> list[RunSummary]:
-    """Every attempt, graded, by task, arm and repeat. Attempts at one run stay in their order."""
+    """Summarise every attempt with its grade, sorted by task, arm and repeat, and then oldest first."""
     prompts = {task.id: task.prompt for task in ledger.protocol.tasks}
     runs = [
         summarise_attempt(ledger, attempt, prompts.get(attempt.key.task))
@@ -73,7 +74,7 @@ def summarise(ledger: Ledger) -> list[RunSummary]:
 
 
 def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = None) -> RunSummary:
-    """The one read of a run's file. Whatever else a report needs from it is taken from `events` here."""
+    """Summarise one attempt. A report reads a run's file only here, so it takes all that it needs."""
     events = list(ledger.events_of(attempt))
     ends = {event.call: event for event in events if type(event) is CallEnded}
     calls: list[Call] = [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
@@ -82,7 +83,9 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
 
     groups: defaultdict[tuple[str, bool], list[Call]] = defaultdict(list)
     for call in calls:
-        groups[call[0].role, call[0].parent is None].append(call)
+        start = call[0]
+        is_main = start.parent is None
+        groups[start.role, is_main].append(call)
     spends = {group: Spend.of(members) for group, members in groups.items()}
     roles: dict[str, Spend] = {}
     for (role, _), spend in spends.items():
@@ -91,13 +94,19 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
     tokens = Tally.sum(spend.tokens for spend in spends.values())
     asked = {event.agent: event.model for event in other_events if isinstance(event, AgentStarted)}
     served = {(start.agent, end.served_model) for start, end in calls if end}
+    served_models = set()
+    for agent, name in served:
+        model = asked.get(agent)
+        if name and model:
+            served_models.add((model, name))
+    last_event_seconds = events[-1].t if events else 0
     return RunSummary(
         key=attempt.key,
         roles=roles,
         tokens=tokens,
         cost_usd=Tally.sum(spend.cost_usd for spend in spends.values()),
         main_tokens=Tally.sum(spend.tokens for (_, main), spend in spends.items() if main),
-        wall_seconds=Tally(ending.wall_seconds if ending else events[-1].t if events else 0),
+        wall_seconds=Tally(ending.wall_seconds if ending else last_event_seconds),
         held_seconds=Tally.of(ending.held_seconds if ending else None),
         finished=attempt.finished,
         file=attempt.file,
@@ -105,13 +114,13 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         mechanism=mechanism_of(calls, other_events, roles, prompt),
         telemetry_gap="a call's usage is unknown" if tokens.missing else None,
         simulated=any([end.simulated for end in ends.values()]),  # noqa: C419 (a list is quicker)
-        served_models={(model, name) for agent, name in served if name and (model := asked.get(agent))},
+        served_models=served_models,
         activity=activity_of(calls, other_events),
     )
 
 
 def attach_grades(ledger: Ledger, runs: list[RunSummary], grades: dict[RunKey, Graded]) -> None:
-    """What is ungradeable for one arm is so for all. A grade's missing half follows where it can."""
+    """Set each run's grade. Work that is ungradeable for one arm is marked so for every arm."""
     tasks = {task.id for task in ledger.protocol.tasks if not task.gradeable}
     pairs = {(run.key.task, run.key.repeat) for run in runs if not run.gradeable}
     scored = any(grade.score is not None for grade in grades.values())
@@ -119,10 +128,17 @@ def attach_grades(ledger: Ledger, runs: list[RunSummary], grades: dict[RunKey, G
         run.gradeable = run.key.task not in tasks and (run.key.task, run.key.repeat) not in pairs
         run.grade = grades.get(run.key)
         if run.gradeable and run.grade:
-            resolved, score = run.grade.resolved, run.grade.score
-            run.resolved = score == 1 if resolved is None and score is not None else resolved
-            follows = score is None and resolved is not None and (resolved or not scored)
-            run.score = float(bool(resolved)) if follows else score
+            run.resolved, run.score = _complete_grade(run.grade, scored)
+
+
+def _complete_grade(grade: Graded, trial_has_scores: bool) -> tuple[bool | None, float | None]:
+    """Return `resolved` and `score`, deriving a missing one from the other where that is safe."""
+    if grade.resolved is None and grade.score is not None:
+        return grade.score == 1, grade.score
+    # Where other runs have scores, an unresolved run may have earned any score below 1.
+    if grade.score is None and grade.resolved is not None and (grade.resolved or not trial_has_scores):
+        return grade.resolved, float(grade.resolved)
+    return grade.resolved, grade.score
 
 
 def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
@@ -133,8 +149,10 @@ def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
     counted = any((part.tokens, part.known_tokens) != (None, None) for row in rows for part in row.roles)
     runs = []
     for row in rows:
-        roles = {part.role: Spend(_tokens(part), Tally.of(part.cost_usd)) for part in row.roles}
-        spend = Spend.sum(roles.values()) if roles else Spend(UNKNOWN, UNKNOWN)
+        roles = {
+            part.role: Spend(tokens=_tokens(part), cost_usd=Tally.of(part.cost_usd)) for part in row.roles
+        }
+        spend = Spend.sum(roles.values()) if roles else Spend(tokens=UNKNOWN, cost_usd=UNKNOWN)
         own = [part.tokens for role, part in roles.items() if role in main[row.arm]]
         runs.append(
             RunSummary(
@@ -146,7 +164,10 @@ def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
                 wall_seconds=Tally.of(row.wall_seconds),
                 outcome=row.outcome,
                 mechanism=RunMechanism(
-                    {role: RoleUse(part.tokens, UNKNOWN) for role, part in sorted(roles.items())},
+                    roles={
+                        role: RoleUse(tokens=part.tokens, wall_seconds=UNKNOWN)
+                        for role, part in sorted(roles.items())
+                    },
                     review=row.review_verdict.lower() if row.review_verdict else None,
                 ),
                 telemetry_gap=_telemetry_gap(row) if counted else None,
@@ -157,7 +178,7 @@ def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
 
 
 def _tokens(part: ImportedRole) -> Tally:
-    """A table of our own export keeps the known subtotal and the bound of an unknown total."""
+    """Tally a role's tokens. Pairtrial's own export gives an unknown total's known part and upper bound."""
     if part.tokens is not None:
         return Tally(part.tokens)
     if part.known_tokens is None:
@@ -167,8 +188,11 @@ def _tokens(part: ImportedRole) -> Tally:
 
 
 def _main_roles(arm: str, roles: set[str]) -> set[str]:
-    """A table names no parents: the main role bears the arm's name, or else is any not named as a worker."""
-    return {arm} if arm in roles else {role for role in roles if not _SUB_AGENT_ROLE.search(role)} or roles
+    """Guess an imported arm's main roles from their names, because a table does not record parents."""
+    if arm in roles:
+        return {arm}
+    not_workers = {role for role in roles if not _SUB_AGENT_ROLE.search(role)}
+    return not_workers or roles
 
 
 def _telemetry_gap(row: Imported) -> str | None:

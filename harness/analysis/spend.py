@@ -1,4 +1,4 @@
-"""What a set of calls used, as tallies that add up from a role to a run to an arm."""
+"""Tallies the tokens and money that calls used, in a form that adds up from roles to runs to arms."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -15,7 +15,7 @@ UNKNOWN = Tally.of(None)
 
 @dataclass(frozen=True, slots=True)
 class Spend:
-    """Cached tokens are part of the input, and reasoning tokens part of the output."""
+    """What some calls used. Cached tokens are part of the input, and reasoning tokens part of the output."""
 
     tokens: Tally
     cost_usd: Tally
@@ -27,30 +27,39 @@ class Spend:
 
     @classmethod
     def of(cls, calls: list[Call]) -> "Spend":
-        """This is the report's hot loop: it makes lists of numbers, and no object per call."""
+        """Sum the calls. This is the report's hot loop, so it builds lists of numbers and no object per
+        call.
+        """
         usages = [end.usage for _, end in calls if end and end.usage]
         lost = [start.max_tokens for start, end in calls if not (end and end.usage)]
         prices = [end.cost_usd for _, end in calls if end and end.cost_usd is not None]
         unpriced = [start.max_cost_usd for start, end in calls if not end or end.cost_usd is None]
         limits = [limit for limit in unpriced if limit is not None]
-        used = [usage for usage in usages if usage.input or usage.output]  # a refusal has no parts to report
-        inputs, outputs = sum([usage.input for usage in used]), sum([usage.output for usage in used])
+        # A refused request used nothing, so the parts that it did not report are not unknown.
+        used = [usage for usage in usages if usage.input or usage.output]
+        inputs = sum([usage.input for usage in used])
+        outputs = sum([usage.output for usage in used])
 
         def part(counts: list[int]) -> Tally:
             missing = len(lost) + len(used) - len(counts)
             return Tally(sum(counts), missing, None if missing else 0)
 
         return cls(
-            Tally(inputs + outputs, len(lost), sum(lost)),
-            Tally(fsum(prices), len(unpriced), fsum(limits) if len(limits) == len(unpriced) else None),
-            Tally(inputs, len(lost), sum(lost)),
-            Tally(outputs, len(lost), sum(lost)),
-            part([usage.cache_read for usage in used if usage.cache_read is not None]),
-            part([usage.cache_write for usage in used if usage.cache_write is not None]),
-            part([usage.reasoning for usage in used if usage.reasoning is not None]),
+            tokens=Tally(inputs + outputs, len(lost), sum(lost)),
+            cost_usd=Tally(
+                fsum(prices), len(unpriced), fsum(limits) if len(limits) == len(unpriced) else None
+            ),
+            input_tokens=Tally(inputs, len(lost), sum(lost)),
+            output_tokens=Tally(outputs, len(lost), sum(lost)),
+            cache_read_tokens=part([usage.cache_read for usage in used if usage.cache_read is not None]),
+            cache_write_tokens=part([usage.cache_write for usage in used if usage.cache_write is not None]),
+            reasoning_tokens=part([usage.reasoning for usage in used if usage.reasoning is not None]),
         )
 
     @classmethod
     def sum(cls, spends: Iterable["Spend"]) -> "Spend":
         parts = list(spends)
-        return cls(*(Tally.sum([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        totals = {}
+        for field in fields(cls):
+            totals[field.name] = Tally.sum([getattr(part, field.name) for part in parts])
+        return cls(**totals)

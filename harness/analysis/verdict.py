@@ -1,7 +1,7 @@
-"""The rule that turns intervals into a verdict, and how much more it would take to reach one."""
+"""Turns intervals into a verdict, and estimates how many more pairs an open claim needs."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from harness.analysis.cost import Ratio
 from harness.analysis.effect import Effect, FilledGrades, Inference
@@ -18,69 +18,103 @@ _MAX_EXTRA_TASKS = 100_000
 
 
 def in_scope(effect: Effect, claim: Claim | None) -> Inference | None:
+    """Return the interval that the claim is about. The default is the one across tasks."""
     return effect.within_tasks if claim and claim.scope == "within_tasks" else effect.across_tasks
 
 
 def direction_of(interval: Inference | None) -> Direction:
     if interval is None:
         return "unclear"
-    return "better" if interval.low > 0 else "worse" if interval.high < 0 else "unclear"
+    if interval.low > 0:
+        return "better"
+    if interval.high < 0:
+        return "worse"
+    return "unclear"
 
 
 def findings_of(claim: Claim, effect: Effect, ratio: Ratio) -> dict[str, ClaimStatus]:
-    """Each part of the claim. The intervals already reach from the worst case to the best."""
-    gain, findings = in_scope(effect, claim), dict[str, ClaimStatus](effect="open")
+    """Decide each part of the claim. The intervals already allow for missing grades and unknown spend."""
+    findings: dict[str, ClaimStatus] = {"effect": "open"}
+    gain = in_scope(effect, claim)
     if gain:
-        findings["effect"] = _status(gain.low >= claim.min_effect, gain.high < claim.min_effect)
-    if (most := claim.max_cost_ratio) is not None:
-        findings["cost"] = _status(ratio.any_case.high <= most, ratio.any_case.low > most)
+        findings["effect"] = _status(holds=gain.low >= claim.min_effect, fails=gain.high < claim.min_effect)
+    limit = claim.max_cost_ratio
+    if limit is not None:
+        findings["cost"] = _status(holds=ratio.any_case.high <= limit, fails=ratio.any_case.low > limit)
     return findings
 
 
-def _status(holds: bool, fails: bool) -> ClaimStatus:
-    return "holds" if holds else "fails" if fails else "open"
+def _status(*, holds: bool, fails: bool) -> ClaimStatus:
+    if holds:
+        return "holds"
+    return "fails" if fails else "open"
 
 
 def verdict_of(findings: dict[str, ClaimStatus]) -> Verdict:
-    found = set(findings.values())
-    return "refuted" if "fails" in found else "inconclusive" if "open" in found else "supported"
+    """A claim is refuted if any part fails, and supported only if every part holds."""
+    if "fails" in findings.values():
+        return "refuted"
+    if "open" in findings.values():
+        return "inconclusive"
+    return "supported"
+
+
+class _Forecast(NamedTuple):
+    """How an open part of a claim would be settled if further tasks were like those seen."""
+
+    more_tasks: int | None
+    fails: bool = False
 
 
 def more_pairs(
     claim: Claim, tasks: list[list[Pair]], effect: Effect, ratio: Ratio, alpha: float
 ) -> int | None:
-    """If further pairs look like these. Refuting needs one part settled; supporting needs them all."""
-    findings, gain = findings_of(claim, effect, ratio), in_scope(effect, claim)
-    parts: list[tuple[bool, int | None]] = []  # whether it is heading to fail, and the tasks that it needs
+    """Estimate how many more pairs like these would give a verdict, or return None if that is unknown."""
+    findings = findings_of(claim, effect, ratio)
+    forecasts = []
     if findings["effect"] == "open":
-        if effect.estimate is None or gain is None:
-            parts.append((False, None))
-        elif claim.scope == "across_tasks" and claim.stop == "fixed":
-            differences = FilledGrades.of(tasks, claim.metric, best=False).differences
-            needed = more_tasks_to_settle(differences, claim.min_effect, alpha)
-            parts.append((effect.estimate < claim.min_effect, needed))
-        else:
-            needed = _tasks_to_exclude(len(tasks), effect.estimate, gain.low, gain.high, claim.min_effect)
-            parts.append((effect.estimate < claim.min_effect, needed))
-    if findings.get("cost") == "open" and claim.max_cost_ratio is not None:
-        if ratio.value is None:
-            parts.append((False, None))
-        elif ratio.interval is None:  # too few tasks for one, so this is the least that it takes
-            fewest = FEWEST_TASKS_TO_STOP if claim.stop == "early" else FEWEST_TASKS
-            parts.append((False, fewest - len(tasks) if len(tasks) < fewest else None))
-        else:
-            low, high, most = ratio.interval.low, ratio.interval.high, claim.max_cost_ratio
-            parts.append((ratio.value > most, _tasks_to_exclude(len(tasks), ratio.value, low, high, most)))
-    refuting = [needed for fails, needed in parts if fails and needed is not None]
-    known = [needed for _, needed in parts if needed is not None]
-    if not refuting and (not known or len(known) < len(parts)):
+        forecasts.append(_forecast_effect(claim, tasks, effect, alpha))
+    if findings.get("cost") == "open":
+        forecasts.append(_forecast_cost(claim, len(tasks), ratio))
+
+    # One failing part refutes the claim, but supporting it takes every part.
+    known = [part.more_tasks for part in forecasts if part.more_tasks is not None]
+    refuting = [part.more_tasks for part in forecasts if part.fails and part.more_tasks is not None]
+    if refuting:
+        more_tasks = min(refuting)
+    elif known and len(known) == len(forecasts):
+        more_tasks = max(known)
+    else:
         return None
-    more = min(refuting) if refuting else max(known)
-    return max(1, math.ceil(more * sum(map(len, tasks)) / len(tasks)))
+    return max(1, math.ceil(more_tasks * sum(map(len, tasks)) / len(tasks)))
+
+
+def _forecast_effect(claim: Claim, tasks: list[list[Pair]], effect: Effect, alpha: float) -> _Forecast:
+    gain = in_scope(effect, claim)
+    if effect.estimate is None or gain is None:
+        return _Forecast(None)
+    if claim.scope == "across_tasks" and claim.stop == "fixed":
+        differences = FilledGrades.of(tasks, claim.metric, best=False).differences
+        needed = more_tasks_to_settle(differences, claim.min_effect, alpha)
+    else:
+        needed = _tasks_to_exclude(len(tasks), effect.estimate, gain.low, gain.high, claim.min_effect)
+    return _Forecast(needed, fails=effect.estimate < claim.min_effect)
+
+
+def _forecast_cost(claim: Claim, tasks: int, ratio: Ratio) -> _Forecast:
+    limit = claim.max_cost_ratio
+    if ratio.value is None or limit is None:
+        return _Forecast(None)
+    if ratio.interval is None:
+        # It takes at least enough tasks to compute an interval.
+        fewest = FEWEST_TASKS_TO_STOP if claim.stop == "early" else FEWEST_TASKS
+        return _Forecast(fewest - tasks if tasks < fewest else None)
+    needed = _tasks_to_exclude(tasks, ratio.value, ratio.interval.low, ratio.interval.high, limit)
+    return _Forecast(needed, fails=ratio.value > limit)
 
 
 def _tasks_to_exclude(tasks: int, value: float, low: float, high: float, limit: float) -> int | None:
-    """An interval shrinks towards its value with the square root of the number of tasks."""
+    """Estimate the extra tasks for an interval to exclude `limit`, if it shrinks with their square root."""
     if value == limit:
         return None
     reach = value - low if limit < value else high - value

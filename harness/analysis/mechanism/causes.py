@@ -1,4 +1,4 @@
-"""The usual reasons why an arm loses a pair: how each shows in a run, and the setting that bears on it."""
+"""Lists the usual reasons why an arm loses a pair, how to detect each, and which setting may help."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -6,15 +6,18 @@ from typing import Any, Literal
 
 from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.runs import RunSummary
+from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
 
 Detector = Callable[[RunSummary], bool | None]
-"""Whether a run shows a cause. None if its record cannot tell."""
+"""Says whether a run shows a cause, or returns None if the run's record cannot tell."""
 Remedy = Callable[[Mapping[str, Any]], str | None]
-"""What to try, given the arm's settings."""
+"""Suggests a change to the arm's settings, or returns None if it has no suggestion."""
 
 
 @dataclass(frozen=True)
 class Cause:
+    """One possible reason for losing a pair, with the words in which the report describes it."""
+
     name: str
     title: str
     event: str
@@ -22,14 +25,20 @@ class Cause:
     detect: Detector
     remedy: Remedy = lambda settings: None
     follows: tuple[str, ...] = ()
-    """Earlier causes that bring this one about. It must stand out among the pairs that they leave."""
+    """Earlier causes that can lead to this one. It is tested only on the lost pairs that they do not
+    explain.
+    """
     heuristic: bool = False
     needs_failure: Literal["review", "claim"] | None = None
-    """It can show only in a run that failed, so the runs that did not fail are no test of it."""
+    """Set if the cause can appear only in a failed run, which makes successful runs a poor control."""
 
 
 def _count_above_zero(field: str) -> Detector:
-    return lambda run: None if (count := getattr(run.mechanism, field)) is None else count > 0
+    def detect(run: RunSummary) -> bool | None:
+        count = getattr(run.mechanism, field)
+        return None if count is None else count > 0
+
+    return detect
 
 
 def _ended_with(*outcomes: str) -> Detector:
@@ -55,6 +64,7 @@ def _false_claim(run: RunSummary) -> bool | None:
 
 
 def _retry_storm(run: RunSummary) -> bool | None:
+    """Say whether retries at least doubled the attempts at briefs or at calls."""
     record = run.mechanism
     tries = (record.briefs, record.retries), (record.calls, record.call_retries)
     storms = [again >= max(first, 2) for first, again in tries if first is not None and again is not None]
@@ -71,7 +81,7 @@ def _turn_on(setting: str, otherwise: str | None = None) -> Remedy:
 
 
 def adjust(how: str, *names: str) -> Remedy:
-    """The first of these settings that the arm has, if it can go that way."""
+    """Make a remedy that suggests a "higher" or "lower" value for the first of `names` that allows one."""
 
     def remedy(settings: Mapping[str, Any]) -> str | None:
         for name in names:
@@ -83,12 +93,18 @@ def adjust(how: str, *names: str) -> Remedy:
     return remedy
 
 
-def _stop_cause(outcome: str, title: str, event: str, remedy: str | None = None) -> Cause:
-    return Cause(outcome, title, event, _ended_with(outcome), lambda settings: remedy)
+def _stop_cause(outcome: Outcome, title: str, event: str, remedy: str | None = None) -> Cause:
+    return Cause(
+        name=outcome.value,
+        title=title,
+        event=event,
+        detect=_ended_with(outcome),
+        remedy=lambda settings: remedy,
+    )
 
 
 def _with_nothing_delivered(cause: Cause) -> Cause:
-    """A mishap that a later brief mends is as common in the pairs that an arm does not lose."""
+    """Narrow a cause to runs that delivered nothing, because winning runs also recover from such problems."""
     return replace(
         cause,
         event=f"{cause.event} and nothing was delivered",
@@ -97,56 +113,56 @@ def _with_nothing_delivered(cause: Cause) -> Cause:
 
 
 def _out_of_steps(run: RunSummary) -> bool | None:
-    return _ended_with("step_limit", "context_overflow")(run) or _count_above_zero("capped_agents")(run)
+    return _ended_with(*AGENT_CAPS)(run) or _count_above_zero("capped_agents")(run)
 
 
 _STOPS = (
     _stop_cause(
-        "budget_exhausted", "Budget cap", "it ran out of budget", "a higher [budget] tokens or cost_usd"
+        Outcome.BUDGET_EXHAUSTED, "Budget cap", "it ran out of budget", "a higher [budget] tokens or cost_usd"
     ),
-    _stop_cause("timed_out", "Deadline", "it ran out of time", "a higher [budget] wall_seconds"),
-    _stop_cause("limit_exceeded", "Resource cap", "it went over a limit of the harness or the sandbox"),
-    _stop_cause("stalled", "Stalls", "it stalled, waiting with nothing in flight"),
-    _stop_cause("crashed", "Crashes", "it crashed"),
-    _stop_cause("refused", "Refusals", "the model refused"),
-    _stop_cause("injected_failure", "Injected failures", "an injected failure ended its run"),
+    _stop_cause(Outcome.TIMED_OUT, "Deadline", "it ran out of time", "a higher [budget] wall_seconds"),
+    _stop_cause(Outcome.LIMIT_EXCEEDED, "Resource cap", "it went over a limit of the harness or the sandbox"),
+    _stop_cause(Outcome.STALLED, "Stalls", "it stalled, waiting with nothing in flight"),
+    _stop_cause(Outcome.CRASHED, "Crashes", "it crashed"),
+    _stop_cause(Outcome.REFUSED, "Refusals", "the model refused"),
+    _stop_cause(Outcome.INJECTED_FAILURE, "Injected failures", "an injected failure ended its run"),
     Cause(
-        "step_limit",
-        "Step or context cap",
-        "an agent ran out of steps or of context",
-        _out_of_steps,
-        lambda settings: "a higher max_steps, or a model with a longer context",
+        name="step_limit",
+        title="Step or context cap",
+        event="an agent ran out of steps or of context",
+        detect=_out_of_steps,
+        remedy=lambda settings: "a higher max_steps, or a model with a longer context",
     ),
 )
 _WORKER_PROBLEMS = (
     Cause(
-        "worker_timeouts",
-        "Worker time-outs",
-        "a worker timed out at its brief's last attempt",
-        _count_above_zero("timed_out_briefs"),
-        adjust("higher", "worker_timeout_seconds"),
+        name="worker_timeouts",
+        title="Worker time-outs",
+        event="a worker timed out at its brief's last attempt",
+        detect=_count_above_zero("timed_out_briefs"),
+        remedy=adjust("higher", "worker_timeout_seconds"),
     ),
     Cause(
-        "failed_workers",
-        "Failed workers",
-        "a worker failed at its brief's last attempt",
-        _count_above_zero("failed_briefs"),
-        adjust("higher", "max_retries"),
+        name="failed_workers",
+        title="Failed workers",
+        event="a worker failed at its brief's last attempt",
+        detect=_count_above_zero("failed_briefs"),
+        remedy=adjust("higher", "max_retries"),
     ),
     Cause(
-        "merge_conflicts",
-        "Merge conflicts",
-        "a worker's change could not be merged",
-        _count_above_zero("conflicts"),
-        adjust("lower", "max_workers"),
+        name="merge_conflicts",
+        title="Merge conflicts",
+        event="a worker's change could not be merged",
+        detect=_count_above_zero("conflicts"),
+        remedy=adjust("lower", "max_workers"),
     ),
 )
 LAX_REVIEW = Cause(
-    "lax_review",
-    "Lax review",
-    "the reviewer approved work that failed the hidden tests",
-    _approved_failure,
-    _turn_on("write_tests", otherwise="a stronger model for the reviewer"),
+    name="lax_review",
+    title="Lax review",
+    event="the reviewer approved work that failed the hidden tests",
+    detect=_approved_failure,
+    remedy=_turn_on("write_tests", otherwise="a stronger model for the reviewer"),
     follows=("lost_requirements",),
     needs_failure="review",
 )
@@ -157,11 +173,11 @@ CAUSES = (
     # Real briefs nearly always drop some name, so larger losses are tried too.
     *(
         Cause(
-            "lost_requirements",
-            "Lost requirements",
-            f"{amount} of the task's identifiers reached no brief",
-            _identifiers_lost_over(share),
-            _turn_on("share_task"),
+            name="lost_requirements",
+            title="Lost requirements",
+            event=f"{amount} of the task's identifiers reached no brief",
+            detect=_identifiers_lost_over(share),
+            remedy=_turn_on("share_task"),
             heuristic=True,
         )
         for share, amount in _LOST_SHARES.items()
@@ -171,46 +187,48 @@ CAUSES = (
     *map(_with_nothing_delivered, _WORKER_PROBLEMS),
     *_STOPS,
     Cause(
-        "retry_storms",
-        "Retry storms",
-        "retries at least doubled its attempts at briefs or at calls",
-        _retry_storm,
-        adjust("lower", "max_retries"),
+        name="retry_storms",
+        title="Retry storms",
+        event="retries at least doubled its attempts at briefs or at calls",
+        detect=_retry_storm,
+        remedy=adjust("lower", "max_retries"),
         follows=("worker_timeouts", "failed_workers"),
     ),
     Cause(
-        "discarded_work",
-        "Discarded work",
-        "a worker's work was thrown away",
-        _count_above_zero("discarded"),
-        lambda settings: 'delivery = "merge_each"' if settings.get("delivery") == "all_or_nothing" else None,
+        name="discarded_work",
+        title="Discarded work",
+        event="a worker's work was thrown away",
+        detect=_count_above_zero("discarded"),
+        remedy=lambda settings: (
+            'delivery = "merge_each"' if settings.get("delivery") == "all_or_nothing" else None
+        ),
         follows=_BREAKDOWNS,
     ),
     Cause(
-        "nothing_delivered",
-        "Nothing delivered",
-        "it ended with an empty patch",
-        _ended_with("empty_patch", "no_winner"),
+        name="nothing_delivered",
+        title="Nothing delivered",
+        event="it ended with an empty patch",
+        detect=_ended_with(*NOTHING_DELIVERED),
         follows=(*_BREAKDOWNS, "lost_requirements", "discarded_work"),
     ),
     Cause(
-        "no_tests",
-        "No tests",
-        "it wrote no test",
-        _no_tests,
-        _turn_on("write_tests"),
+        name="no_tests",
+        title="No tests",
+        event="it wrote no test",
+        detect=_no_tests,
+        remedy=_turn_on("write_tests"),
         follows=(*_BREAKDOWNS, "nothing_delivered"),
         heuristic=True,
     ),
     Cause(
-        "false_claims",
-        "False claims of success",
-        "it claimed success for work that failed the hidden tests",
-        _false_claim,
-        _turn_on("write_tests"),
+        name="false_claims",
+        title="False claims of success",
+        event="it claimed success for work that failed the hidden tests",
+        detect=_false_claim,
+        remedy=_turn_on("write_tests"),
         follows=(*_BREAKDOWNS, "lost_requirements", "lax_review", "discarded_work"),
         heuristic=True,
         needs_failure="claim",
     ),
 )
-"""In the order that settles a tie. Of those that share a name, the one that fits best stands."""
+"""Earlier causes win ties. Among causes with the same name, only the best fit is reported."""

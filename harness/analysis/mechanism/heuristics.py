@@ -1,4 +1,4 @@
-"""What a report guesses from words and file names. Whatever rests on these is labelled a heuristic."""
+"""Guesses from words and file names. The report labels whatever depends on them as a heuristic."""
 
 import keyword
 import re
@@ -45,7 +45,10 @@ def words_in(text: str) -> set[str]:
 
 @lru_cache(maxsize=256)
 def identifiers_in(prompt: str) -> frozenset[str]:
-    """Of a fenced block, which is mostly a log or an example, only the names that look like code count."""
+    """Return the names of code that a task's prompt mentions.
+
+    A fenced block is usually a log or an example, so only its names that look like code are counted.
+    """
     prompt = _LINK.sub("", prompt)
     quoted = _EXTENSION.sub("", " ".join(_QUOTED.findall(_FENCED.sub("", prompt))))
     names = words_in(quoted) | set(_FILE_OR_CALL.findall(prompt))

@@ -1,4 +1,4 @@
-"""How one run went about its task: who was briefed, what failed, what was thrown away and what was claimed."""
+"""Records how one run went about its task: its briefs, failures, discarded work and claims."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from harness.analysis.mechanism.heuristics import claims_success, identifiers_in, is_test, words_in
 from harness.analysis.spend import UNKNOWN, Call, Spend
+from harness.ledger.outcomes import AGENT_CAPS, Outcome
 from harness.ledger.run_events import (
     Acted,
     AgentFailed,
@@ -25,7 +26,8 @@ from harness.ledger.tally import Tally
 APPROVALS = ("approve", "approved")
 Delivery = Literal["whole", "partial", "none"]
 
-_MAIN_WORKSPACE, _UNATTRIBUTED = "main", "unattributed"
+_MAIN_WORKSPACE = "main"
+_UNATTRIBUTED = "unattributed"
 _KINDS_WITH_FEW_CHOICES = ("review", "conflict", "escalation")
 _MOST_NAMED = 10
 
@@ -34,6 +36,8 @@ Kind = TypeVar("Kind")
 
 @dataclass(frozen=True, slots=True)
 class RoleUse:
+    """The tokens and time that one role used."""
+
     tokens: Tally
     wall_seconds: Tally
     """The time in which one or more of its agents were in a model call or a command."""
@@ -45,7 +49,7 @@ class Identifiers:
 
     stated: int
     reached: int
-    """Those in one brief or more. Parts of a divided task rightly hold only some each."""
+    """The number that appear in at least one brief. Each part of a divided task needs only some."""
     share_by_brief: dict[str, float]
     lost: list[str]
     """The first ten that reached no brief."""
@@ -53,7 +57,11 @@ class Identifiers:
 
 @dataclass(frozen=True, slots=True)
 class RunMechanism:
-    """None is unknown, or does not apply: an imported run has little of this, and a program only some."""
+    """How one run went about its task.
+
+    None means unknown or not applicable. An imported run has few of these fields, and a run of an
+    external program has only some.
+    """
 
     roles: dict[str, RoleUse]
     review: str | None = None
@@ -61,13 +69,13 @@ class RunMechanism:
     workers: int | None = None
     """Agents that were briefed to edit. Each retry is a new one."""
     briefs: int | None = None
-    """Those that were delegated, and so could be retried."""
+    """The number of briefs that were delegated, and so could be retried."""
     retries: int | None = None
     failed_briefs: int | None = None
     timed_out_briefs: int | None = None
-    """Both go by a brief's last attempt."""
+    """This and `failed_briefs` count a brief by its last attempt."""
     capped_agents: int | None = None
-    """Those that ran out of steps or of context."""
+    """The number of agents that ran out of steps or of context."""
     calls: int | None = None
     call_retries: int | None = None
     decisions: dict[str, int] | None = None
@@ -76,7 +84,7 @@ class RunMechanism:
     """Forks whose work was dropped: it failed, came late, conflicted or was not picked."""
     discarded_tokens: Tally = UNKNOWN
     coordination_tokens: Tally = UNKNOWN
-    """Of the agents that briefed workers or could not edit."""
+    """The tokens of the agents that briefed workers or could not edit."""
     delivery: Delivery | None = None
     """It is partial if there is a patch, but the run was stopped or a brief failed or conflicted."""
     claimed_success: bool | None = None
@@ -87,17 +95,24 @@ class RunMechanism:
 def mechanism_of(
     calls: list[Call], other_events: list[RunEvent], roles: dict[str, Spend], prompt: str | None
 ) -> RunMechanism:
+    """Build a run's mechanism record from its calls and its other events."""
     run = _RunEvents(calls, other_events)
-    ending, work, decided = next(iter(run.all(RunEnded)), None), run.all(WorkEnded), run.all(Decided)
+    ending = next(iter(run.all(RunEnded)), None)
+    work = run.all(WorkEnded)
+    decided = run.all(Decided)
     reviews = [event.choice.lower() for event in decided if event.kind == "review"]
     tries = [start.attempt for start, _ in calls if start.agent in run.agents]
-    dropped, workers = run.dropped_forks(), run.workers()
+    dropped = run.dropped_forks()
+    workers = run.workers()
     discarded = {name for name, agent in run.agents.items() if agent.workspace in dropped}
     leaders = {agent.parent for agent in run.agents.values() if not agent.read_only}
     leaders |= {name for name, agent in run.agents.items() if agent.read_only}
     attributed = _UNATTRIBUTED not in roles
     seen = RunMechanism(
-        roles={role: RoleUse(spend.tokens, run.busy_seconds(role)) for role, spend in sorted(roles.items())},
+        roles={
+            role: RoleUse(tokens=spend.tokens, wall_seconds=run.busy_seconds(role))
+            for role, spend in sorted(roles.items())
+        },
         review=reviews[-1] if reviews else None,
         workers=len(workers) if attributed else None,
         calls=tries.count(1),
@@ -107,22 +122,23 @@ def mechanism_of(
         tests_written=sum(map(is_test, ending.changed)) if ending else None,
         identifiers=run.identifiers(prompt or "", workers) if attributed else None,
     )
-    last = list({(ended.delegation, ended.brief): ended.status for ended in work}.values())
+    status_by_brief = {(ended.delegation, ended.brief): ended.status for ended in work}
+    last = list(status_by_brief.values())  # A brief's last attempt overwrites its earlier ones.
     conflicts = sum(act.action == "merge" and bool(act.paths) for act in run.all(Acted))
     if ending:
         had_problem = conflicts or set(last) - {"returned"}
         seen = replace(seen, delivery=_delivery(ending, bool(had_problem)))
     if any(act.action == "program" for act in run.all(Acted)):
-        return seen  # its delegations, merges and decisions do not show on the wire
+        # An external program's delegations, merges and decisions cannot be seen in its model calls.
+        return seen
+    capped = {failure.agent for failure in run.all(AgentFailed) if failure.outcome in AGENT_CAPS}
     return replace(
         seen,
         briefs=len(last),
         retries=len(work) - len(last),
         failed_briefs=last.count("failed"),
         timed_out_briefs=last.count("timed_out"),
-        capped_agents=len(
-            {end.agent for end in run.all(AgentFailed) if end.outcome in ("step_limit", "context_overflow")}
-        ),
+        capped_agents=len(capped),
         decisions=dict(Counter(sorted(map(_decision, decided)))),
         conflicts=conflicts,
         discarded=len(dropped),
@@ -135,12 +151,14 @@ def _decision(event: Decided) -> str:
 
 
 def _delivery(ending: RunEnded, had_problem: bool) -> Delivery:
-    if ending.outcome == "delivered":
+    if ending.outcome == Outcome.DELIVERED:
         return "partial" if had_problem else "whole"
     return "partial" if ending.changed else "none"
 
 
 class _RunEvents:
+    """One run's events, indexed by type."""
+
     def __init__(self, calls: list[Call], other_events: list[RunEvent]) -> None:
         self._calls = calls
         self._by_type: defaultdict[type, list[Any]] = defaultdict(list)
@@ -157,7 +175,9 @@ class _RunEvents:
         return Spend.of(calls).tokens if calls else Tally()
 
     def workers(self) -> list[str]:
-        """An arm may also hand over to a second main agent, so all but the first agent count."""
+        """List the agents that were briefed to edit. A second main agent counts, as an arm may hand over to
+        one.
+        """
         return [
             name
             for place, (name, agent) in enumerate(self.agents.items())
@@ -165,16 +185,25 @@ class _RunEvents:
         ]
 
     def dropped_forks(self) -> set[str]:
-        """A delegation says which it dropped. Of an arm's own forks, those that it never merged were."""
-        names = {name for event in self.all(Delegated) for name in event.discarded}
-        names |= {ended.agent for ended in self.all(WorkEnded) if ended.status in ("failed", "timed_out")}
+        """Return the forks whose work was dropped: those that no delegation kept and no merge applied."""
+        dropped_agents = {name for event in self.all(Delegated) for name in event.discarded}
+        dropped_agents |= {
+            ended.agent for ended in self.all(WorkEnded) if ended.status in ("failed", "timed_out")
+        }
         kept = {_MAIN_WORKSPACE}
-        kept.update(*(act.arguments for act in self.all(Acted) if act.action == "merge" and not act.paths))
-        kept.update(self.agents[name].workspace for name in self.agents.keys() & (self._delegated - names))
+        for act in self.all(Acted):
+            if act.action == "merge" and not act.paths:
+                kept.update(act.arguments)
+        for name in self._delegated - dropped_agents:
+            if name in self.agents:
+                kept.add(self.agents[name].workspace)
         return {agent.workspace for agent in self.agents.values() if not agent.read_only} - kept
 
     def busy_seconds(self, role: str) -> Tally:
-        """An arm's own tools are left out: a supervisor spends those waiting for its workers."""
+        """Return the time that a role spent in model calls and sandboxed commands.
+
+        An arm's own tools are left out, because a supervisor spends that time waiting for its workers.
+        """
         agents = {name for name, agent in self.agents.items() if agent.role == role}
         ends = [end for start, end in self._calls if start.role == role]
         spans = [(end.t - end.seconds, end.t) for end in ends if end]
@@ -187,6 +216,7 @@ class _RunEvents:
         return Tally(round(_union_length(spans), 4), unended, None if unended else 0)
 
     def claimed_success(self, discarded: set[str]) -> bool | None:
+        """Say whether the last reply of an agent whose edits were kept claims success."""
         editors = {name for name, agent in self.agents.items() if not agent.read_only} - discarded
         replies = [
             (end.t, start.call, end.reply)
@@ -199,7 +229,11 @@ class _RunEvents:
         return not last.tool_calls and claims_success(last.text)
 
     def identifiers(self, prompt: str, workers: list[str]) -> Identifiers | None:
-        if not (workers and (stated := identifiers_in(prompt))):
+        """Measure how many of the task's identifiers reached the workers' briefs."""
+        if not workers:
+            return None
+        stated = identifiers_in(prompt)
+        if not stated:
             return None
         told: dict[str, set[str]] = {}
         for asked in self.all(Asked):
@@ -210,11 +244,18 @@ class _RunEvents:
             return None
         lost = sorted(stated.difference(*told.values()))
         shares = {agent: len(names) / len(stated) for agent, names in sorted(told.items())}
-        return Identifiers(len(stated), len(stated) - len(lost), shares, lost[:_MOST_NAMED])
+        return Identifiers(
+            stated=len(stated),
+            reached=len(stated) - len(lost),
+            share_by_brief=shares,
+            lost=lost[:_MOST_NAMED],
+        )
 
 
 def _union_length(spans: Iterable[tuple[float, float]]) -> float:
-    total, reached = 0.0, -math.inf
+    """Return the total length of the spans, counting overlaps once."""
+    total = 0.0
+    reached = -math.inf
     for start, end in sorted(spans):
         if end > reached:
             total += end - (start if start > reached else reached)

@@ -1,4 +1,4 @@
-"""The mechanism records of an arm's runs, summed, and its claims set against its grades."""
+"""Sums the mechanism records of an arm's runs, and checks its claims of success against its grades."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,19 +12,19 @@ from harness.ledger.tally import Tally
 
 @dataclass(frozen=True)
 class Assurances:
-    """Approvals or claims of success, against the real grade."""
+    """Counts of approvals or claims of success, and of how many the grade contradicts."""
 
     runs: int
-    """Those that were reviewed, or that have a last answer."""
+    """The number of runs that were reviewed, or that have a last answer."""
     given: int
     unresolved: int
     ungraded: int
-    """Both are of those given."""
+    """This and `unresolved` count only runs in which the assurance was given."""
 
 
 @dataclass(frozen=True)
 class IdentifierTotals:
-    """Over the runs that briefed someone, on a task that states identifiers."""
+    """Totals over the runs that briefed a worker on a task that states identifiers."""
 
     runs: int
     stated: int
@@ -35,6 +35,8 @@ class IdentifierTotals:
 
 @dataclass(frozen=True)
 class ArmMechanism:
+    """The fields of `RunMechanism`, summed over an arm's finished runs."""
+
     runs: int
     roles: dict[str, RoleUse]
     workers: Tally
@@ -66,8 +68,9 @@ def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
     def total(name: str) -> Tally:
         return _tally_counts([getattr(record, name) for record in records])
 
-    briefs, retries = total("briefs"), total("retries")
-    decisions = [record.decisions for record in records if record.decisions is not None]
+    briefs = total("briefs")
+    retries = total("retries")
+    tests_written = [record.tests_written for record in records]
     verdicts = [None if record.review is None else record.review in APPROVALS for record in records]
     return ArmMechanism(
         runs=len(runs),
@@ -81,9 +84,7 @@ def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
         capped_agents=total("capped_agents"),
         calls=total("calls"),
         call_retries=total("call_retries"),
-        decisions=dict(sorted(sum(map(Counter, decisions), Counter[str]()).items()))
-        if len(decisions) == len(records)
-        else None,
+        decisions=_decisions(runs),
         conflicts=total("conflicts"),
         discarded=total("discarded"),
         discarded_tokens=Tally.sum(record.discarded_tokens for record in records),
@@ -92,9 +93,19 @@ def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
         approvals=_assurances(runs, verdicts),
         success_claims=_assurances(runs, [record.claimed_success for record in records]),
         tests_written=total("tests_written"),
-        runs_with_tests=_tally_counts([record.tests_written and 1 for record in records]),
+        runs_with_tests=_tally_counts([None if count is None else min(count, 1) for count in tests_written]),
         identifiers=_identifiers(runs),
     )
+
+
+def _decisions(runs: list[RunSummary]) -> dict[str, int] | None:
+    """Count the decisions of each kind, or return None if any run's are unknown."""
+    counts: Counter[str] = Counter()
+    for run in runs:
+        if run.mechanism.decisions is None:
+            return None
+        counts.update(run.mechanism.decisions)
+    return dict(sorted(counts.items()))
 
 
 def _tally_counts(counts: list[int | None]) -> Tally:
@@ -108,19 +119,33 @@ def _roles(runs: list[RunSummary]) -> dict[str, RoleUse]:
         for role, use in run.mechanism.roles.items():
             uses.setdefault(role, []).append(use)
     return {
-        role: RoleUse(Tally.sum(use.tokens for use in own), Tally.sum(use.wall_seconds for use in own))
+        role: RoleUse(
+            tokens=Tally.sum(use.tokens for use in own),
+            wall_seconds=Tally.sum(use.wall_seconds for use in own),
+        )
         for role, own in sorted(uses.items())
     }
 
 
 def _assurances(runs: list[RunSummary], said: list[bool | None]) -> Assurances:
     grades = [run.resolved for run, given in zip(runs, said, strict=True) if given]
-    return Assurances(len(said) - said.count(None), len(grades), grades.count(False), grades.count(None))
+    return Assurances(
+        runs=len(said) - said.count(None),
+        given=len(grades),
+        unresolved=grades.count(False),
+        ungraded=grades.count(None),
+    )
 
 
 def _identifiers(runs: list[RunSummary]) -> IdentifierTotals | None:
-    if not (found := [names for run in runs if (names := run.mechanism.identifiers)]):
+    found = [run.mechanism.identifiers for run in runs if run.mechanism.identifiers]
+    if not found:
         return None
     shares = [share for names in found for share in names.share_by_brief.values()]
-    stated, reached = sum(names.stated for names in found), sum(names.reached for names in found)
-    return IdentifierTotals(len(found), stated, reached, len(shares), fmean(shares))
+    return IdentifierTotals(
+        runs=len(found),
+        stated=sum(names.stated for names in found),
+        reached=sum(names.reached for names in found),
+        briefs=len(shares),
+        mean_share_per_brief=fmean(shares),
+    )
