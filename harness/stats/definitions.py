@@ -1,4 +1,4 @@
-"""What each statistic is, in one sentence for the report, by the name of its function."""
+"""The report's one-sentence definition of each statistic, keyed by the name of its function."""
 
 DEFINITIONS: dict[str, str] = {
     "sign_test": (

@@ -17,25 +17,25 @@ Floats = NDArray[np.float64]
 
 FEWEST_REPEATS = 3
 
-# The shares of their wealth that the sequence's gamblers stake on each task. Bold ones settle a large
-# gap in a few tasks; timid ones survive to settle a small gap.
+# The fractions of wealth that the confidence sequence bets on each task. Large bets settle a large
+# effect in a few tasks, and small bets last long enough to settle a small one.
 _STAKES = np.array([0.03, 0.08, 0.16, 0.27, 0.4, 0.55, 0.68, 0.8, 0.9])[:, None]
 
 
 def binary_interval(baseline_only: int, candidate_only: int, pairs: int, alpha: float) -> Interval:
-    """`bounded_mean_interval` for yes/no grades. It excludes zero when the sign test rejects."""
+    """Return `bounded_mean_interval` for yes/no grades. It excludes zero when the sign test rejects."""
     ties = pairs - baseline_only - candidate_only
     return bounded_mean_interval([-1.0] * baseline_only + [0.0] * ties + [1.0] * candidate_only, alpha)
 
 
 def bounded_mean_interval(differences: Sequence[float], alpha: float) -> Interval:
-    """Gaffke's interval, which assumes no shape. For values of two kinds it is Clopper and Pearson's."""
+    """Return Gaffke's interval, which assumes no distribution. For two values it is Clopper-Pearson's."""
     values = np.asarray(differences, dtype=float)
     return Interval(0.0 - highest_mean(-values, alpha), highest_mean(values, alpha))
 
 
 def highest_mean(differences: Floats, alpha: float, copies: float = 1.0) -> float:
-    """The upper end of `bounded_mean_interval`, had each task been seen `copies` times.
+    """Return the upper end of `bounded_mean_interval`, as if each task had been seen `copies` times.
 
     Add one task with the best possible difference, weight all tasks at random (uniformly over the
     simplex), and take the 1 - alpha/2 quantile of the weighted mean.
@@ -43,7 +43,8 @@ def highest_mean(differences: Floats, alpha: float, copies: float = 1.0) -> floa
     seen, times = np.unique(differences, return_counts=True)
     if not len(seen) or seen[0] >= 1 - 1e-6:
         return 1.0
-    values, counts = np.append(seen, 1.0), np.append(times * copies, 1.0)
+    values = np.append(seen, 1.0)
+    counts = np.append(times * copies, 1.0)
     z = _z(alpha)
     tilt = _bisect(lambda tilt: bool(_saddlepoint(values, counts, tilt)[1] >= z), steps=36)
     return 1.0 if tilt == 1 else round(float(_saddlepoint(values, counts, tilt)[0]), 9)
@@ -52,29 +53,33 @@ def highest_mean(differences: Floats, alpha: float, copies: float = 1.0) -> floa
 def binary_interval_is_below(
     baseline_only: Floats, candidate_only: Floats, pairs: int, effect: float, alpha: float
 ) -> NDArray[np.bool_]:
-    """Whether `binary_interval` lies below `effect`, for many outcomes at once, as planning needs."""
-    losses, ties, gains = baseline_only, pairs - baseline_only - candidate_only, candidate_only + 1
+    """Say whether `binary_interval` lies below `effect`, for many outcomes at once, as planning needs."""
+    losses = baseline_only
+    ties = pairs - baseline_only - candidate_only
+    gains = candidate_only + 1
     # With three values, the tilt that moves the mean to `effect` solves a quadratic.
     gap = effect * (pairs + 1) - (gains - losses)
     spread = losses * (1 + effect) + gains * (1 - effect)
     with np.errstate(all="ignore"):  # where the gap is not positive, the answer is no
         tilt = 2 * gap / (spread + np.sqrt(spread**2 + 4 * gap * effect * ties))
-        values, counts = np.array([-1.0, 0.0, 1.0]), np.stack([losses, ties, gains], axis=-1)
+        values = np.array([-1.0, 0.0, 1.0])
+        counts = np.stack([losses, ties, gains], axis=-1)
         return (gap > 1e-3) & (_saddlepoint(values, counts, tilt[..., None])[1] > _z(alpha))
 
 
 def within_tasks_interval(
     baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]], alpha: float
 ) -> Interval | None:
-    """Welch's interval from the spread of each task's repeats; None under three repeats.
+    """Return Welch's interval from the spread of each task's repeats, or None with fewer than three.
 
     It allows for one more run that goes wholly the other way, since repeats that all agree would
     otherwise give it no width.
     """
-    from scipy.special import stdtrit
+    from scipy.special import stdtrit  # Imported here because scipy is slow to load.
 
     cells = [*baseline, *candidate]
-    if not cells or (repeats := min(map(len, cells))) < FEWEST_REPEATS:
+    repeats = min(map(len, cells), default=0)
+    if repeats < FEWEST_REPEATS:
         return None
     tasks = len(baseline)
     effect = math.fsum(_mean(c) - _mean(b) for b, c in zip(baseline, candidate, strict=True)) / tasks
@@ -101,7 +106,7 @@ def effect_sequence(differences_in_frozen_order: Sequence[float], alpha: float) 
 
 
 def _sequence_upper_end(differences: Floats, alpha: float) -> float:
-    """The highest effect against which bets on a lower one never multiplied their money by 2/alpha."""
+    """Return the highest effect not yet rejected. Bets that multiply wealth by 2/alpha reject an effect."""
     shortfalls, order = np.unique(1 - differences, return_inverse=True)
     goal = len(_STAKES) * 2 / alpha
 
@@ -115,9 +120,10 @@ def _sequence_upper_end(differences: Floats, alpha: float) -> float:
 
 
 def _saddlepoint(values: Floats, counts: Floats, tilt: float | Floats) -> tuple[Floats, Floats]:
-    """A quantile of the randomly weighted mean, and its level as a z-score. Both rise with `tilt` in (0, 1).
+    """Return a quantile of the randomly weighted mean, and its level as a z-score.
 
-    This is Barndorff-Nielsen's r*, which needs no seed and is far closer than sampling would be.
+    Both rise with `tilt` in (0, 1). This is Barndorff-Nielsen's r*, which needs no seed and is far more
+    accurate than sampling would be.
     """
     room = 1 - tilt * values
     mean = (counts * values / room).sum(-1, keepdims=True) / (counts / room).sum(-1, keepdims=True)
@@ -128,11 +134,15 @@ def _saddlepoint(values: Floats, counts: Floats, tilt: float | Floats) -> tuple[
 
 
 def _bisect(holds: Callable[[float], bool], steps: int) -> float:
-    """The point in (0, 1] from which `holds` is true. Importing scipy's solvers would take far longer."""
-    low, high = 0.0, 1.0
+    """Find the point in (0, 1] from which `holds` is true. Importing scipy's solvers would take longer."""
+    low = 0.0
+    high = 1.0
     for _ in range(steps):
         middle = (low + high) / 2
-        low, high = (low, middle) if holds(middle) else (middle, high)
+        if holds(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 

@@ -1,9 +1,11 @@
+"""The interval type that every estimate shares."""
+
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Interval:
-    """The values that the data leave open, both ends included."""
+    """A range of values, including both ends."""
 
     low: float
     high: float

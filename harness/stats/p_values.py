@@ -1,4 +1,4 @@
-"""Two-sided p-values against no difference. None depends on the order of tasks, or on which arm is which."""
+"""P-values against no difference. The two-sided ones do not depend on the order of tasks or of arms."""
 
 import functools
 import itertools
@@ -11,23 +11,24 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 _Task = tuple[tuple[float, ...], tuple[float, ...]]
 
-_MOST_SPLITS = 4_000  # a task's relabellings are listed up to here (seven repeats), and shuffled beyond
-_EXACT_WORK = 500_000  # sums that an exact test may form
-_SAMPLED_WORK = 10_000_000  # random numbers that a sampled test aims to draw
-_FEWEST_DRAWS, _MOST_DRAWS = 2_000, 100_000
+_MOST_SPLITS = 4_000  # Up to this many relabellings of a task (seven repeats) are listed. More are sampled.
+_EXACT_WORK = 500_000  # An exact test may form this many sums.
+_SAMPLED_WORK = 10_000_000  # A sampled test aims to draw this many random numbers.
+_FEWEST_DRAWS = 2_000
+_MOST_DRAWS = 100_000
 _TIE = 1e-9  # sums this close differ only by rounding
 
 
 def sign_test(baseline_only: int, candidate_only: int) -> float:
-    """The exact test of whether the tasks that only one arm solved split like tosses of a fair coin."""
-    from scipy.special import betainc
+    """Test exactly whether the tasks that only one arm solved split like tosses of a fair coin."""
+    from scipy.special import betainc  # Imported here because scipy is slow to load.
 
     fewer, more = sorted((baseline_only, candidate_only))
     return 1.0 if more - fewer <= 1 else 2 * float(betainc(more, fewer + 1, 0.5))
 
 
 def sign_flip_test(differences: Sequence[float], seed: int) -> float:
-    """The share of ways to flip the tasks' signs that give a mean at least as far from zero."""
+    """Return the share of ways to flip the tasks' signs that give a mean at least as far from zero."""
     untied = [difference for difference in differences if abs(difference) > _TIE]
     if len({round(abs(difference), 9) for difference in untied}) <= 1:
         gains = sum(difference > 0 for difference in untied)
@@ -39,7 +40,7 @@ def sign_flip_test(differences: Sequence[float], seed: int) -> float:
 def within_tasks_test(
     baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]], seed: int
 ) -> float:
-    """The share of ways to relabel each task's runs that give an effect at least as far from zero."""
+    """Return the share of ways to relabel each task's runs that give an effect at least as far from zero."""
     tasks = _in_standard_form(baseline, candidate)
     observed = abs(math.fsum(sum(right) / len(right) - sum(left) / len(left) for left, right in tasks))
     if observed <= _TIE:
@@ -52,17 +53,19 @@ def within_tasks_test(
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjustment for a family of tests, in the order given."""
-    adjusted, floor = list(p_values), 0.0
+    """Apply Holm's adjustment to a family of p-values, and return them in the order given."""
+    adjusted = list(p_values)
+    floor = 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = floor = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
+        floor = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
+        adjusted[index] = floor
     return adjusted
 
 
 def _in_standard_form(
     baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]]
 ) -> list[_Task]:
-    """The tasks whose runs vary, in one order however they came, so that one seed gives one answer."""
+    """Keep the tasks whose runs vary, in a canonical order, so that one seed always gives one answer."""
     tasks = [
         (tuple(sorted(left)), tuple(sorted(right)))
         for left, right in zip(baseline, candidate, strict=True)
@@ -73,17 +76,22 @@ def _in_standard_form(
 
 @functools.cache
 def _splits(first: int, second: int) -> Floats | None:
-    """A row of weights for each way to deal a task's runs to the two arms; None if there are too many."""
+    """Return a row of weights for each way to split a task's runs between the arms, or None if too many."""
     if math.comb(first + second, first) > _MOST_SPLITS:
         return None
     runs = range(first + second)
     choices = itertools.combinations(runs, first)
-    return np.array([[-1 / first if run in chosen else 1 / second for run in runs] for chosen in choices])
+    rows = []
+    for chosen in choices:
+        rows.append([-1 / first if run in chosen else 1 / second for run in runs])
+    return np.array(rows)
 
 
 def _all_sums(tasks: list[_Task]) -> tuple[Floats, Floats] | None:
-    """Every sum of the tasks' relabelled differences, with its chance; None if that is too much work."""
-    sums, chances, work = np.zeros(1), np.ones(1), 0
+    """Return every sum of relabelled differences with its probability, or None if that is too much work."""
+    sums = np.zeros(1)
+    chances = np.ones(1)
+    work = 0
     for left, right in tasks:
         splits = _splits(len(left), len(right))
         if splits is None:
@@ -97,6 +105,7 @@ def _all_sums(tasks: list[_Task]) -> tuple[Floats, Floats] | None:
 
 
 def _merged(values: Floats, chances: Floats) -> tuple[Floats, Floats]:
+    """Merge values that are equal but for rounding, adding their probabilities."""
     _, first, group = np.unique(values.round(11), return_index=True, return_inverse=True)
     return values[first], np.bincount(group, chances).astype(np.float64)
 
@@ -107,7 +116,8 @@ def _sampled_sums(tasks: list[_Task], seed: int) -> Floats:
     random = np.random.default_rng(abs(seed))
     sums = np.zeros(draws)
     for left, right in tasks:
-        if (splits := _splits(len(left), len(right))) is not None:
+        splits = _splits(len(left), len(right))
+        if splits is not None:
             sums += (splits @ (left + right))[random.integers(len(splits), size=draws)]
         else:
             shuffled = random.permuted(np.tile(left + right, (draws, 1)), axis=1)
@@ -116,7 +126,7 @@ def _sampled_sums(tasks: list[_Task], seed: int) -> Floats:
 
 
 def fisher_p(hits: int, trials: int, control_hits: int, control_trials: int) -> float:
-    """Fisher's exact test, one-sided. Importing scipy's would take longer than most reports do."""
+    """Return Fisher's exact one-sided p-value. It is written out because `scipy.stats` is slow to import."""
 
     def log_ways(n: int, k: int) -> float:
         return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)

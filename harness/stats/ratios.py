@@ -2,7 +2,7 @@
 
 Costs have no useful ceiling: a budget is often fifty times the usual spend, and an interval that allowed
 for every run to reach it would need hundreds of tasks. So these are approximate, and assume that the
-tasks seen give a fair idea of the dear ones. docs/statistics.md has their measured coverage.
+tasks seen give a fair idea of the costly ones. docs/statistics.md has their measured coverage.
 """
 
 import math
@@ -22,8 +22,8 @@ _MIXTURE_PRECISION = 4.0  # makes the sequence tightest at some tens of tasks
 def ratio_interval(
     baseline_costs: Sequence[float], candidate_costs: Sequence[float], alpha: float
 ) -> Interval | None:
-    """A jackknife t interval for the log of the ratio; None for too few tasks, or too few that cost."""
-    from scipy.special import stdtrit
+    """Return a jackknife t interval on the log scale, or None if too few tasks cost anything."""
+    from scipy.special import stdtrit  # Imported here because scipy is slow to load.
 
     tasks = len(baseline_costs)
     if tasks < FEWEST_TASKS:
@@ -34,11 +34,11 @@ def ratio_interval(
 def ratio_sequence(
     baseline_costs: Sequence[float], candidate_costs: Sequence[float], alpha: float
 ) -> Interval | None:
-    """`ratio_interval` for reading after every task: t gives way to the sequential t-test's boundary."""
+    """Return a `ratio_interval` that may be read after every task, using the sequential t-test's boundary."""
     tasks = len(baseline_costs)
     if tasks < FEWEST_TASKS_TO_STOP:
         return None
-    # Where the t likelihood ratio, mixed over normal effect sizes, reaches 1/alpha.
+    # The boundary is where the t likelihood ratio, mixed over normal effect sizes, reaches 1/alpha.
     prior_share = _MIXTURE_PRECISION / (tasks + _MIXTURE_PRECISION)
     level = (alpha**2 * prior_share) ** (1 / tasks)
     if level <= prior_share:
@@ -51,17 +51,18 @@ def ratio_sequence(
 def _around_ratio(
     baseline_costs: Sequence[float], candidate_costs: Sequence[float], t: float, margin: float = 0.0
 ) -> Interval | None:
-    """The ratios within `t` standard errors and a margin, on the log scale."""
-    baseline, candidate = math.fsum(baseline_costs), math.fsum(candidate_costs)
+    """Return the ratios within `t` standard errors plus a margin, on the log scale."""
+    baseline = math.fsum(baseline_costs)
+    candidate = math.fsum(candidate_costs)
     if baseline <= max(baseline_costs) or candidate <= max(candidate_costs):
         return None
-    # How the log of the ratio moves when each task is left out.
+    # This is how the log of the ratio changes when each task is left out.
     log_changes = np.log1p(-np.divide(candidate_costs, candidate)) - np.log1p(
         -np.divide(baseline_costs, baseline)
     )
     spread = log_changes - math.fsum(log_changes.tolist()) / len(log_changes)
     variance = math.fsum((spread**2).tolist()) * (len(log_changes) - 1) / len(log_changes)
-    # Costs are skewed, so a sample tends to lack its dearest tasks. Allow for one more like the most
+    # Costs are skewed, so a sample tends to lack its costliest tasks. Allow for one more like the most
     # lopsided, pulling either way.
     one_task = float(np.abs(log_changes).max())
     factor = math.exp(min(margin + one_task + t * math.sqrt(variance + one_task**2), 100.0))
