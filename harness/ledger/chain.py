@@ -1,4 +1,4 @@
-"""One file of hash-chained JSON lines.
+"""Writes and reads one file of hash-chained JSON lines.
 
 A line is `{"hash":"H",REST`, where H is the SHA-256, in hex, of the previous line's H followed by REST.
 The first line has no previous hash, and the newline is not hashed.
@@ -19,8 +19,10 @@ from harness.ledger.run_events import Event
 
 MAX_LINE_BYTES = 64 * 2**20
 
-_OPENING, _CLOSING = b'{"hash":"', b'",'
+_OPENING = b'{"hash":"'
+_CLOSING = b'",'
 _PREFIX_BYTES = len(_OPENING) + 64 + len(_CLOSING)
+_NEWLINE = ord("\n")
 _encode = msgspec.json.Encoder().encode
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
@@ -30,12 +32,15 @@ class ChainWriter:
     """Appends events to a file, each with one write."""
 
     def __init__(self, path: Path, last_hash: str = "", lines: int = 0) -> None:
-        self.path, self.last_hash, self.lines = path, last_hash, lines
+        self.path = path
+        self.last_hash = last_hash
+        self.lines = lines
         self.descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
         self.failure: OSError | None = None
 
     def append(self, event: Event) -> None:
-        if self.failure:  # a line after a torn one would damage the file for good
+        if self.failure:
+            # Appending after a partly written line would damage the file permanently.
             raise self.failure
         rest = _encode_to_fit(event)[1:]
         digest = sha256(self.last_hash.encode() + rest).hexdigest()
@@ -46,19 +51,22 @@ class ChainWriter:
         except OSError as error:
             self.failure = error
             raise
-        self.last_hash, self.lines = digest, self.lines + 1
+        self.last_hash = digest
+        self.lines = self.lines + 1
 
     def close(self) -> None:
         os.close(self.descriptor)
 
 
 def _encode_to_fit(event: Event) -> bytes:
-    """Texts and lists are cut as far as it takes, since no reader accepts a longer line."""
-    encoded, most = _encode_any_text(event), 2**22
+    """Encode an event, truncating its texts and lists if the line would be too long to read back."""
+    encoded = _encode_any_text(event)
+    most = 2**22
     while _PREFIX_BYTES + len(encoded) > MAX_LINE_BYTES:
         if most < 2**10:
             raise OSError(errno.EFBIG, f"a line would be longer than {MAX_LINE_BYTES:,} bytes")
-        encoded, most = _encode_any_text(_truncate(event, most)), most // 64
+        encoded = _encode_any_text(_truncate(event, most))
+        most = most // 64
     return encoded
 
 
@@ -68,32 +76,40 @@ def _truncate(value: Any, most: int) -> Any:
     if isinstance(value, list):
         return [_truncate(item, most) for item in value[:most]]
     if isinstance(value, msgspec.Struct):
-        return type(value)(
-            **{name: _truncate(part, most) for name, part in msgspec.structs.asdict(value).items()}
-        )
+        fields = msgspec.structs.asdict(value)
+        return type(value)(**{name: _truncate(part, most) for name, part in fields.items()})
     return value
 
 
 def _encode_any_text(event: Event) -> bytes:
     try:
         return _encode(event)
-    except UnicodeEncodeError:  # lone surrogates, as in an odd file name
+    except UnicodeEncodeError:  # The text has lone surrogates, as an undecodable file name does.
         return json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
 
 
 class ChainReader(Generic[AnyEvent]):
-    """Yields a file's events, verifying each. Afterwards its attributes describe the file's end."""
+    """Yields a file's events and verifies the hash of each.
+
+    After a full read, `last_hash` and `lines` describe the complete lines, and `torn` holds a last
+    line that was only partly written.
+    """
 
     def __init__(self, folder: Path, file: str, decoder: "msgspec.json.Decoder[AnyEvent]") -> None:
-        self._path, self._file, self._decode = folder / file, file, decoder.decode
-        self.last_hash, self.lines, self.torn = "", 0, b""
+        self._path = folder / file
+        self._file = file
+        self._decode = decoder.decode
+        self.last_hash = ""
+        self.lines = 0
+        self.torn = b""
 
     def __iter__(self) -> Iterator[AnyEvent]:
-        previous, number = b"", 0
+        previous = b""
+        number = 0
         try:
             with self._path.open("rb") as file:
                 while line := file.readline(MAX_LINE_BYTES):
-                    if line[-1] != 10:
+                    if line[-1] != _NEWLINE:
                         if len(line) == MAX_LINE_BYTES:
                             raise self.damage(number + 1, f"is longer than {MAX_LINE_BYTES:,} bytes")
                         self.torn = line
@@ -107,9 +123,11 @@ class ChainReader(Generic[AnyEvent]):
             raise DamagedLedger(f"{self._file}: cannot be read: {error.strerror}") from None
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
             raise self.damage(number, f"is no event that this version knows: {error}") from None
-        self.last_hash, self.lines = previous.decode(), number
+        self.last_hash = previous.decode()
+        self.lines = number
 
     def damage(self, line: int, what: str) -> DamagedLedger:
+        """Make the error for a damaged line of this file."""
         return DamagedLedger(f"{self._file}: line {line} {what}")
 
 

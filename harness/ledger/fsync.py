@@ -1,4 +1,4 @@
-"""Syncing files to disk in groups, off the event loop."""
+"""Syncs files to disk in batches, on a thread, so that the event loop never waits for the disk."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ def sync_folder(folder: Path) -> None:
 
 
 class GroupSync:
-    """One thread syncs all the files that were asked for while it was busy, each once."""
+    """Syncs files on one thread. Requests that arrive while it is busy share one sync for each file."""
 
     def __init__(self) -> None:
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
@@ -30,7 +30,8 @@ class GroupSync:
     async def durable(self, descriptor: int) -> None:
         """Return once all that was written to the file so far is on disk."""
         done = asyncio.get_running_loop().create_future()
-        self._requests.put((os.dup(descriptor), done))  # a copy, as a cancelled caller may close its own
+        # The thread gets a duplicate, because a cancelled caller may close its own descriptor.
+        self._requests.put((os.dup(descriptor), done))
         await done
 
     def close(self) -> None:
@@ -42,7 +43,8 @@ class GroupSync:
             waiting = [self._requests.get()]
             while not self._requests.empty():
                 waiting.append(self._requests.get())
-            if group := [request for request in waiting if request]:
+            group = [request for request in waiting if request]
+            if group:
                 failure = _sync_all([descriptor for descriptor, _ in group])
                 loop = group[0][1].get_loop()
                 if not loop.is_closed():
@@ -53,7 +55,8 @@ class GroupSync:
 
 def _sync_all(descriptors: list[int]) -> OSError | None:
     try:
-        for descriptor in {os.fstat(each).st_ino: each for each in descriptors}.values():
+        by_inode = {os.fstat(descriptor).st_ino: descriptor for descriptor in descriptors}
+        for descriptor in by_inode.values():
             sync_data(descriptor)
     except OSError as error:
         return error

@@ -1,4 +1,4 @@
-"""A trial folder, verified as it is read."""
+"""Reads a trial folder, and verifies it while reading."""
 
 import json
 from collections.abc import Iterator
@@ -28,7 +28,9 @@ from harness.ledger.trial_events import (
     TrialOpened,
 )
 
-PROTOCOL_FILE, TRIAL_FILE, RUNS_FOLDER = "protocol.json", "trial.jsonl", "runs"
+PROTOCOL_FILE = "protocol.json"
+TRIAL_FILE = "trial.jsonl"
+RUNS_FOLDER = "runs"
 
 _RUN_EVENTS: "msgspec.json.Decoder[RunEvent]" = msgspec.json.Decoder(RunEvent)
 _TRIAL_EVENTS: "msgspec.json.Decoder[TrialEvent]" = msgspec.json.Decoder(TrialEvent)
@@ -52,7 +54,7 @@ class Attempt:
 
 @dataclass
 class Ledger:
-    """The protocol and trial.jsonl. Run files are large, so they are read on demand by `events_of`."""
+    """An open trial folder. Run files are large, so `events_of` reads them only on demand."""
 
     folder: Path
     protocol: FrozenTrial
@@ -60,11 +62,12 @@ class Ledger:
     """The last hash of trial.jsonl, which covers everything else."""
     events: list[TrialEvent] = field(default_factory=list)
     attempts: dict[str, Attempt] = field(default_factory=dict)
-    """By file, in the order in which they started."""
+    """The attempts by file name, in the order in which they started."""
     torn: bytes = b""
     """An unfinished last line of trial.jsonl."""
 
     def take(self, event: TrialEvent) -> None:
+        """Add the next event of trial.jsonl, and check that it fits the protocol and the earlier events."""
         self.events.append(event)
         if isinstance(event, AboutRun) and not (
             event.task in self._task_ids and event.arm in self.protocol.arms
@@ -83,6 +86,7 @@ class Ledger:
         return {task.id for task in self.protocol.tasks}
 
     def all(self, kind: type[Kind]) -> list[Kind]:
+        """Return the events of trial.jsonl that have this type."""
         return [event for event in self.events if isinstance(event, kind)]
 
     @property
@@ -90,17 +94,20 @@ class Ledger:
         return isinstance(self.events[-1], TrialClosed)
 
     def finished(self) -> dict[RunKey, Attempt]:
+        """Return the finished attempt of each run that has one."""
         return {attempt.key: attempt for attempt in self.attempts.values() if attempt.finished}
 
     def judgings(self) -> list[dict[RunKey, Graded]]:
         """The grades of each pass of the judge, oldest first. The last may be under way."""
-        passes: dict[int, dict[RunKey, Graded]] = {1: {}} | {e.judging: {} for e in self.all(JudgingStarted)}
+        passes: dict[int, dict[RunKey, Graded]] = {1: {}}
+        for started in self.all(JudgingStarted):
+            passes[started.judging] = {}
         for grade in self.all(Graded):
             passes.setdefault(grade.judging, {})[grade.key] = grade
         return [passes[number] for number in sorted(passes)]
 
     def grades(self) -> dict[RunKey, Graded]:
-        """The grades that count: those of the latest whole pass, or else of the fullest."""
+        """Return the grades that count: those of the latest complete pass, or else of the most complete."""
         runs = self.finished().keys() | {run.key for run in self.all(Imported)}
         return max(reversed(self.judgings()), key=lambda grades: len(runs & grades.keys()))
 
@@ -108,8 +115,9 @@ class Ledger:
         return ChainReader(self.folder, attempt.file, _RUN_EVENTS)
 
     def events_of(self, attempt: Attempt) -> Iterator[RunEvent]:
-        """An attempt's events. Read to the end, they have been checked against its seal."""
-        seal, chain = attempt.seal, self.chain_of(attempt)
+        """Yield an attempt's events. They are checked against its seal once the last has been read."""
+        seal = attempt.seal
+        chain = self.chain_of(attempt)
         if seal is None and not (self.folder / attempt.file).exists():
             return  # the harness died before it made the file
         yield from chain
@@ -126,19 +134,21 @@ class Ledger:
 def read_ledger(folder: Path) -> Ledger:
     """Open a trial folder and verify all but the lines of its run files."""
     if not any((folder / name).exists() for name in (PROTOCOL_FILE, TRIAL_FILE)):
-        raise BadInput(f"{folder}: holds no trial. Name the folder that was given to `--out`.")
-    # Listed first: in a running trial, every file seen here is then already in trial.jsonl.
+        raise BadInput(f"{folder}: holds no trial. Name the trial's output folder (--out).")
+    # List the run files first, so that even in a running trial each is already named in trial.jsonl.
     present = {f"{RUNS_FOLDER}/{path.name}" for path in (folder / RUNS_FOLDER).glob("*.jsonl")}
     chain = ChainReader(folder, TRIAL_FILE, _TRIAL_EVENTS)
     events = iter(chain)
-    if not isinstance(opening := next(events, None), TrialOpened):
+    opening = next(events, None)
+    if not isinstance(opening, TrialOpened):
         raise chain.damage(1, "should open the trial")
     if opening.format > FORMAT_VERSION:
         raise BadInput(f"{folder}: has ledger format {opening.format}. Upgrade Pairtrial to read it.")
     ledger = Ledger(folder, _read_protocol(folder, opening.protocol_sha256), events=[opening])
     for event in events:
         ledger.take(event)
-    ledger.digest, ledger.torn = chain.last_hash, chain.torn
+    ledger.digest = chain.last_hash
+    ledger.torn = chain.torn
     for file, digest in ledger.protocol.plugins.items():
         _read_pinned(folder, _checked_path(file), digest, PROTOCOL_FILE)
     if strays := sorted(present - ledger.attempts.keys()):
@@ -157,6 +167,7 @@ def _read_protocol(folder: Path, digest: str) -> FrozenTrial:
 
 
 def _read_pinned(folder: Path, file: str, digest: str, pinned_by: str) -> bytes:
+    """Read a file, and check it against the hash that `pinned_by` holds for it."""
     try:
         content = (folder / file).read_bytes()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Unknown is not zero: the one type in which every sum is kept."""
+"""The type in which every sum is kept, so that an unknown value is never counted as zero."""
 
 import math
 from collections.abc import Iterable
@@ -7,20 +7,43 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """A sum of values of which some may be unknown. It does not convert to a number: ask for `total`."""
+    """A sum of values, some of which may be unknown.
+
+    A tally does not convert to a number. Read `total`, which is None if any value is unknown.
+
+    Args:
+        known: The sum of the known values.
+        missing: How many values are unknown.
+        missing_at_most: The most that the unknown values can add up to, or None if nothing limits them.
+    """
 
     known: float = 0
     missing: int = 0
     missing_at_most: float | None = 0
-    """The most that the missing values can add up to, or None if nothing limits them."""
 
     @classmethod
     def of(cls, value: float | None, at_most: float | None = None) -> "Tally":
-        """One value, which is unknown if None."""
+        """Make a tally of one value.
+
+        Args:
+            value: The value, or None if it is unknown.
+            at_most: An upper limit for an unknown value, if there is one.
+
+        Returns:
+            A tally with one known value or one missing value.
+        """
         return cls(0, 1, at_most) if value is None else cls(value)
 
     @classmethod
     def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        """Add up tallies.
+
+        Args:
+            tallies: The tallies to add, in any order.
+
+        Returns:
+            Their sum. It has an upper limit only if every one of them has.
+        """
         parts = list(tallies)
         limits = [part.missing_at_most for part in parts if part.missing_at_most is not None]
         return cls(
@@ -31,6 +54,7 @@ class Tally:
 
     @property
     def total(self) -> float | None:
+        """The sum, or None if any value is unknown."""
         return None if self.missing else self.known
 
     @property

@@ -1,10 +1,10 @@
-"""The one writer of a trial folder."""
+"""Creates a ledger and appends to it. A lock allows one writer for each trial folder."""
 
 import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from hashlib import sha256
 from pathlib import Path
 
@@ -40,7 +40,9 @@ def lock_folder(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise BadInput(f"{folder}: another Pairtrial is writing here. Wait for it, or stop it.") from None
     except OSError as error:
-        raise BadInput(f"{folder}: cannot be written: {error.strerror}. Choose another --out.") from None
+        raise BadInput(
+            f"{folder}: cannot be written: {error.strerror}. Choose another output folder (--out)."
+        ) from None
     try:
         yield
     finally:
@@ -54,9 +56,9 @@ def holds_trial(folder: Path) -> bool:
 def create_ledger(
     folder: Path, protocol: FrozenTrial, plugins: Mapping[str, bytes], events: Iterable[TrialEvent] = ()
 ) -> None:
-    """Begin a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no half a trial."""
+    """Start a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no partial trial."""
     if holds_trial(folder) or any((folder / RUNS_FOLDER).glob("*.jsonl")):
-        raise BadInput(f"{folder}: already holds a trial's files. Choose another --out.")
+        raise BadInput(f"{folder}: already holds a trial's files. Choose another output folder (--out).")
     frozen = protocol.model_dump_json(indent=1).encode() + b"\n"
     for name, content in {PROTOCOL_FILE: frozen, ".gitattributes": b"* -text\n", **plugins}.items():
         if name != ".gitattributes" or not (folder / name).exists():
@@ -65,9 +67,12 @@ def create_ledger(
     now = round(time.time(), 3)
     with closing(ChainWriter(folder / _DRAFT)) as chain:
         chain.append(TrialOpened(t=now, format=protocol.format, protocol_sha256=sha256(frozen).hexdigest()))
-        for task in [] if protocol.imported else protocol.tasks:
-            found = task.calibration
-            chain.append(Calibrated(t=now, task=task.id, status=found.status, reason=found.reason))
+        if not protocol.imported:
+            for task in protocol.tasks:
+                calibration = task.calibration
+                chain.append(
+                    Calibrated(t=now, task=task.id, status=calibration.status, reason=calibration.reason)
+                )
         for event in events:
             event.t = now
             chain.append(event)
@@ -85,10 +90,12 @@ def _write_durably(path: Path, content: bytes) -> None:
 
 
 class RunLog:
-    """The file of one attempt at a run."""
+    """Appends events to the file of one attempt at a run, timing them from the first."""
 
     def __init__(self, attempt: Attempt, chain: ChainWriter, sync: GroupSync) -> None:
-        self.attempt, self.chain, self._sync = attempt, chain, sync
+        self.attempt = attempt
+        self.chain = chain
+        self._sync = sync
         self.ended = False
         self._began: float | None = None
 
@@ -100,6 +107,7 @@ class RunLog:
         self.ended = isinstance(event, RunEnded)
 
     async def durable(self) -> None:
+        """Wait until every event appended so far is on disk."""
         await self._sync.durable(self.chain.descriptor)
 
 
@@ -107,7 +115,9 @@ class LedgerWriter:
     """Appends to the ledger of a locked folder, and keeps `ledger` up to date."""
 
     def __init__(self, ledger: Ledger, chain: ChainWriter, sync: GroupSync) -> None:
-        self.ledger, self._chain, self._sync = ledger, chain, sync
+        self.ledger = ledger
+        self._chain = chain
+        self._sync = sync
         self._last_attempt = {attempt.key: attempt.number for attempt in ledger.attempts.values()}
 
     def append(self, event: TrialEvent) -> None:
@@ -117,7 +127,9 @@ class LedgerWriter:
         self.ledger.digest = self._chain.last_hash
 
     async def start_attempt(self, key: RunKey) -> RunLog:
-        number = self._last_attempt[key] = self._last_attempt.get(key, 0) + 1
+        """Record a new attempt in trial.jsonl, and then create its file."""
+        number = self._last_attempt.get(key, 0) + 1
+        self._last_attempt[key] = number
         label = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{key.task:.80}.{key.arm}.{key.repeat}")
         file = f"{RUNS_FOLDER}/{len(self.ledger.attempts) + 1:05}.{label}.jsonl"
         self.append(AttemptStarted(task=key.task, arm=key.arm, repeat=key.repeat, attempt=number, file=file))
@@ -125,23 +137,26 @@ class LedgerWriter:
         runs = self.ledger.folder / RUNS_FOLDER
         runs.mkdir(exist_ok=True)
         log = RunLog(self.ledger.attempts[file], ChainWriter(self.ledger.folder / file), self._sync)
-        with ExitStack() as stack:
-            stack.callback(os.close, descriptor := os.open(runs, os.O_RDONLY))
+        descriptor = os.open(runs, os.O_RDONLY)
+        try:
             await self._sync.durable(descriptor)
+        finally:
+            os.close(descriptor)
         return log
 
     async def seal(self, log: RunLog) -> None:
         """Close an attempt, finished or not."""
         with closing(log.chain) as chain:
             await log.durable()
-        if not chain.failure:  # else its last line may be torn, and the next launch seals it
+        # After a failed write the last line may be torn, so the seal is left to the next launch.
+        if not chain.failure:
             file = log.attempt.file
             self.append(
                 AttemptSealed(file=file, lines=chain.lines, last_hash=chain.last_hash, finished=log.ended)
             )
 
     def recover(self) -> None:
-        """After a crash: set torn lines aside, and seal the attempts that were left open."""
+        """Recover from a crash: move torn lines aside, and seal the attempts that were left open."""
         ledger = self.ledger
         if ledger.torn:
             self._set_aside(TRIAL_FILE, ledger.torn)
@@ -160,7 +175,8 @@ class LedgerWriter:
             )
 
     def _set_aside(self, file: str, torn: bytes) -> None:
-        path, kept_in = self.ledger.folder / file, f"torn/{sha256(torn).hexdigest()[:16]}.txt"
+        path = self.ledger.folder / file
+        kept_in = f"torn/{sha256(torn).hexdigest()[:16]}.txt"
         _write_durably(self.ledger.folder / kept_in, torn)
         os.truncate(path, path.stat().st_size - len(torn))
         self.append(TornLine(file=file, kept_in=kept_in))
