@@ -1,1 +1,1 @@
-"""Writing a ledger in other tools' formats."""
+"""Writes a ledger in other tools' formats."""

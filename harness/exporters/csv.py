@@ -1,4 +1,4 @@
-"""Runs and calls as CSV. A blank cell is unknown, and the runs table imports back to the same figures."""
+"""Writes runs and calls as CSV. A blank cell is unknown. Importing runs.csv gives the same figures."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -21,13 +21,15 @@ Row = dict[str, object]
 
 
 def write_csv(ledger: Ledger, runs: list[RunSummary], simulated: bool, folder: Path) -> list[Path]:
+    """Write runs.csv, and calls.csv unless the results were imported. Return the files written."""
     reported = {
         (run.key, part.role): {"reported_tokens": part.reported_tokens}
         for run in ledger.all(Imported)
         for part in run.roles
         if run.has_reported_tokens
     }
-    sheets = [("runs.csv", RUN_COLUMNS + " reported_tokens" * bool(reported), _run_rows(runs, reported))]
+    run_columns = f"{RUN_COLUMNS} reported_tokens" if reported else RUN_COLUMNS
+    sheets = [("runs.csv", run_columns, _run_rows(runs, reported))]
     if ledger.attempts:
         sheets.append(("calls.csv", CALL_COLUMNS, _call_rows(ledger)))
     for name, columns, rows in sheets:
@@ -35,9 +37,8 @@ def write_csv(ledger: Ledger, runs: list[RunSummary], simulated: bool, folder: P
             writer = csv.DictWriter(file, columns.split())
             writer.writeheader()
             for row in rows:
-                writer.writerow(
-                    {key: _cell(value) for key, value in (row | {"simulated": simulated}).items()}
-                )
+                row["simulated"] = simulated
+                writer.writerow({key: _cell(value) for key, value in row.items()})
     return [folder / name for name, _, _ in sheets]
 
 
@@ -45,18 +46,20 @@ def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")):
-        return f"'{value}"  # else a spreadsheet would run it as a formula
+        return f"'{value}"  # The apostrophe stops a spreadsheet from running it as a formula.
     return value
 
 
 def _run_rows(
     runs: Iterable[RunSummary], reported: dict[tuple[RunKey, str], dict[str, int | None]]
 ) -> Iterator[Row]:
-    for run in [run for run in runs if run.finished]:
+    for run in runs:
+        if not run.finished:
+            continue
         grade = {
             key: getattr(run.grade, key, None) for key in ("tests_passed", "tests_total", "visible_passed")
         }
-        for role, spend in sorted(run.roles.items()) or [("all", Spend(Tally(), Tally()))]:
+        for role, spend in sorted(run.roles.items()) or [("all", Spend(tokens=Tally(), cost_usd=Tally()))]:
             tokens = spend.tokens
             yield {
                 **run.key._asdict(),

@@ -1,6 +1,7 @@
-"""OpenTelemetry GenAI spans: a trace per run, agents under their parents, calls and tools under their agent.
+"""Writes OpenTelemetry GenAI spans, with one trace for each run.
 
-Usage stands on `chat` spans only, so that summing over all spans counts each token once.
+Agents nest under their parents, and calls and tools under their agent. Only `chat` spans carry usage,
+so summing over all spans counts each token once.
 """
 
 import base64
@@ -18,7 +19,9 @@ from harness.ledger.trial_events import AttemptStarted
 
 Json = dict[str, Any]
 
-_INTERNAL, _CLIENT, _STATUS_ERROR = 1, 3, 2
+_INTERNAL = 1
+_CLIENT = 3
+_STATUS_ERROR = 2
 _RUN = ""
 _USAGE = {
     "input": "input_tokens",
@@ -41,27 +44,30 @@ class _Span:
 
 
 def write_spans(ledger: Ledger, simulated: bool, folder: Path) -> list[Path]:
-    """OTLP JSON, one export request to a line, as the collector's file receiver reads it."""
-    with (path := folder / "spans.jsonl").open("w") as file:
+    """Write OTLP JSON with one export request on each line, as the collector's file receiver reads it."""
+    path = folder / "spans.jsonl"
+    with path.open("w") as file:
         file.writelines(json.dumps(request) + "\n" for request in _requests(ledger, simulated))
     return [path]
 
 
 def write_binary_spans(ledger: Ledger, simulated: bool, folder: Path) -> list[Path]:
-    """One OTLP export request in protobuf, as /v1/traces takes it."""
+    """Write one OTLP export request in protobuf, as /v1/traces takes it."""
+    # These are imported here because they belong to the optional "otel" extra.
     try:
         from google.protobuf.json_format import ParseDict
         from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
     except ImportError:
         raise BadInput('otel-proto needs the "otel" extra: pip install opentelemetry-proto') from None
-    with (path := folder / "spans.pb").open("wb") as file:
+    path = folder / "spans.pb"
+    with path.open("wb") as file:
         for request in _requests(ledger, simulated):
             for span in request["resourceSpans"][0]["scopeSpans"][0]["spans"]:
-                for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:  # hex in OTLP, else base64
+                # OTLP JSON writes ids in hex, but protobuf's JSON parser expects base64.
+                for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
                     span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
-            file.write(
-                ParseDict(request, ExportTraceServiceRequest()).SerializeToString()
-            )  # these concatenate
+            # Concatenated protobuf messages parse as one merged message.
+            file.write(ParseDict(request, ExportTraceServiceRequest()).SerializeToString())
     return [path]
 
 
@@ -75,7 +81,8 @@ def _requests(ledger: Ledger, simulated: bool) -> Iterator[Json]:
     for started in ledger.all(AttemptStarted):
         attempt = ledger.attempts[started.file]
         spans = _spans(started, list(ledger.events_of(attempt)))
-        if attempt.finished and (grade := grades.get(attempt.key)) and grade.resolved is not None:
+        grade = grades.get(attempt.key)
+        if attempt.finished and grade and grade.resolved is not None:
             spans[_RUN].attributes |= {
                 "gen_ai.evaluation.name": "hidden tests",
                 "gen_ai.evaluation.score.value": grade.score,
@@ -88,10 +95,12 @@ def _requests(ledger: Ledger, simulated: bool) -> Iterator[Json]:
 
 
 def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
+    """Build one run's spans. A run or a call is marked as interrupted until its end is seen."""
     about = {f"pairtrial.{key}": value for key, value in run.key._asdict().items()}
+    about["gen_ai.workflow.name"] = run.arm
     spans = {
         _RUN: _Span(
-            "invoke_workflow", run.arm, None, 0, 0, about | {"gen_ai.workflow.name": run.arm}, "interrupted"
+            "invoke_workflow", run.arm, parent=None, start=0, end=0, attributes=about, error="interrupted"
         )
     }
     models: dict[str, str | None] = {}
@@ -99,18 +108,23 @@ def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
         key = _RUN
         match event:
             case AgentStarted():
-                key, models[event.agent] = event.agent, event.model
+                key = event.agent
+                models[event.agent] = event.model
                 named = {"gen_ai.agent.name": event.role, "gen_ai.agent.id": event.agent}
                 spans[key] = _Span("invoke_agent", event.role, event.parent or _RUN, event.t, event.t, named)
             case CallStarted():
-                key, model = f"call {event.call}", models.get(event.agent)
+                key = f"call {event.call}"
+                model = models.get(event.agent)
                 asked = {
                     "gen_ai.request.model": model,
                     "pairtrial.role": event.role,
                     "pairtrial.usage.known": False,
                 }
                 spans[key] = _Span("chat", model or "", event.agent, event.t, event.t, asked, "interrupted")
-            case CallEnded() if (key := f"call {event.call}") in spans:
+            case CallEnded():
+                key = f"call {event.call}"
+                if key not in spans:
+                    continue
                 usage = {
                     f"gen_ai.usage.{name}": getattr(event.usage, part, None) for part, name in _USAGE.items()
                 }
@@ -121,15 +135,14 @@ def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
                 }
                 spans[key].error = event.error and str(event.status or "connection")
             case ToolUsed():
-                key, used = (
-                    f"tool {number}",
-                    {"gen_ai.tool.name": event.tool, "gen_ai.tool.call.id": event.call_id},
-                )
+                key = f"tool {number}"
+                used = {"gen_ai.tool.name": event.tool, "gen_ai.tool.call.id": event.call_id}
                 spans[key] = _Span(
                     "execute_tool", event.tool, event.agent, event.t - event.seconds, event.t, used
                 )
             case RunEnded():
-                spans[_RUN].attributes["pairtrial.outcome"], spans[_RUN].error = event.outcome, None
+                spans[_RUN].attributes["pairtrial.outcome"] = event.outcome
+                spans[_RUN].error = None
         if key in spans:
             spans[key].end = event.t
     _nest(spans)
@@ -137,7 +150,7 @@ def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
 
 
 def _nest(spans: dict[str, _Span]) -> None:
-    """A span lasts as long as anything under it. Children come after their parents, so one pass does it."""
+    """Extend each span to cover its children. Children follow their parents, so one reverse pass is enough."""
     for span in reversed(spans.values()):
         if span.parent is not None:
             span.parent = span.parent if span.parent in spans else _RUN
@@ -149,17 +162,19 @@ def _encode(key: str, span: _Span, trace: str, origin: float) -> Json:
         return sha256(f"{trace}/{key}".encode()).hexdigest()[:16]
 
     attributes = {"gen_ai.operation.name": span.operation, **span.attributes, "error.type": span.error}
-    return {
-        "traceId": trace,
-        "spanId": span_id(key),
-        **({} if span.parent is None else {"parentSpanId": span_id(span.parent)}),
+    encoded: Json = {"traceId": trace, "spanId": span_id(key)}
+    if span.parent is not None:
+        encoded["parentSpanId"] = span_id(span.parent)
+    encoded |= {
         "name": f"{span.operation} {span.subject}".strip(),
         "kind": _CLIENT if span.operation == "chat" else _INTERNAL,
         "startTimeUnixNano": str(round((origin + span.start) * 1e6) * 1000),
         "endTimeUnixNano": str(round((origin + span.end) * 1e6) * 1000),
         "attributes": _attributes(attributes),
-        **({"status": {"code": _STATUS_ERROR}} if span.error else {}),
     }
+    if span.error:
+        encoded["status"] = {"code": _STATUS_ERROR}
+    return encoded
 
 
 def _attributes(values: Json) -> list[Json]:

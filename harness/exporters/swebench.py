@@ -1,4 +1,4 @@
-"""A trial's patches as SWE-bench predictions."""
+"""Writes a trial's patches as SWE-bench predictions."""
 
 import json
 from collections import defaultdict
@@ -10,7 +10,7 @@ from harness.ledger.run_events import RunEnded
 
 
 def write_predictions(ledger: Ledger, folder: Path) -> list[Path]:
-    """One file per arm and repeat, since SWE-bench silently keeps only the last prediction for an instance."""
+    """Write a file for each arm and repeat, because SWE-bench keeps only an instance's last prediction."""
     label = "simulated." if ledger.protocol.simulation else ""
     predictions: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
     for key, attempt in sorted(ledger.finished().items(), key=lambda run: run[0]):
@@ -27,5 +27,7 @@ def write_predictions(ledger: Ledger, folder: Path) -> list[Path]:
         for file, rows in files.items():
             file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     except OSError as error:
-        raise BadInput(f"{folder}: cannot be written: {error.strerror}. Choose another folder.") from None
+        raise BadInput(
+            f"{folder}: cannot be written: {error.strerror}. Choose another output folder (--out)."
+        ) from None
     return list(files)

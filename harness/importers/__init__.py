@@ -1,1 +1,1 @@
-"""Making a ledger from other tools' results."""
+"""Makes a ledger from other tools' results."""

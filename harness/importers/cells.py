@@ -1,4 +1,4 @@
-"""A cell's value, as people and spreadsheets write it. None is unknown, and nothing is guessed."""
+"""Parses cells as people and spreadsheets write them. An unknown value is None, and none is guessed."""
 
 import math
 import re
@@ -30,7 +30,7 @@ _OTHER_MARK = {".": ",", ",": "."}
 
 _SPACED_GROUPS = re.compile(r"(?<=\d)[\s'’_](?=\d{3}(?!\d))")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
-"""Reads as a decimal or as thousands, like 1,550."""
+"""Matches a number such as 1,550, whose mark could be a decimal mark or a thousands separator."""
 _WITH_MARK = {
     mark: re.compile(
         rf"(\d*|[1-9]\d{{0,2}}(\{other}\d{{3}})+|[1-9]\d?(\{other}\d\d)+\{other}\d{{3}})(\{mark}\d*)?([eE][-+]?\d+)?"
@@ -40,28 +40,31 @@ _WITH_MARK = {
 
 
 class BadCell(ValueError):
-    """What is wrong with a cell, and the cure."""
+    """A cell cannot be read. The message says what is wrong and how to fix it."""
 
 
 def text(cell: object) -> str | None:
+    """Read a name. Only a blank cell is unknown, because a task may be called "none"."""
     if is_blank(cell):
         return None
     if isinstance(cell, dict | list):
         raise BadCell("should be plain text")
     value = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
     value = unicodedata.normalize("NFC", value.encode(errors="replace").decode())
-    return re.sub(r"^'(?=['=+\-@])", "", value)  # how a spreadsheet is kept from reading it as a formula
+    # A leading apostrophe only stops a spreadsheet from reading the text as a formula.
+    return re.sub(r"^'(?=['=+\-@])", "", value)
 
 
 def label(cell: object) -> str | None:
-    """Text that may be unknown, unlike a name: a task may be called "none"."""
+    """Read text in which words such as "n/a" and "none" mean unknown."""
     return None if _is_unknown(cell) else text(cell)
 
 
 def yes_or_no(cell: object) -> bool | None:
     if _is_unknown(cell):
         return None
-    if (word := str(cell).strip().lower()) not in _YES | _NO:
+    word = str(cell).strip().lower()
+    if word not in _YES | _NO:
         raise BadCell("should be yes or no, true or false, or 1 or 0")
     return word in _YES
 
@@ -78,64 +81,85 @@ class NumberReader:
     def infer(
         cls, amounts: Iterable[object], counts: Iterable[object], usual_decimal: str | None
     ) -> "NumberReader":
-        """A table's decimal mark is the only one under which some cell can be read."""
-        shown = {marks[0] for cell in amounts if len(marks := _marks_that_fit(cell)) == 1}
-        for cell in [] if shown else counts:
-            if len(marks := _marks_that_fit(cell)) == 1:
+        """Infer a table's decimal mark from its amounts, or else from its counts."""
+        shown = set()
+        for cell in amounts:
+            marks = _marks_that_fit(cell)
+            if len(marks) == 1:
                 shown.add(marks[0])
-            elif (
-                isinstance(cell, str)
-                and (ambiguous := _AMBIGUOUS.fullmatch(_strip_units(cell)))
-                and cell[-3:] != "000"
-            ):
-                shown.add(_OTHER_MARK[ambiguous[1]])
-        return cls(shown.pop() if len(shown) == 1 else None, usual_decimal if len(shown) < 2 else None)
+        if not shown:
+            shown = {mark for mark in map(_mark_shown_by_count, counts) if mark}
+        if len(shown) > 1:
+            return cls(decimal=None, usual_decimal=None)
+        return cls(decimal=shown.pop() if shown else None, usual_decimal=usual_decimal)
 
     def amount(self, cell: object) -> float | None:
+        """Read a number that is zero or more."""
         if _is_unknown(cell):
             return None
         if not isinstance(cell, str):
             return _checked(cell)
         bare = _strip_units(cell)
         if ambiguous := _AMBIGUOUS.fullmatch(bare):
-            if (mark := self.decimal or (self.usual_decimal if ambiguous[1] == "." else None)) is None:
-                readings = f"{_read(bare, ambiguous[1]):g} or {_read(bare, _OTHER_MARK[ambiguous[1]]):g}"
-                raise BadCell(f"could be {readings}. Name the decimal mark with --decimal")
+            written = ambiguous[1]
+            mark = self.decimal or (self.usual_decimal if written == "." else None)
+            if mark is None:
+                readings = f"{_read(bare, written):g} or {_read(bare, _OTHER_MARK[written]):g}"
+                raise BadCell(f"could be {readings}. Name the decimal mark (--decimal)")
             return _read(bare, mark)
-        if not (marks := _marks_that_fit(cell)):
+        marks = _marks_that_fit(cell)
+        if not marks:
             raise BadCell("should be a number, zero or more")
         return _read(bare, marks[0])
 
     def count(self, cell: object) -> int | None:
-        if isinstance(cell, str) and (ambiguous := _AMBIGUOUS.fullmatch(bare := _strip_units(cell))):
-            if ambiguous[1] == self.decimal and (ambiguous[1] == "." or bare.endswith("000")):
+        """Read a whole number that is zero or more."""
+        bare = _strip_units(cell) if isinstance(cell, str) else ""
+        if ambiguous := _AMBIGUOUS.fullmatch(bare):
+            written = ambiguous[1]
+            if written == self.decimal and (written == "." or bare.endswith("000")):
                 raise BadCell(
-                    f'is unclear, as "{ambiguous[1]}" is this table\'s decimal mark. Write only its digits'
+                    f'is unclear, as "{written}" is this table\'s decimal mark. Write only its digits'
                 )
-            return int(bare.replace(ambiguous[1], ""))
-        if (value := self.amount(cell)) is None:
+            return int(bare.replace(written, ""))
+        value = self.amount(cell)
+        if value is None:
             return None
-        short = (
-            re.fullmatch(r"\d[.,]?(\d*)[eE]\+?(\d+)", _strip_units(cell)) if isinstance(cell, str) else None
-        )
-        if short and len(short[1]) < int(short[2]):
+        scientific = re.fullmatch(r"\d[.,]?(\d*)[eE]\+?(\d+)", bare)
+        if scientific and len(scientific[1]) < int(scientific[2]):
             raise BadCell("was rounded by a spreadsheet. Format the column as a number and save it again")
         if not value.is_integer():
             raise BadCell("should be a whole number")
         return int(value)
 
     def share(self, cell: object, percent: bool = False) -> float | None:
+        """Read a share from 0 to 1. If `percent`, the column's header says that it holds percentages."""
         if isinstance(cell, Percentage):
             percent = False
         elif isinstance(cell, str):
-            percent, cell = percent or cell.strip().endswith("%"), cell.strip().removesuffix("%")
-            if ambiguous := _AMBIGUOUS.fullmatch(_strip_units(cell)):  # no share runs to thousands
+            percent = percent or cell.strip().endswith("%")
+            cell = cell.strip().removesuffix("%")
+            # A share never reaches a thousand, so its mark must be the decimal mark.
+            if ambiguous := _AMBIGUOUS.fullmatch(_strip_units(cell)):
                 cell = _read(ambiguous[0], ambiguous[1])
-        if (value := self.amount(cell)) is None:
+        value = self.amount(cell)
+        if value is None:
             return None
-        if (share := round(value / 100, 12) if percent else value) > 1:
+        share = round(value / 100, 12) if percent else value
+        if share > 1:
             raise BadCell("should be a share from 0 to 1, or a percentage with its sign")
         return share
+
+
+def _mark_shown_by_count(cell: object) -> str | None:
+    """Return the decimal mark that a count implies. A count of 1,550 is whole, so it implies "."."""
+    marks = _marks_that_fit(cell)
+    if len(marks) == 1:
+        return marks[0]
+    if not isinstance(cell, str) or cell.endswith("000"):
+        return None
+    ambiguous = _AMBIGUOUS.fullmatch(_strip_units(cell))
+    return _OTHER_MARK[ambiguous[1]] if ambiguous else None
 
 
 def _is_unknown(cell: object) -> bool:
@@ -143,11 +167,17 @@ def _is_unknown(cell: object) -> bool:
 
 
 def _strip_units(cell: str) -> str:
-    return _SPACED_GROUPS.sub("", re.sub(r"^(US)?\$|(\$|USD|%)$", "", cell.strip()).strip()).removeprefix("+")
+    """Remove a currency or percent sign, a plus sign, and spacing between groups of digits."""
+    number = re.sub(r"^(US)?\$|(\$|USD|%)$", "", cell.strip()).strip()
+    return _SPACED_GROUPS.sub("", number).removeprefix("+")
 
 
 def _marks_that_fit(cell: object) -> list[str]:
-    if not isinstance(cell, str) or len(cell) > 60 or not re.match(r"[.,]?\d", bare := _strip_units(cell)):
+    """List the decimal marks under which the cell is a well-formed number."""
+    if not isinstance(cell, str) or len(cell) > 60:
+        return []
+    bare = _strip_units(cell)
+    if not re.match(r"[.,]?\d", bare):
         return []
     return [mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(bare)]
 

@@ -1,6 +1,6 @@
-"""Making a ledger from results that were recorded elsewhere."""
+"""Makes a ledger from results that were recorded elsewhere."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from hashlib import sha256
@@ -16,6 +16,8 @@ from harness.ledger.trial_events import TrialClosed
 from harness.ledger.writer import create_ledger, lock_folder
 from harness.text import printable_lines
 
+logger = logging.getLogger("pairtrial")
+
 
 def import_results(
     files: str | Path | Sequence[str | Path],
@@ -25,18 +27,37 @@ def import_results(
     credit: str | None = None,
     decimal: str | None = None,
 ) -> Report:
-    """Import tables or SWE-bench result files into the new ledger `out`. If any row is refused, none is taken.
+    """Import results into a new ledger. If any row is refused, nothing is imported.
 
-    `credit` names their source in every report. `decimal` is "." or ",", for numbers that read either way.
+    Columns that are not recognised are named in a warning on the "pairtrial" logger.
+
+    Args:
+        files: One or more tables (CSV, TSV, JSON, JSON Lines or xlsx) or SWE-bench result files.
+        out: The folder for the new ledger.
+        name: The trial's name. The default is the first file's name without its suffix.
+        credit: The source of the results, which every report will name.
+        decimal: The decimal mark, "." or ",". By default it is inferred from each table.
+
+    Returns:
+        The report of the new ledger.
+
+    Raises:
+        BadInput: A file or a row cannot be read, the results have only one arm, or `out` already holds a
+            trial or cannot be written.
     """
-    paths, out = [Path(file) for file in ([files] if isinstance(files, str | Path) else files)], Path(out)
-    if not paths or decimal not in (None, ".", ","):
-        raise BadInput('--decimal is "." or ",".' if paths else "Name at least one file to import.")
+    if isinstance(files, str | Path):
+        files = [files]
+    paths = [Path(file) for file in files]
+    out = Path(out)
+    if not paths:
+        raise BadInput("Name at least one file to import.")
+    if decimal not in (None, ".", ","):
+        raise BadInput('The decimal mark (--decimal) must be "." or ",".')
     tables = [read_table(path) for path in paths]
-    if unread := sorted({name for table in tables for name in table.columns} - {*COLUMNS, ""}):
-        print(
-            printable_lines(f"warning: these columns are not read: {', '.join(unread):.300}"), file=sys.stderr
-        )
+    columns = {column for table in tables for column in table.columns}
+    unread = sorted(columns - {*COLUMNS, ""})
+    if unread:
+        logger.warning(printable_lines(f"warning: these columns are not read: {', '.join(unread):.300}"))
     runs = gather_runs(tables, decimal)
     protocol = FrozenTrial(
         name=name or paths[0].stem,
@@ -53,13 +74,13 @@ def import_results(
 
 
 def _digests(paths: list[Path]) -> dict[str, str]:
+    """Hash each file. Files that share a name are told apart by their position."""
     names = Counter(path.name for path in paths)
-    return {
-        path.name if names[path.name] == 1 else f"{path.name} ({number})": sha256(
-            path.read_bytes()
-        ).hexdigest()
-        for number, path in enumerate(paths, 1)
-    }
+    digests = {}
+    for number, path in enumerate(paths, 1):
+        label = path.name if names[path.name] == 1 else f"{path.name} ({number})"
+        digests[label] = sha256(path.read_bytes()).hexdigest()
+    return digests
 
 
 def _arms(runs: list[ImportedRun]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Rows become runs: tokens and cost add up over a run's roles, and all else about it must agree."""
+"""Gathers rows into runs. Each role has its own tokens and cost, and a run's other cells must agree."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -35,6 +35,8 @@ _ROLE_COLUMNS = set(ImportedRole.__struct_fields__) - {"role"}
 
 @dataclass
 class ImportedRun:
+    """One run, gathered from the rows of its roles."""
+
     key: RunKey
     facts: dict[str, Any] = field(default_factory=dict)
     roles: dict[str, ImportedRole] = field(default_factory=dict)
@@ -43,6 +45,7 @@ class ImportedRun:
     has_reported_tokens: bool = False
 
     def add_row(self, place: str, values: dict[str, Any]) -> None:
+        """Add one role's row, or raise `BadCell` if it repeats or contradicts an earlier one."""
         role = values.get("role") or WHOLE_RUN
         if role in self.roles or (self.roles and WHOLE_RUN in (role, *self.roles)):
             earlier = self.places.get(f"role {role}") or next(iter(self.places.values()))
@@ -53,7 +56,8 @@ class ImportedRun:
         self.roles[role] = ImportedRole(
             role=role, **{key: values[key] for key in values.keys() & _ROLE_COLUMNS}
         )
-        known, most = values.get("known_tokens"), values.get("max_tokens")
+        known = values.get("known_tokens")
+        most = values.get("max_tokens")
         if known is not None and most is not None and known > most:
             raise BadCell(f"known_tokens is {known}, which is more than max_tokens")
         for name, value in values.items():
@@ -61,7 +65,7 @@ class ImportedRun:
                 earlier = self.places.setdefault(name, place)
                 if self.facts.setdefault(name, value) != value:
                     raise BadCell(f"{name} is {value}, but {self.facts[name]} for the same run ({earlier})")
-        self.grade()
+        self.grade()  # Checking the grade now lets an error name this row.
 
     def event(self) -> Imported:
         facts = {
@@ -74,8 +78,11 @@ class ImportedRun:
         )
 
     def grade(self) -> Graded:
-        resolved, score = self.facts.get("resolved"), self.facts.get("score")
-        passed, total = self.facts.get("tests_passed"), self.facts.get("tests_total")
+        """Return the run's grade, or raise `BadCell` if its cells contradict each other."""
+        resolved = self.facts.get("resolved")
+        score = self.facts.get("score")
+        passed = self.facts.get("tests_passed")
+        total = self.facts.get("tests_total")
         if passed is not None and total is not None and passed > total:
             raise BadCell(f"{passed} of {total} tests cannot have passed")
         if total == 0 and score is None and resolved is None:
@@ -99,12 +106,13 @@ class ImportedRun:
 
 
 def gather_runs(tables: Iterable[Table], decimal: str | None) -> list[ImportedRun]:
-    """All the tables' runs, in an order that does not depend on that of the rows."""
+    """Return the runs of all the tables, sorted so that the order of the rows does not matter."""
     runs: dict[RunKey, ImportedRun] = {}
     problems: list[str] = []
     for table in tables:
         _check_columns(table)
-        readers, has_reported_tokens = _readers(table, decimal), "reported_tokens" in table.columns
+        readers = _readers(table, decimal)
+        has_reported_tokens = "reported_tokens" in table.columns
         for row in table.rows:
             try:
                 values = _values(row, readers)
@@ -130,6 +138,8 @@ def _check_columns(table: Table) -> None:
 
 
 def _readers(table: Table, decimal: str | None) -> dict[str, Callable[[object], Any]]:
+    """Return the function that parses each known column of this table."""
+
     def cells_of(*names: str) -> list[object]:
         return [row.cells.get(name) for row in table.rows for name in names]
 
@@ -151,12 +161,16 @@ def _readers(table: Table, decimal: str | None) -> dict[str, Callable[[object], 
 
 def _values(row: Row, readers: dict[str, Callable[[object], Any]]) -> dict[str, Any]:
     values = {}
-    for name in [name for name in row.cells if name in readers]:
+    for name in row.cells:
+        if name not in readers:
+            continue
         try:
             values[name.removesuffix("_%")] = readers[name](row.cells[name])
         except BadCell as problem:
             raise BadCell(f"{name} = {row.cells[name]!r:.60} {problem}") from None
-    for name in ("task", "arm", "repeat"):
-        if values.get(name, 1 if name == "repeat" else None) is None:
+    # A table need not have a column of repeats, but if it has one, every row must fill it in.
+    required = ("task", "arm", "repeat") if "repeat" in values else ("task", "arm")
+    for name in required:
+        if values.get(name) is None:
             raise BadCell(f'has no "{name}". Fill it in, or remove the row if it is a note or a total')
     return values

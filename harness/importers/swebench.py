@@ -1,28 +1,29 @@
-"""SWE-bench result files as rows. Such a file holds one arm, which is named after it."""
+"""Reads SWE-bench result files as rows. Each file holds one arm, which is named after the file."""
 
 from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput
+from harness.ledger.outcomes import Outcome
 
 _COMMON_NAMES = ("results", "report", "per_instance_details")
 
 # By SWE-bench's own rule, all but the resolved count as not resolved.
-_OUTCOMES = {
+_OUTCOMES: dict[str, str | None] = {
     "submitted_ids": None,
     "generated": None,
-    "unresolved_ids": "delivered",
+    "unresolved_ids": Outcome.DELIVERED.value,
     "error_ids": "evaluation_error",
     "no_logs": "evaluation_error",
-    "empty_patch_ids": "empty_patch",
-    "no_generation": "empty_patch",
-    "resolved_ids": "delivered",
-    "resolved": "delivered",
+    "empty_patch_ids": Outcome.EMPTY_PATCH.value,
+    "no_generation": Outcome.EMPTY_PATCH.value,
+    "resolved_ids": Outcome.DELIVERED.value,
+    "resolved": Outcome.DELIVERED.value,
 }
 
 
 def swebench_rows(path: Path, content: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """The rows of an evaluation's summary or of a map from instance to result; None for any other JSON."""
+    """Read an evaluation's summary or a map from instance to result. Return None for any other JSON."""
     folder = next((part for part in reversed(path.resolve().parent.parts) if part != "results"), "")
     arm = folder if path.stem in _COMMON_NAMES else path.stem
     if content and all(isinstance(result, dict) and "resolved" in result for result in content.values()):

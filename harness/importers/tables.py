@@ -1,4 +1,4 @@
-"""A file as rows of named cells, however it was saved: CSV, TSV, JSON Lines, JSON or xlsx."""
+"""Reads a CSV, TSV, JSON Lines, JSON or xlsx file as rows of named cells."""
 
 import csv
 import io
@@ -17,7 +17,10 @@ from harness.config.reader import read_text
 from harness.errors import BadInput
 from harness.importers.swebench import swebench_rows
 
-MAX_TABLE_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_TITLE_ROWS = 100 * 2**20, 500_000, 1000, 50
+MAX_TABLE_BYTES = 100 * 2**20
+MAX_ROWS = 500_000
+MAX_COLUMNS = 1000
+MAX_TITLE_ROWS = 50
 
 _ALIASES = {"task_id": "task", "instance_id": "task", "cost": "cost_usd", "cost_$": "cost_usd"}
 
@@ -50,17 +53,17 @@ def read_table(path: Path) -> Table:
     _check_size(path, path.stat().st_size)
     if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods") or zipfile.is_zipfile(path):
         table = _read_workbook(path)
-    elif (text := read_text(path)).lstrip().startswith(("{", "[{", "[\n", "[ ", "[]")):
-        table = Table(_read_json(path, text))
     else:
-        table = _read_delimited(path, text)
+        text = read_text(path)
+        is_json = text.lstrip().startswith(("{", "[{", "[\n", "[ ", "[]"))
+        table = Table(_read_json(path, text)) if is_json else _read_delimited(path, text)
     if not table.rows:
         raise BadInput(f"{path}: has no rows of results.")
     return table
 
 
 def column_name(header: object) -> str:
-    """ "Wall Seconds", "wallSeconds" and "wall-seconds" are all wall_seconds."""
+    """Normalise a header, so that "Wall Seconds", "wallSeconds" and "wall-seconds" are all the same."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "" if header is None else str(header))
     name = "_".join(re.findall(r"[^\W_]+|[%$]", spaced.lower()))
     return _ALIASES.get(name, name)
@@ -72,8 +75,11 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _read_delimited(path: Path, text: str) -> Table:
+    # The delimiter is the one that reveals a header. csv.Sniffer guesses from how often characters occur,
+    # which title rows and decimal commas would mislead.
     for delimiter in ",;\t|":
-        if (rows := _rows_under_header(f"{path}: row", _records(path, text, delimiter))) is not None:
+        rows = _rows_under_header(f"{path}: row", _records(path, text, delimiter))
+        if rows is not None:
             # A quote left open swallows the rows after it, and only a strict reading notices.
             if any("\n" in str(cell) for row in rows for cell in row.cells.values()):
                 list(_records(path, text, delimiter, strict=True))
@@ -82,7 +88,8 @@ def _read_delimited(path: Path, text: str) -> Table:
 
 
 def _records(path: Path, text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    number, spaced = 0, delimiter != "\t"
+    number = 0
+    spaced = delimiter != "\t"
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=strict)
     try:
         for number, record in enumerate(reader, 1):
@@ -92,7 +99,7 @@ def _records(path: Path, text: str, delimiter: str, strict: bool = False) -> Ite
 
 
 def _read_workbook(path: Path) -> Table:
-    import openpyxl  # slow to load, and seldom needed
+    import openpyxl  # Imported here because it is slow to load and seldom needed.
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -100,8 +107,8 @@ def _read_workbook(path: Path) -> Table:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             rows: list[Row] = []
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # some programs save wrong ones
-                lines = enumerate(([_value(cell) for cell in line] for line in sheet.iter_rows()), 1)
+                sheet.reset_dimensions()  # Some programs save the wrong dimensions.
+                lines = enumerate((list(map(_value, line)) for line in sheet.iter_rows()), 1)
                 rows += _rows_under_header(f'{path}: sheet "{sheet.title}", row', lines) or []
     except BadInput:
         raise
@@ -122,7 +129,10 @@ def _value(cell: Any) -> object:
 def _rows_under_header(place: str, lines: Iterator[tuple[int, Sequence[object]]]) -> list[Row] | None:
     """The rows below the first line that looks like a header, or None if no line does."""
     for number, line in islice(lines, MAX_TITLE_ROWS):
-        if len(line) <= MAX_COLUMNS and {"task", "arm"} <= set(header := list(map(column_name, line))):
+        if len(line) > MAX_COLUMNS:
+            continue
+        header = list(map(column_name, line))
+        if "task" in header and "arm" in header:
             _refuse_duplicate_columns(f"{place} {number}", header)
             break
     else:
@@ -150,7 +160,8 @@ def _read_json(path: Path, text: str) -> list[Row]:
             raise BadInput(f"{path}: is not valid JSON: {error}.") from None
         lines = [(f"{path}: line {number}", line) for number, line in enumerate(text.split("\n"), 1)]
         return _objects((place, _parse_line(place, line)) for place, line in lines if line.strip())
-    if isinstance(whole, dict) and (results := swebench_rows(path, whole)) is not None:
+    results = swebench_rows(path, whole) if isinstance(whole, dict) else None
+    if results is not None:
         return _objects((f"{path}: {row['task']}", row) for row in results)
     items = whole if isinstance(whole, list) else [whole]
     return _objects((f"{path}: item {number}", item) for number, item in enumerate(items, 1))
@@ -170,7 +181,8 @@ def _objects(items: Iterable[tuple[str, object]]) -> list[Row]:
             raise BadInput(f'{place}: should be an object such as {{"task": …, "arm": …, "resolved": …}}.')
         if len(rows) == MAX_ROWS:
             raise BadInput(f"{place}: a table may have {MAX_ROWS:,} rows. Split it.")
-        _refuse_duplicate_columns(place, names := list(map(column_name, item)))
+        names = list(map(column_name, item))
+        _refuse_duplicate_columns(place, names)
         rows.append(Row(place, dict(zip(names, item.values(), strict=True))))
     return rows
 
