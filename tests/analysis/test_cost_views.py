@@ -22,7 +22,8 @@ def test_an_arm_pays_for_all_its_agents_and_its_failures(tmp_path):
             ledger.run(f"t{task}", "solo", True, agent("solo", 200, usd=0.5), tests_passed=5)
             ledger.run(f"t{task}", "team", task == 0, team(), tests_passed=2)
 
-    arms, text = as_json(tmp_path)["arms"], printed(tmp_path)
+    arms = as_json(tmp_path)["arms"]
+    text = printed(tmp_path)
     assert arms["team"]["unit_tokens"] == {"per_run": 400, "per_resolved": 1600, "per_test_passed": 200}
     assert arms["solo"]["unit_cost_usd"] == {"per_run": 0.5, "per_resolved": 0.5, "per_test_passed": 0.1}
     assert (arms["team"]["main_share"], arms["team"]["median_wall_seconds"]) == (0.25, 10)
@@ -47,7 +48,8 @@ def test_a_call_that_never_ended_or_has_no_usage_is_unknown_and_bounded(tmp_path
 
 @pytest.mark.parametrize("fault", [{"usage": False}, {"cut": True}, {"status": 429}])
 def test_against_a_servers_own_count_a_lost_usage_is_bounded_and_a_refusal_is_free(tmp_path, fault):
-    faults, script = [Reply(**fault)], by_role(solo=[bash(FIX)], supervisor=[bash(FIX)])
+    faults = [Reply(**fault)]
+    script = by_role(solo=[bash(FIX)], supervisor=[bash(FIX)])
 
     def faulty(request):
         return faults.pop() if request.role == "supervisor" and faults else script(request)
@@ -56,7 +58,8 @@ def test_against_a_servers_own_count_a_lost_usage_is_bounded_and_a_refusal_is_fr
         report = harness.run_trial(make_trial(tmp_path, server.url), tmp_path / "out")
 
     true = server.tokens_by_role()
-    ratio, true_ratio = report.comparisons[0].ratios["tokens"], true["supervisor"] / true["solo"]
+    ratio = report.comparisons[0].ratios["tokens"]
+    true_ratio = true["supervisor"] / true["solo"]
     assert report.arms["solo"].tokens.total == true["solo"]
     if "status" in fault:
         assert (ratio.value, ratio.bound) == (true_ratio, None)
@@ -98,7 +101,8 @@ def test_best_of_k_equals_trying_every_order_of_every_subset(tmp_path, team_toke
     orders = [order for task in attempts for order in itertools.permutations(task, k)]
     selected = fmean(next((score for score, passed in order if passed), order[-1][0]) for order in orders)
     oracle = fmean(max(score for score, _ in order) for order in orders)
-    found, text = as_json(tmp_path)["comparisons"][0]["best_of_k"], printed(tmp_path)
+    found = as_json(tmp_path)["comparisons"][0]["best_of_k"]
+    text = printed(tmp_path)
     assert [found["k"], found["selected"], found["oracle"]] == pytest.approx([k, selected, oracle])
     assert f"oracle {oracle:.1%}, an upper bound" in text
     assert ("matching the spend would take 6 repeats" in text) == (team_tokens == 2000)
@@ -114,7 +118,8 @@ def test_best_of_k_says_when_there_is_no_selector(tmp_path):
 
 
 def test_main_agents_and_sub_agents_are_reported_apart(tmp_path):
-    worker, second = "lead.1/worker.1", "lead.1/worker.2"
+    worker = "lead.1/worker.1"
+    second = "lead.1/worker.2"
     retry = {"agent": worker, "role": "worker", "parent": "lead.1", "max_tokens": 9}
     events = [
         *team(main=(1, 1), worker=(1,), main_seconds=2.0, worker_seconds=5.0),

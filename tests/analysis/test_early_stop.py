@@ -5,7 +5,8 @@ from harness.ledger.trial_events import StoppedEarly
 from support.ledgers_by_hand import as_json, printed, trial
 
 EARLY = {"stop": "early"}
-LOSS, WIN = (True, False), (False, True)
+LOSS = (True, False)
+WIN = (False, True)
 
 
 def settled_prefix(ledger):
@@ -24,7 +25,8 @@ def test_tasks_count_in_their_frozen_order_and_not_as_they_finish(tmp_path):
 
 def test_where_a_trial_stops_does_not_depend_on_how_often_it_is_asked(tmp_path):
     with trial(tmp_path, 60, [EARLY]) as ledger:
-        watch, answers = EarlyStop(ledger.ledger), []
+        watch = EarlyStop(ledger.ledger)
+        answers = []
         for task in range(40):
             ledger.pairs([LOSS if task % 2 else (True, True)], start=task)
             answers.append(watch.settled_prefix())
@@ -72,8 +74,10 @@ def test_the_report_reads_the_prefix_and_says_what_was_saved_and_what_was_spent_
         ledger.append(StoppedEarly(tasks=stop))
         ledger.pairs([WIN] * 18, tokens=(99, 99), start=12)
 
-    report, text = as_json(tmp_path), printed(tmp_path)
-    found, beyond = report["comparisons"][0], report["stopped_early"]["beyond"]
+    report = as_json(tmp_path)
+    text = printed(tmp_path)
+    found = report["comparisons"][0]
+    beyond = report["stopped_early"]["beyond"]
     assert (report["interim"], found["verdict"], found["effect"]["estimate"]) == (False, "refuted", -1)
     assert found["pairs"]["attempted"] == found["ratios"]["tokens"]["pairs"] == stop
     assert beyond["tokens"]["total"] + 2 * found["ratios"]["tokens"]["baseline"]["total"] == 6000

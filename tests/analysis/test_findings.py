@@ -132,7 +132,8 @@ def test_a_reviewer_is_not_blamed_for_requirements_that_were_lost_before_it(tmp_
 
 
 def test_a_reviewer_that_passes_all_failing_work_is_named_though_no_pair_was_lost(tmp_path):
-    approved, sent_back = team(APPROVE), team(Decided(kind="review", choice="changes"))
+    approved = team(APPROVE)
+    sent_back = team(Decided(kind="review", choice="changes"))
 
     [finding] = findings(tmp_path / "lax", [(False, False, approved)] * 4 + held(4, approved))
 
@@ -184,7 +185,8 @@ def test_imported_reviews_give_a_finding_but_no_setting(tmp_path):
 
 
 def test_troubles_that_have_no_bearing_on_the_grade_are_seldom_named(tmp_path):
-    luck, troubles = random.Random(1), [PLANTED[cause] for cause in ("lost_requirements", "crashed")]
+    luck = random.Random(1)
+    troubles = [PLANTED[cause] for cause in ("lost_requirements", "crashed")]
     trials = [
         [(luck.random() < 0.7, luck.random() < 0.5, *luck.choice([*troubles, [team()]])) for _ in range(20)]
         for _ in range(20)

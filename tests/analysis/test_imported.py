@@ -58,7 +58,8 @@ def swe_arena():
 
 
 def test_the_published_swe_arena_figures_come_out_of_the_text_and_the_json(tmp_path):
-    report, text = as_json(imported(tmp_path, swe_arena())), printed(tmp_path)
+    report = as_json(imported(tmp_path, swe_arena()))
+    text = printed(tmp_path)
 
     for figure in (
         "12 attempted, 10 gradeable",
@@ -73,7 +74,8 @@ def test_the_published_swe_arena_figures_come_out_of_the_text_and_the_json(tmp_p
         "Excluded from quality: requests-2317, requests-2931",
     ):
         assert figure in text
-    found, roles = report["comparisons"][0], report["arms"]["supervisor"]["roles"]
+    found = report["comparisons"][0]
+    roles = report["arms"]["supervisor"]["roles"]
     assert (found["verdict"], found["direction"]) == ("exploratory", "unclear")
     assert [found["effect"]["estimate"], found["effect"]["across_tasks"]["p"]] == pytest.approx([-0.3, 0.25])
     assert roles["worker"]["tokens"] == {"known": 1_161_836, "missing": 0, "total": 1_161_836}
@@ -85,8 +87,10 @@ def test_one_blank_token_count_keeps_the_subtotal_and_voids_the_total_and_every_
     rows = swe_arena()
     rows[2]["tokens"] = None
 
-    report, text = as_json(imported(tmp_path, rows)), printed(tmp_path)
-    team, ratios = report["arms"]["supervisor"], report["comparisons"][0]["ratios"]
+    report = as_json(imported(tmp_path, rows))
+    text = printed(tmp_path)
+    team = report["arms"]["supervisor"]
+    ratios = report["comparisons"][0]["ratios"]
     assert team["tokens"] == {"known": 1_722_390 - 46_737, "missing": 1, "total": None}
     assert [ratios["tokens"][key] for key in ("value", "interval", "bound", "without_sub_agents")] == [
         None
@@ -106,7 +110,8 @@ def test_blank_scores_leave_exact_cost_ratios_and_only_a_bound_on_the_effect(tmp
         for n, score in enumerate(scores[arm])
     ]
 
-    found, text = as_json(imported(tmp_path, rows))["comparisons"][0], printed(tmp_path)
+    found = as_json(imported(tmp_path, rows))["comparisons"][0]
+    text = printed(tmp_path)
     assert (found["effect"]["metric"], found["effect"]["estimate"]) == ("score", None)
     assert found["effect"]["bound"] == pytest.approx({"low": (0.25 - 2.25) / 3, "high": (2.25 - 1.25) / 3})
     assert "bound: between −66.7 and +33.3 points" in text
@@ -173,7 +178,8 @@ def tables(draw):
     cell = st.fixed_dictionaries(
         {column: grade | gaps, "tokens": st.integers(1, 10**6) | gaps, "cost_usd": st.floats(0.01, 9)}
     )
-    tasks, repeats = draw(st.integers(1, 7)), draw(st.integers(1, 3))
+    tasks = draw(st.integers(1, 7))
+    repeats = draw(st.integers(1, 3))
     keys = [
         {"task": f"t{t}", "arm": arm, "repeat": r}
         for t in range(tasks)
@@ -201,24 +207,29 @@ def test_the_order_of_the_rows_changes_nothing(rows, seed):
 def test_swapping_the_arms_mirrors_every_result(rows):
     with tempfile.TemporaryDirectory() as folder:
         imported(Path(folder), rows)
-        one, two = (as_json(folder, baseline=a, candidate=b)["comparisons"][0] for a, b in ("ab", "ba"))
+        forward, swapped = (
+            as_json(folder, baseline=a, candidate=b)["comparisons"][0] for a, b in ("ab", "ba")
+        )
 
     def mirrored(value, flip):
         if isinstance(value, dict):
             return pytest.approx(value | {"low": flip(value["high"]), "high": flip(value["low"])})
         return None if value is None else pytest.approx(flip(value))
 
-    swapped = {
-        "baseline_only": two["pairs"]["candidate_only"],
-        "candidate_only": two["pairs"]["baseline_only"],
+    exchanged_counts = {
+        "baseline_only": swapped["pairs"]["candidate_only"],
+        "candidate_only": swapped["pairs"]["baseline_only"],
     }
-    assert one["pairs"] == two["pairs"] | swapped
-    assert one["direction"] == {"better": "worse", "worse": "better", "unclear": "unclear"}[two["direction"]]
+    assert forward["pairs"] == swapped["pairs"] | exchanged_counts
+    assert (
+        forward["direction"]
+        == {"better": "worse", "worse": "better", "unclear": "unclear"}[swapped["direction"]]
+    )
     for key in ("estimate", "across_tasks", "within_tasks", "bound"):
-        assert one["effect"][key] == mirrored(two["effect"][key], lambda effect: -effect)
-    for cost, ratio in one["ratios"].items():
+        assert forward["effect"][key] == mirrored(swapped["effect"][key], lambda effect: -effect)
+    for cost, ratio in forward["ratios"].items():
         for key in ("value", "interval", "bound"):
-            assert ratio[key] == mirrored(two["ratios"][cost][key], lambda ratio: 1 / ratio)
+            assert ratio[key] == mirrored(swapped["ratios"][cost][key], lambda ratio: 1 / ratio)
 
 
 def test_a_small_p_beside_an_interval_that_holds_zero_is_explained(tmp_path):

@@ -1,4 +1,4 @@
-"""The record, from real runs where an arm can be made to do the thing."""
+"""Tests the mechanism record, using real runs wherever an arm can be scripted to show the behaviour."""
 
 import pytest
 
@@ -122,7 +122,9 @@ def test_a_roles_time_counts_overlaps_once_and_leaves_out_waiting_for_workers(tm
 
 def test_a_fork_that_an_arm_made_and_never_merged_is_discarded(tmp_path):
     events = [*agent("a.1", 100), *agent("b.1", 30, first_call=2), Acted(action="merge", workspace="main")]
-    events[0].workspace, events[3].workspace, events[-1].arguments = "kept", "dropped", ["kept"]
+    events[0].workspace = "kept"
+    events[3].workspace = "dropped"
+    events[-1].arguments = ["kept"]
 
     record = record_of(tmp_path, events)
 

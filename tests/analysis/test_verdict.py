@@ -4,7 +4,10 @@ from scipy import stats
 from harness.ledger.trial_events import TrialHalted
 from support.ledgers_by_hand import agent, as_json, printed, trial
 
-WIN, LOSS, BOTH, NEITHER = (False, True), (True, False), (True, True), (False, False)
+WIN = (False, True)
+LOSS = (True, False)
+BOTH = (True, True)
+NEITHER = (False, False)
 CLEAR_WIN = [WIN] * 20 + [BOTH] * 10
 
 
@@ -75,7 +78,8 @@ def test_a_fixed_size_trial_is_inconclusive_until_its_last_pair_is_graded(tmp_pa
         ledger.pairs(CLEAR_WIN)
         ledger.run("t30", "solo", ...)
         ledger.append(TrialHalted(reason="the endpoint is gone"))
-        report, text = as_json(tmp_path), printed(tmp_path)
+        report = as_json(tmp_path)
+        text = printed(tmp_path)
         ledger.run("t30", "team", True)
         awaiting_judge = as_json(tmp_path)
 
@@ -107,7 +111,8 @@ def test_missing_grades_leave_a_bound_and_a_verdict_that_holds_either_way(
 ):
     found = run(tmp_path, graded + [(None, None)] * missing)
 
-    known, pairs = sum(team - solo for solo, team in graded), len(graded) + missing
+    known = sum(team - solo for solo, team in graded)
+    pairs = len(graded) + missing
     bound = {"low": (known - missing) / pairs, "high": (known + missing) / pairs}
     assert (found["verdict"], found["effect"]["estimate"]) == (verdict, None)
     assert found["effect"]["bound"] == pytest.approx(bound)
@@ -166,8 +171,10 @@ def test_restarts_are_charged_apart_and_the_report_says_if_they_decide_the_verdi
             ledger.run(f"t{task}", "team", ..., 10, outcome=None)
         ledger.pairs(CLEAR_WIN)
 
-    report, text = as_json(tmp_path), printed(tmp_path)
-    team, found = report["arms"]["team"], report["comparisons"][0]
+    report = as_json(tmp_path)
+    text = printed(tmp_path)
+    team = report["arms"]["team"]
+    found = report["comparisons"][0]
     assert (team["tokens"]["total"], team["interrupted"]["tokens"]["total"]) == (3030, 150)
     assert (team["interrupted"]["restarts"], report["arms"]["solo"]["interrupted"]["restarts"]) == (15, 0)
     assert (found["verdict"], found["verdict_if_restarts_failed"]) == ("supported", "inconclusive")

@@ -31,10 +31,8 @@ def trial(tmp_path_factory):
 
 def test_the_runs_table_imports_back_to_the_same_figures(trial, tmp_path):
     runs, _ = harness.export_trial(trial[0], out=tmp_path)
-    before, after = (
-        harness.load_report(trial[0]).to_dict(),
-        harness.import_results(runs, tmp_path / "back").to_dict(),
-    )
+    before = harness.load_report(trial[0]).to_dict()
+    after = harness.import_results(runs, tmp_path / "back").to_dict()
     assert before["arms"]["solo"]["tokens"]["total"] is None and after["simulated"]
     for arm in ("solo", "supervisor"):
         for key in ("runs", "resolved", "score", "tokens", "wall_seconds"):
@@ -42,7 +40,8 @@ def test_the_runs_table_imports_back_to_the_same_figures(trial, tmp_path):
     assert after["arms"]["supervisor"]["cost_usd"]["total"] == pytest.approx(
         before["arms"]["supervisor"]["cost_usd"]["total"]
     )
-    old, new = before["comparisons"][0], after["comparisons"][0]
+    old = before["comparisons"][0]
+    new = after["comparisons"][0]
     assert (new["pairs"], new["effect"], new["ratios"]["tokens"]) == (
         old["pairs"],
         old["effect"],

@@ -33,7 +33,8 @@ def as_csv(rows, delimiter=","):
 
 
 def as_xlsx(rows):
-    book, file = openpyxl.Workbook(), io.BytesIO()
+    book = openpyxl.Workbook()
+    file = io.BytesIO()
     book.active.append(["Notes, on a sheet of their own"])
     sheet = book.create_sheet("Results")
     for row in [["Our results"], [], *rows]:
@@ -76,7 +77,8 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_of_a_table_gives_the_same_figures(tmp_path, name):
     report = harness.import_results(write(tmp_path, {name: FORMS[name]}) / name, tmp_path / "out")
-    solo, team = report.arms["solo"], report.arms["team"]
+    solo = report.arms["solo"]
+    team = report.arms["team"]
     assert (solo.tokens.total, solo.cost_usd.total, solo.wall_seconds.total) == (123_399, 0.75, 1560.5)
     assert (team.tokens.known, team.tokens.total, team.cost_usd.total, team.wall_seconds.total) == (
         1_723_290,
@@ -167,7 +169,8 @@ def test_a_workbooks_percentage_is_read_as_it_is_shown(tmp_path, header, value, 
     book.active.append(["task", "arm", header])
     book.active.append(["a", "x", value])
     book.active["C2"].number_format = shown_as
-    book.save(file := io.BytesIO())
+    file = io.BytesIO()
+    book.save(file)
     assert runs_in(tmp_path, file.getvalue(), "t.xlsx")[0].grade().score == 0.8
 
 
@@ -209,7 +212,8 @@ def test_swebench_result_files_import_as_an_arm_each(tmp_path):
 
 
 def test_a_table_past_the_limit_is_refused_unread(tmp_path):
-    with (huge := tmp_path / "huge.csv").open("wb") as file:
+    huge = tmp_path / "huge.csv"
+    with huge.open("wb") as file:
         file.truncate(MAX_TABLE_BYTES + 1)
     with pytest.raises(harness.BadInput, match="Split it"):
         harness.import_results(huge, tmp_path / "out")

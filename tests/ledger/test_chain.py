@@ -1,4 +1,4 @@
-"""Whatever is written can be read."""
+"""Every event that the chain writer accepts can be read back."""
 
 from contextlib import closing
 

@@ -1,4 +1,4 @@
-"""A ledger is whole or it is refused, with the place."""
+"""A damaged ledger is refused, with an error that says where the damage is."""
 
 import hashlib
 import json
@@ -95,13 +95,15 @@ def test_an_edited_protocol_or_grade_gives_exit_1_and_its_place(copy, file, old,
 
 @pytest.mark.parametrize("pattern", ["protocol.json", "trial.jsonl", "runs/*solo*"])
 def test_a_missing_file_is_named(copy, pattern):
-    (path := next(copy.glob(pattern))).unlink()
+    path = next(copy.glob(pattern))
+    path.unlink()
     with pytest.raises(harness.DamagedLedger, match=path.name):
         harness.replay_trial(copy)
 
 
 def test_one_run_cannot_stand_in_for_another(copy):
-    shutil.copy(solo_file(copy), other := next(copy.glob("runs/*supervisor*")))
+    other = next(copy.glob("runs/*supervisor*"))
+    shutil.copy(solo_file(copy), other)
     with pytest.raises(harness.DamagedLedger, match=other.name):
         harness.replay_trial(copy)
 
@@ -152,7 +154,8 @@ def test_a_rehashed_ledger_with_any_value_in_any_field_reports_or_is_refused(fin
     line[data.draw(st.sampled_from(sorted(line)))] = data.draw(JSON)
     heads = {}
     for path, lines in files.items():
-        previous, text = "", ""
+        previous = ""
+        text = ""
         for line in lines:
             if line["event"] == "attempt_sealed":
                 line["last_hash"] = heads.get(str(line["file"]), line["last_hash"])
