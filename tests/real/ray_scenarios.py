@@ -198,11 +198,11 @@ def test_a_simulation_gives_the_local_results(cluster, tmp_path):
     ],
     ids=["version", "sandbox"],
 )
-def test_an_unfit_node_is_refused_by_name(cluster, tmp_path, name, content, stderr_tail):
+def test_an_unfit_node_is_refused_by_name(cluster, tmp_path, name, content, complaint):
     own = write(cluster.home / NODES[1], {name: content})
     (own / name).chmod(0o755)
     try:
-        with Simulator(mixed) as server, pytest.raises(harness.BadInput, match=f"{NODES[1]}: {stderr_tail}"):
+        with Simulator(mixed) as server, pytest.raises(harness.BadInput, match=f"{NODES[1]}: {complaint}"):
             cluster.run(make_trial(tmp_path, server.url), tmp_path / "out")
     finally:
         (own / name).unlink()
