@@ -33,7 +33,7 @@ PLANS = [(0.3, 0.1, 0.3), (0.3, 0.1, 0.0), (0.4, 0.1, -0.3), (0.2, -0.1, 0.0)]
 
 @dataclass(frozen=True)
 class Population:
-    """Kinds of task, each as (its share of tasks, the baseline's mean score, the candidate's)."""
+    """A mix of task kinds. Each is (share of tasks, baseline's mean score, candidate's mean score)."""
 
     kinds: list[tuple[float, float, float]]
     tests: int = 1
@@ -62,7 +62,7 @@ POPULATIONS = {
 
 @dataclass(frozen=True)
 class Costs:
-    """Log-normal costs. Tasks vary in size, runs vary by `noise`, and the candidate may run away."""
+    """Log-normal costs. Tasks vary in size, runs vary by `noise`, and a few candidate runs may cost far more."""
 
     noise: tuple[float, float]
     runaway_share: float = 0.0
@@ -121,7 +121,7 @@ def _fixed_interval(sorted_differences):
 
 
 def across_tasks(population, tasks, repeats, trials):
-    """The fixed-size interval's record, and its mean width over a t interval's."""
+    """Measure the fixed-size interval's coverage, and its mean width relative to a t interval."""
     samples = _differences(population, tasks, repeats, trials)
     intervals = [_fixed_interval(tuple(np.sort(sample))) for sample in samples]
     t_width = 2 * stats.t.ppf(1 - ALPHA / 2, tasks - 1) * stats.sem(samples, axis=1).mean()
@@ -130,7 +130,7 @@ def across_tasks(population, tasks, repeats, trials):
 
 
 def with_early_stopping(population, tasks, repeats, trials):
-    """The record of the sequence, which has missed if it excluded the truth after any task at all."""
+    """Measure the confidence sequence's coverage. Excluding the truth after any task counts as a miss."""
     intervals = []
     for sample in _differences(population, tasks, repeats, trials):
         # What is once excluded stays so while the estimate keeps away. So one look at the last time that
@@ -180,7 +180,7 @@ def _chances(discordance, effect):
 
 
 def pairs_until_refuted(trials):
-    """When early stopping refutes +10 points for a candidate 30 points worse, at discordance 0.4."""
+    """Count the pairs needed to refute +10 points for a candidate 30 points worse, at discordance 0.4."""
     samples = np.random.default_rng(5).choice([-1.0, 0.0, 1.0], (trials, 249), p=_chances(0.4, -0.3))
 
     def stop(sample):
@@ -209,7 +209,7 @@ def _print_table(title, header, rows):
 
 
 def _print_effect_tables(trials):
-    """Yields whether each promise holds."""
+    """Print the tables for the effect, and yield whether each documented guarantee holds."""
     sizes = [f"{tasks} tasks" for tasks in SIZES]
     fixed, early, within = [], [], []
     for (name, population), repeats in itertools.product(POPULATIONS.items(), (1, 3)):

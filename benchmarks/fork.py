@@ -1,4 +1,4 @@
-"""Forking a 5,000-file checkout against `git clone` of the same files, and the fixed cost of a tiny run.
+"""Time a fork of a 5,000-file checkout against `git clone`, and measure the fixed cost of a tiny run.
 
 usage: python benchmarks/fork.py     Exits with 1 if the fork is slower, or if it can change its parent.
 """

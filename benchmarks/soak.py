@@ -108,7 +108,7 @@ class Trial:
         return sum(path.read_bytes().count(b"\n") for path in self.out.glob("runs/*"))
 
     def kill(self, aim):
-        """Launch, and kill near `aim`. Returns the stage that was hit, or None if the trial ended first."""
+        """Start the trial and kill it near `aim`. Returns the stage hit, or None if the trial ended first."""
         chance, work_before = self.chance, self.count("launched", "graded")
         resumed, work_areas = self.count("trial_opened"), set((self.folder / "tmp").iterdir())
         lines, grades = self.run_lines() + chance.randint(0, 70), self.count("graded") + chance.randint(0, 3)
@@ -190,7 +190,7 @@ class Trial:
 
 
 def audit_processes(own):
-    """This process adopts whatever a launch leaves, so any other child that stays alive was left behind."""
+    """Check that no process outlived its trial. Orphans become children of this process."""
     deadline = time.monotonic() + 30
     while (left := children() - own) and time.monotonic() < deadline:
         if not any([os.waitpid(orphan, os.WNOHANG)[0] for orphan in left]):  # noqa: C419 (reap them all)

@@ -12,7 +12,7 @@ from harness.ledger.writer import create_ledger, open_writer
 
 
 def multiply(real: Path, folder: Path, runs: int) -> int:
-    """Each pair is on a task of its own, with its own grades, tokens and time. Returns the tokens in all."""
+    """Write a ledger whose pairs differ in task, grades, tokens and time. Returns its total tokens."""
     source, chance, tokens = read_ledger(real), random.Random(1), 0
     events = list(source.events_of(next(iter(source.attempts.values()))))
     [started], ends, [ended] = (

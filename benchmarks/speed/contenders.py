@@ -1,4 +1,4 @@
-"""Installing the peers, and putting any contender through a workload."""
+"""Installs the frameworks that Pairtrial is compared with, and runs any contender on a workload."""
 
 import compileall
 import subprocess
@@ -43,7 +43,7 @@ class Result:
 
 
 def peer_program(peer: str, program: str) -> Path:
-    """A program of the peer's own environment, which is installed at first use."""
+    """Return the path of a program in the peer's virtual environment, installing the peer if needed."""
     home = PEERS_HOME / peer.lower()
     mark = home / "installed"
     if not mark.exists() or mark.read_text() != PEERS[peer]:
@@ -56,7 +56,7 @@ def peer_program(peer: str, program: str) -> Path:
 
 
 class Bench:
-    """A scripted server and a scratch folder."""
+    """Runs contenders in a scratch folder, against one scripted model server."""
 
     def __init__(self, server: httpx.Client, scratch: Path) -> None:
         self._server, self._scratch = server, scratch
@@ -68,7 +68,7 @@ class Bench:
         return measure(command, folder or self.new_folder(), NO_CALL_OUTS)
 
     def run(self, contender: str, workload: Workload) -> Result:
-        """Exits unless the server saw every step of every run, once, with its command's true output."""
+        """Measure a contender. Exits unless the server saw each step once, with its command's true output."""
         folder, samples = self.new_folder(), []
         command = self.prepare(contender, workload, folder)
         print(f"{contender}: {workload.runs} runs of {workload.steps} steps", file=sys.stderr)

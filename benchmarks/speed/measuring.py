@@ -1,4 +1,4 @@
-"""What one process used, alone and with all that it started. Linux only."""
+"""Measures the time and memory of a process, alone and with its descendants. Linux only."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class Used:
 def measure(
     command: Sequence[object], folder: Path, variables: dict[str, str], watch: Callable[[int], None] = bool
 ) -> Used:
-    """Run a command in `folder`, which is also its home. `watch` is often given its process ID."""
+    """Run a command with `folder` as its home. `watch` is called repeatedly with its process ID."""
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"} | variables
     with _cpu_group() as group, (folder / "output.txt").open("w+") as output:
         began = time.monotonic()
@@ -82,7 +82,7 @@ def _status(pid: int) -> list[str]:
 
 @contextmanager
 def _cpu_group() -> Iterator[Path | None]:
-    """A cgroup below our own. getrusage would miss the processes that die with their sandbox."""
+    """Make a cgroup to count CPU time, since getrusage misses processes that die with their sandbox."""
     rows = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     own = [CGROUPS / name / path[1:] for _, name, path in rows if not name or "cpuacct" in name.split(",")]
     parent = next((folder for folder in own if os.access(folder / "cgroup.procs", os.W_OK)), None)

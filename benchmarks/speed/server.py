@@ -74,7 +74,7 @@ class ScriptedModel:
         return web.Response(text=json.dumps(whole), content_type="application/json")
 
     def numbers(self, step: int) -> range:
-        """What the command of a step prints."""
+        """Return the output that a step's command should print."""
         return range(FIRST_NUMBER + step, FIRST_NUMBER + step + self.workload.output_bytes // LINE_BYTES)
 
     def reply(self, step: int, request: web.Request) -> Reply:

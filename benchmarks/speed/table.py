@@ -1,4 +1,4 @@
-"""The lines of the results, and their Markdown."""
+"""The rows of the results table, and their rendering as Markdown."""
 
 from dataclasses import dataclass
 

@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-# The model's own template drops tools without a word, so the file carries ours.
+# The model's own chat template silently ignores tools, so the file gets ours instead.
 TEMPLATE = Path(__file__).with_name("tools.jinja")
 Q8 = gguf.GGMLQuantizationType.Q8_0
 
@@ -76,7 +76,7 @@ def add_weights(writer: gguf.GGUFWriter, config: dict, file: Path) -> None:
 
 
 def read_tensors(file: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """A safetensors file's tensors as float32. Its library cannot give bfloat16 to numpy."""
+    """Read a safetensors file as float32. The safetensors library cannot convert bfloat16 for numpy."""
     raw = np.asarray(np.memmap(file, mode="r"))
     header_end = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     header = json.loads(raw[8:header_end].tobytes())

@@ -1,4 +1,4 @@
-"""The least that an agent loop can do: no log, budget, retry, time-out or sandbox.
+"""A minimal agent loop, as a baseline. It has no log, budget, retry, time-out or sandbox.
 
 usage: python bare_loop.py URL RUNS AT_ONCE
 """

@@ -1,4 +1,4 @@
-"""The least that reading a ledger can do: parse each line, with Pairtrial's own parser, and hash it.
+"""A baseline for reading a ledger. It only parses each line, with Pairtrial's own parser, and hashes it.
 
 usage: python parse_and_hash.py FOLDER
 """
