@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MECHANISM = ROOT / "docs/mechanism.md"
 
 
 def blocks(page, language):
@@ -25,12 +26,24 @@ def clone(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
-def test_a_pages_commands_run(page, clone):
+def run_commands(page, clone):
     script = "make() { :; }  # CI and test_installing.py run the make targets\n" + "".join(blocks(page, "sh"))
     variables = os.environ | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "TMPDIR": str(clone)}
     done = subprocess.run(["bash", "-ec", script], cwd=clone, env=variables, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout + done.stderr, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "sh") and page != MECHANISM], ids=lambda page: page.name
+)
+def test_a_pages_commands_run(page, clone):
+    run_commands(page, clone)
+
+
+@pytest.mark.slow
+def test_the_mechanism_pages_trial_names_the_cause_that_it_plants(clone):
+    assert "Lost requirements (heuristic)" in run_commands(MECHANISM, clone)
 
 
 def test_the_python_example_runs(clone):

@@ -10,6 +10,8 @@ import harness
 from harness.simulator.server import Simulator
 from support.trials import lines
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROLES = {
     "supervisor": {"supervisor", "worker", "judge"},

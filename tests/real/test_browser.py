@@ -30,9 +30,8 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    harness.run_demo(out := tmp_path_factory.mktemp("demo"))
-    return out
+def demo_page(demo, tmp_path_factory):
+    return written(demo, tmp_path_factory.mktemp("demo-page"))
 
 
 @contextmanager
@@ -59,9 +58,9 @@ def assert_fits_a_phone(page):
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
-def assert_whole(browser, folder, tmp_path):
+def assert_whole(browser, folder, address):
     report = harness.load_report(folder)
-    with opened(browser, written(folder, tmp_path)) as page:
+    with opened(browser, address) as page:
         assert page.locator("h1").text_content() == headline(report, report.comparisons[0])
         expect(page.locator(".gauge svg").first).to_be_in_viewport()
         assert page.locator(".cell .grade:not(.not-run, .unfinished)").count() == len(report.runs)
@@ -71,17 +70,17 @@ def assert_whole(browser, folder, tmp_path):
         assert_fits_a_phone(page)
 
 
-def test_the_demos_page_is_whole_with_no_error_and_no_request(browser, demo, tmp_path):
-    assert_whole(browser, demo, tmp_path)
+def test_the_demos_page_is_whole_with_no_error_and_no_request(browser, demo, demo_page):
+    assert_whole(browser, demo, demo_page)
 
 
 @pytest.mark.parametrize("folder", LEDGERS, ids=lambda folder: folder.name)
 def test_a_committed_ledgers_page_is_whole_with_no_error_and_no_request(browser, folder, tmp_path):
-    assert_whole(browser, folder, tmp_path)
+    assert_whole(browser, folder, written(folder, tmp_path))
 
 
-def test_a_transcript_opens_by_keyboard_without_javascript(browser, demo, tmp_path):
-    with opened(browser, written(demo, tmp_path), java_script_enabled=False) as page:
+def test_a_transcript_opens_by_keyboard_without_javascript(browser, demo_page):
+    with opened(browser, demo_page, java_script_enabled=False) as page:
         for key in ("Tab", "Enter", "Tab", "Tab", "Enter", "Tab", "Tab", "Enter"):
             page.keyboard.press(key)  # the link to the pairs; their first group, first pair, task and agent
 
@@ -89,9 +88,9 @@ def test_a_transcript_opens_by_keyboard_without_javascript(browser, demo, tmp_pa
         expect(page.locator(".pair[open] .voice[open] .reply").first).to_be_visible()
 
 
-def test_dark_is_dark_on_screen_and_print_is_on_white_with_the_methods_open(browser, demo, tmp_path):
+def test_dark_is_dark_on_screen_and_print_is_on_white_with_the_methods_open(browser, demo_page):
     paper = "getComputedStyle(document.documentElement).backgroundColor.match(/\\d+/g).map(Number)"
-    with opened(browser, written(demo, tmp_path), color_scheme="dark") as page:
+    with opened(browser, demo_page, color_scheme="dark") as page:
         assert max(page.evaluate(paper)) < 40
         page.emulate_media(media="print")
         assert page.evaluate(paper) == [255, 255, 255]
