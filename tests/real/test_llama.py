@@ -11,6 +11,8 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]  # on a busy machine t
 
 MODEL = "max_output_tokens = 40\ntemperature = 0\n"
 BUDGET = "[budget]\nmax_steps = 2\n"
+# After a tool call the model only repeats "<tool_response>...", so it is stopped there. Tokens are slow.
+STOP = '["response>"]'
 
 
 def coached(task, tool, **arguments):
@@ -38,7 +40,7 @@ def test_both_arms_tokens_on_a_real_task_equal_the_servers_counters(tmp_path, ll
         roles.worker = {{ tools = [] }}
     """
     # The server's counter leaves cached tokens out, so without a cache it is the whole input.
-    model = MODEL + "body = { cache_prompt = false }"
+    model = f"{MODEL}body = {{ cache_prompt = false, stop = {STOP} }}"
     trial_file = make_trial(tmp_path, llama.url, tasks=0, arms=arms, model=model, tables=BUDGET)
     report, (read, written) = run_and_count(llama, trial_file, out := tmp_path / "out")
 
@@ -54,7 +56,8 @@ def test_each_api_counts_a_tool_round_trip_as_the_server_does(tmp_path, llama, a
     role = f'roles.solo = {{ tools = ["bash"], instructions = {coached(task, "bash", command="ls")} }}'
     arms = "".join(f'[arms.{arm}]\npolicy = "solo"\n{role}\n' for arm in "ab")
     arms += "model.max_output_tokens = 1\n"  # the second arm is there because a trial needs two
-    model = f'{MODEL}api = "{api}"\nstream = {stream}'
+    stop_field = "stop_sequences" if api == "anthropic" else "stop"
+    model = f'{MODEL}api = "{api}"\nstream = {stream}\nbody.{stop_field} = {STOP}'
     trial_file = make_trial(tmp_path, llama.url, tasks=0, arms=arms, claim="", model=model, tables=BUDGET)
     report, (read, written) = run_and_count(llama, trial_file, out := tmp_path / "out")
 
