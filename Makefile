@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 NEED := scripts/need bwrap bubblewrap git git
+# Tests spend about half their time waiting, so each core takes two workers.
+WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-real lint schemas
+.PHONY: setup setup-real demo test test-real lint schemas
 
 setup: .venv/installed
 	@$(NEED) || true
@@ -18,22 +20,26 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/runnable: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) .
+	scripts/install --editable .
+	@$(BIN)/python scripts/precompile.py
 	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	scripts/install --editable '.[dev]'
+	@$(BIN)/python scripts/precompile.py pytest hypothesis
 	@touch $@ .venv/runnable
 
 test: setup
 	@$(NEED)
-	$(BIN)/pytest -n auto
+	$(PYTEST)
 
-test-real: setup
+setup-real: setup
 	scripts/setup-real
-	$(BIN)/pytest -m real -n 3 --dist loadfile
 
-lint: setup
+test-real: setup-real
+	$(PYTEST) -m 'real or slow'
+
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

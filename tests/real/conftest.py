@@ -3,7 +3,6 @@
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -95,11 +94,7 @@ def inflection_task(release_task):
 
 
 def _unpack(name, version, target):
-    archive, scratch = CACHE / "releases" / f"{name}-{version}.tar.gz", target.with_suffix(".download")
-    if not archive.exists():
-        download = f"download --quiet --no-deps --no-binary {name} {name}=={version} --dest"
-        subprocess.run([sys.executable, "-m", "pip", *download.split(), scratch], check=True)
-        archive.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(scratch / archive.name, archive)
+    archive, scratch = CACHE / "releases" / f"{name}-{version}.tar.gz", target.with_suffix(".unpacked")
+    assert archive.exists(), f"{archive.name} is missing: run scripts/real/sources"
     shutil.unpack_archive(archive, scratch)
     return (scratch / f"{name}-{version}").rename(target)

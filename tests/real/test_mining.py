@@ -24,7 +24,7 @@ def test_a_history_of_real_releases_yields_the_tasks_that_they_are_known_to_hold
         commit(repo, version)
 
     test = "python -m pytest -o addopts= --junitxml={junit} {tests}"
-    mined = harness.mine_tasks(repo, tmp_path / "suite", test=test, requirements=["pytest"])
+    mined = harness.mine_tasks(repo, tmp_path / "suite", test=test, requirements=["pytest==9.2.0"])
 
     # 0.5.3 changed no test.
     targets = {task.id: len(task.calibration.targets) for task in harness.check_tasks(tmp_path / "suite")}

@@ -14,9 +14,13 @@ from support.trials import GOLD, TWO_ARMS, grades, pairtrial, write
 
 pytestmark = pytest.mark.real
 
-GIVEN = (
-    '[tasks]\nsource = "swebench"\npath = "rows.jsonl"\nrequirements = ["pytest"]\nrepo = "clones/{name}"\n'
-)
+GIVEN = """
+[tasks]
+source = "swebench"
+path = "rows.jsonl"
+requirements = ["pytest==9.2.0"]
+repo = "clones/{name}"
+"""
 
 
 def test_rows_are_graded_in_a_given_environment_and_swebench_reads_the_predictions(tmp_path):
