@@ -40,7 +40,7 @@ class Interrupts:
     """SIGTERM stops the work promptly. So does Ctrl-C, unless the work has a gentler way for the first."""
 
     def __init__(self) -> None:
-        self.gently: Callable[[], None] | None = None
+        self.graceful_stop: Callable[[], None] | None = None
         self._scope: anyio.CancelScope | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -49,8 +49,8 @@ class Interrupts:
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._scope.cancel}
         with contextlib.ExitStack() as stack, self._scope:
             for number in handlers if threading.current_thread() is threading.main_thread() else ():
-                if (callers := signal.getsignal(number)) is not None:  # asyncio would put back the default
-                    stack.callback(signal.signal, number, callers)
+                if (previous := signal.getsignal(number)) is not None:  # asyncio would put back the default
+                    stack.callback(signal.signal, number, previous)
                 self._loop.add_signal_handler(number, handlers[number])
                 stack.callback(self._loop.remove_signal_handler, number)
             return await work(self)
@@ -62,9 +62,9 @@ class Interrupts:
                 self._loop.call_soon_threadsafe(self._interrupt)
 
     def _interrupt(self) -> None:
-        gently, self.gently = self.gently, None
-        if gently:
-            gently()
+        graceful_stop, self.graceful_stop = self.graceful_stop, None
+        if graceful_stop:
+            graceful_stop()
         elif self._scope:
             self._scope.cancel()
 

@@ -30,11 +30,11 @@ def load_plugin(name: str, group: str, base: type[Plugin], folder: Path, where: 
         module = _run_file(file, file.read_bytes()) if file else importlib.import_module(origin)
     except Exception as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
-        place = f" at line {lines[-1]}" if lines else ""
+        at_line = f" at line {lines[-1]}" if lines else ""
         cause = f"{type(error).__name__}: {error}"
         if file and isinstance(error, ModuleNotFoundError):
             cause += ". A plug-in file is frozen alone: move that code into it, or install it as a package."
-        raise BadInput(f'{where} = "{name}": loading failed{place}: {cause}') from None
+        raise BadInput(f'{where} = "{name}": loading failed{at_line}: {cause}') from None
     classes = {
         key: value
         for key, value in vars(module).items()

@@ -90,8 +90,8 @@ class Progress:
 def show_progress(verbose: bool = False) -> Iterator[Progress]:
     """Also sends structlog's lines through it, unless the program has configured structlog itself."""
     progress = Progress(Console(stderr=True, soft_wrap=True, highlight=False))
-    ours = not structlog.is_configured()
-    if ours:
+    configure_logging = not structlog.is_configured()
+    if configure_logging:
         structlog.configure(
             processors=[structlog.processors.add_log_level, structlog.dev.ConsoleRenderer(colors=False)],
             wrapper_class=structlog.make_filtering_bound_logger(logging.INFO if verbose else logging.WARNING),
@@ -101,5 +101,5 @@ def show_progress(verbose: bool = False) -> Iterator[Progress]:
         with progress.live:
             yield progress
     finally:
-        if ours:
+        if configure_logging:
             structlog.reset_defaults()

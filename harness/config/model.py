@@ -12,7 +12,7 @@ from harness.config.providers import PROVIDERS, Quirks, provider_at
 from harness.text import suggest
 
 OUTPUT_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
-_NOT_FOR_THE_BODY = {
+_RESERVED_BODY_FIELDS = {
     "model": "set [model] name instead",
     "stream": "set [model] stream instead",
     **dict.fromkeys(OUTPUT_CAP_FIELDS, "set [model] max_output_tokens instead"),
@@ -114,7 +114,7 @@ class Model(Settings):
 
     @field_validator("quirks")
     @classmethod
-    def _over_the_providers(cls, own: Quirks, info: ValidationInfo) -> Quirks:
+    def _merge_with_provider_quirks(cls, own: Quirks, info: ValidationInfo) -> Quirks:
         usual = PROVIDERS[info.data.get("provider", "generic")].quirks.model_dump()
         if info.data.get("api") == "anthropic":  # Anthropic's SDK: on Azure too, `x-api-key` is what counts
             del usual["key_header"]
@@ -122,9 +122,9 @@ class Model(Settings):
 
     @field_validator("body")
     @classmethod
-    def _leaves_the_meter_alone(cls, body: dict[str, Any]) -> dict[str, Any]:
-        for key in sorted(body.keys() & _NOT_FOR_THE_BODY):
-            raise ValueError(f'it cannot hold "{key}": {_NOT_FOR_THE_BODY[key]}')
+    def _check_body(cls, body: dict[str, Any]) -> dict[str, Any]:
+        for key in sorted(body.keys() & _RESERVED_BODY_FIELDS):
+            raise ValueError(f'it cannot hold "{key}": {_RESERVED_BODY_FIELDS[key]}')
         try:
             json.dumps(body, allow_nan=False)
         except (TypeError, ValueError):

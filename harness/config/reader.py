@@ -56,15 +56,15 @@ def _explain(model: type[BaseModel], problem: ErrorDetails, at: tuple[str, ...])
     *tables, key = [part for part in (*at, *problem["loc"]) if isinstance(part, str)] or [""]
     table = f"[{'.'.join(tables)}]" if tables else "the file"
     if problem["type"] == "extra_forbidden":
-        cure = suggest(key, _keys_at(model, problem["loc"][:-1]))
+        advice = suggest(key, _keys_at(model, problem["loc"][:-1]))
         if (
             tables
             and not at
             and key in model.model_fields
             and not _model_in(model.model_fields[key].annotation)
         ):
-            cure = "Move it to the top of the file, above every table."
-        return f'{table} has no setting "{key}". {cure}'
+            advice = "Move it to the top of the file, above every table."
+        return f'{table} has no setting "{key}". {advice}'
     if problem["type"] == "missing":
         return f'{table} needs "{key}". Add it.'
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")

@@ -99,13 +99,13 @@ async def _check_sandbox(loaded: LoadedTrial) -> Check:
 
 def _check_exchange(endpoint: Endpoint, exchange: Exchange) -> Iterator[Check]:
     model, turn, usage = endpoint.model, exchange.turn, exchange.usage
-    place = f"{model.name} at {endpoint.public_url} ({model.api}, provider {model.provider})"
+    description = f"{model.name} at {endpoint.public_url} ({model.api}, provider {model.provider})"
     if failure := exchange.failure:
-        name, cure = _cure(model, exchange)
-        yield Check(name, "failed", f"{place}: {failure.message}", cure)
+        name, cure = _explain_failure(model, exchange)
+        yield Check(name, "failed", f"{description}: {failure.message}", cure)
         return
     assert turn
-    yield Check("endpoint", "ok", place + " is simulated" * exchange.simulated)
+    yield Check("endpoint", "ok", description + " is simulated" * exchange.simulated)
     yield Check(
         "key", "ok", f"{model.api_key_env} is accepted" if model.api_key_env else "api_key_env is not needed"
     )
@@ -140,7 +140,7 @@ _TOOL_CURES = {
 }
 
 
-def _cure(model: Model, exchange: Exchange) -> tuple[str, str]:
+def _explain_failure(model: Model, exchange: Exchange) -> tuple[str, str]:
     """Which check a failed call fails, and how to mend it."""
     failure = exchange.failure
     assert failure

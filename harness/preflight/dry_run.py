@@ -54,7 +54,7 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
         ledger = read_ledger(folder)
         protocol = ledger.protocol
         refuse_changes(protocol.changes_to(loaded.protocol), loaded.path, folder)
-        runs = Counter(plan.key.arm for pair in pending_groups(ledger) for plan in pair)
+        runs = Counter(plan.key.arm for group in pending_groups(ledger) for plan in group)
         notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
     else:
         protocol = loaded.protocol

@@ -72,11 +72,13 @@ def _share_interval(count: int, total: int) -> Interval:
 
 
 def _seconds_per_pair(runs: list[RunReport], baseline: str, candidate: str) -> float | None:
-    ours, theirs = (
+    baseline_times, candidate_times = (
         {(run.task, run.repeat): run.wall_seconds for run in runs if run.arm == arm}
         for arm in (baseline, candidate)
     )
-    pairs = [(ours[key], theirs[key]) for key in ours.keys() & theirs.keys()]
-    if not pairs or any(one.missing or two.missing for one, two in pairs):
+    pairs = [
+        (baseline_times[key], candidate_times[key]) for key in baseline_times.keys() & candidate_times.keys()
+    ]
+    if not pairs or any(first.missing or second.missing for first, second in pairs):
         return None
-    return fmean(max(one.known, two.known) for one, two in pairs)
+    return fmean(max(first.known, second.known) for first, second in pairs)

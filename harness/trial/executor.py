@@ -31,7 +31,7 @@ OpenJournal = Callable[[RunKey], AbstractAsyncContextManager[AttemptJournal]]
 
 
 class Executor(Protocol):
-    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
+    async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
         """Start a pair's runs together. A run that is cut off stays pending."""
 
     async def release(self, task: str) -> None:
@@ -55,12 +55,12 @@ class LocalExecutor:
     resources: LaunchResources
     halt: HaltSignal
 
-    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
-        task = self.tasks[pair[0].key.task]
+    async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
+        task = self.tasks[group[0].key.task]
         try:
             async with AsyncExitStack() as stack:
                 prepared_runs = [
-                    await stack.enter_async_context(set_up(self.work_area, task, plan)) for plan in pair
+                    await stack.enter_async_context(set_up(self.work_area, task, plan)) for plan in group
                 ]
                 if not self.halt.reason:
                     await together(self._run(prepared, open_journal) for prepared in prepared_runs)

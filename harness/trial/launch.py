@@ -32,7 +32,7 @@ from harness.trial.size_check import size_warnings
 def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
     """Calibrate the tasks and write `out`/protocol.json, whose path is returned. No model is called."""
     loaded, out = load_trial(Path(trial_file), Path(out)), Path(out)
-    with _working(loaded, out) as (work_area, progress):
+    with _open_resources(loaded, out) as (work_area, progress):
         block_on(lambda _: freeze(loaded, out, work_area, progress))
     return out / "protocol.json"
 
@@ -50,7 +50,7 @@ def run_trial(
         ray = checked_address(ray)
     loaded, out = load_trial(Path(trial_file), Path(out)), Path(out)
     check_keys(loaded)
-    with _working(loaded, out, verbose) as (work_area, progress):
+    with _open_resources(loaded, out, verbose) as (work_area, progress):
         block_on(_Launch(loaded, out, work_area, progress, ray).run)
     return load_report(out)
 
@@ -64,13 +64,15 @@ def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Pa
     loaded = load_trial(Path(trial_file) if trial_file else _last_trial_file(ledger))
     changes = ledger.protocol.changes_to(loaded.protocol)
     refuse_changes([change for change in changes if change.startswith("task ")], loaded.path, folder)
-    with _working(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
+    with _open_resources(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
         block_on(lambda _: _judge(writer, Grader(writer, loaded.tasks, work_area, again), progress))
     return load_report(folder)
 
 
 @contextmanager
-def _working(loaded: LoadedTrial, out: Path, verbose: bool = False) -> Iterator[tuple[WorkArea, Progress]]:
+def _open_resources(
+    loaded: LoadedTrial, out: Path, verbose: bool = False
+) -> Iterator[tuple[WorkArea, Progress]]:
     sandbox = loaded.sandbox(out)
     try:
         with lock_folder(out), open_work_area(sandbox) as work_area, show_progress(verbose) as progress:
@@ -99,16 +101,16 @@ class _Launch:
                 for warning in size_warnings(writer.ledger.protocol):
                     self.progress.warn(warning)
                 scheduler = Scheduler(writer, grader, self.loaded.file.limits, self.progress)
-                interrupts.gently = scheduler.wind_down
-                await self._run_pairs(writer, scheduler)
-                interrupts.gently = None
+                interrupts.graceful_stop = scheduler.wind_down
+                await self._run_groups(writer, scheduler)
+                interrupts.graceful_stop = None
                 if pending := sum(map(len, pending_groups(writer.ledger))):
                     writer.append(TrialHalted(reason=(reason := scheduler.halt.reason or "interrupted")))
-                    cure = "Run the same command again to go on."
-                    raise Halted(f"halted with {pending} runs pending: {reason}\n{cure}")
+                    advice = "Run the same command again to go on."
+                    raise Halted(f"halted with {pending} runs pending: {reason}\n{advice}")
             await _judge(writer, grader, self.progress)
 
-    async def _run_pairs(self, writer: LedgerWriter, scheduler: Scheduler) -> None:
+    async def _run_groups(self, writer: LedgerWriter, scheduler: Scheduler) -> None:
         loaded, limits = self.loaded, self.loaded.file.limits
         allow_many_open_files()
         async with open_endpoints(loaded) as endpoints, self._executor(endpoints, scheduler.halt) as executor:

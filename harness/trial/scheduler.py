@@ -27,14 +27,14 @@ MAX_STARTS = 4
 
 
 def pending_groups(ledger: Ledger) -> list[RunGroup]:
-    protocol, finished, pairs = ledger.protocol, ledger.finished(), []
+    protocol, finished, groups = ledger.protocol, ledger.finished(), []
     for task in [] if ledger.all(StoppedEarly) or protocol.imported else protocol.tasks_to_run:
         for repeat in range(1, protocol.repeats + 1):
             arms = sorted(protocol.arms)
             random.Random(f"{protocol.seed}/{task.id}/{repeat}/order").shuffle(arms)
             todo = [arm for arm in arms if RunKey(task.id, arm, repeat) not in finished]
-            pairs.append([RunPlan.of(protocol, task, arm, repeat) for arm in todo])
-    return [pair for pair in pairs if pair]
+            groups.append([RunPlan.of(protocol, task, arm, repeat) for arm in todo])
+    return [group for group in groups if group]
 
 
 class Scheduler:
@@ -42,7 +42,7 @@ class Scheduler:
         self.halt = HaltSignal()
         self._writer, self._grader, self._limits, self._progress = writer, grader, limits, progress
         self._accepting, self._finished = True, writer.ledger.finished()
-        self._told_of_waiting = False
+        self._warned_of_outage = False
         most_usd = limits.total_cost_usd
         self._cap = SpendingCap(most_usd, writer.ledger, self.halt) if most_usd else None
         self._early_stop = None
@@ -58,40 +58,40 @@ class Scheduler:
         self._progress.warn("letting the running pairs finish. Press Ctrl-C again to stop at once")
 
     async def run(self, executor: Executor) -> None:
-        protocol, pairs = self._writer.ledger.protocol, pending_groups(self._writer.ledger)
-        total, left = len(protocol.tasks_to_run) * protocol.repeats, Counter(p[0].key.task for p in pairs)
+        protocol, groups = self._writer.ledger.protocol, pending_groups(self._writer.ledger)
+        total, left = len(protocol.tasks_to_run) * protocol.repeats, Counter(p[0].key.task for p in groups)
         for task in protocol.tasks_to_run:
             if not left[task.id]:  # finished in an earlier launch
                 await self._stop_if_settled(task.id)
-        self._progress.begin("running", total, "pairs", done=total - len(pairs))
-        queue = iter(pairs)
+        self._progress.begin("running", total, "pairs", done=total - len(groups))
+        queue = iter(groups)
 
-        async def lane() -> None:
-            while self._accepting and not self.halt.reason and (pair := next(queue, None)):
-                if await self._see_through(executor, pair):
+        async def worker() -> None:
+            while self._accepting and not self.halt.reason and (group := next(queue, None)):
+                if await self._run_until_finished(executor, group):
                     self._progress.advance()
-                    left[task := pair[0].key.task] -= 1
+                    left[task := group[0].key.task] -= 1
                     if not left[task]:
                         await executor.release(task)
                         await self._stop_if_settled(task)
 
-        await together(lane() for _ in range(min(self._limits.concurrency, len(pairs))))
+        await together(worker() for _ in range(min(self._limits.concurrency, len(groups))))
 
-    async def _see_through(self, executor: Executor, pair: RunGroup) -> bool:
+    async def _run_until_finished(self, executor: Executor, group: RunGroup) -> bool:
         """Whether the pair finished. Runs that were lost with their node start again."""
         for _ in range(MAX_STARTS):
-            await executor.run_group(pair, self._journal)
-            pair = [plan for plan in pair if plan.key not in self._finished]
-            if not pair or self.halt.reason:
-                return not pair
-        self.halt.set(f"run {pair[0].key} was cut off {MAX_STARTS} times in a row")
+            await executor.run_group(group, self._journal)
+            group = [plan for plan in group if plan.key not in self._finished]
+            if not group or self.halt.reason:
+                return not group
+        self.halt.set(f"run {group[0].key} was cut off {MAX_STARTS} times in a row")
         return False
 
     @asynccontextmanager
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
         log = await self._writer.start_attempt(key)
         try:
-            yield _Watched(log, self._call_ended, self._cap)
+            yield _MonitoredJournal(log, self._call_ended, self._cap)
         finally:
             if self._cap:
                 self._cap.close(log.attempt.file)
@@ -103,8 +103,8 @@ class Scheduler:
     def _call_ended(self, call: CallEnded) -> None:
         self._progress.spend(call)
         unserved = call.error and not call.late and (call.status is None or call.status >= 500)
-        if unserved and not self._told_of_waiting:
-            self._told_of_waiting = True
+        if unserved and not self._warned_of_outage:
+            self._warned_of_outage = True
             self._progress.warn(
                 "the endpoint failed a call. If it is down, runs wait for up to [limits] outage_seconds = "
                 f"{self._limits.outage_seconds:g}, and then the trial halts"
@@ -123,7 +123,7 @@ class Scheduler:
 
 
 @dataclass(frozen=True)
-class _Watched:
+class _MonitoredJournal:
     """A run's log that also shows and caps its spend as it happens."""
 
     log: RunLog

@@ -190,8 +190,8 @@ def test_the_spending_cap_holds_over_launches(tmp_path):
 def test_a_run_that_is_always_lost_mid_call_cannot_spend_without_end(
     tmp_path, monkeypatch, cap_usd, starts, reason
 ):
-    async def lose(_, pair, open_journal):
-        async with open_journal(key := pair[0].key) as journal:
+    async def lose(_, group, open_journal):
+        async with open_journal(key := group[0].key) as journal:
             journal.append(RunStarted(**key._asdict(), attempt=1, caps_enforced=[]))
             journal.append(CallStarted(call=1, agent="solo.1", role="solo", max_tokens=9, max_cost_usd=3))
 

@@ -19,12 +19,12 @@ class NodeLost(Exception):
 class Channel:
     """One end. A plain handler runs as its message arrives; an async one runs as a task of `group`."""
 
-    def __init__(self, group: TaskGroup, handlers: Handlers) -> None:
-        self._group = group
+    def __init__(self, task_group: TaskGroup, handlers: Handlers) -> None:
+        self._task_group = task_group
         own: Handlers = {"ask": self._begin, "answer": self._settle, "cancel": self._cancel}
         self._handlers = own | handlers
         self._outbox: list[bytes] = []
-        self._has_mail, self._numbers = asyncio.Event(), itertools.count()
+        self._has_messages, self._numbers = asyncio.Event(), itertools.count()
         self._asked: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, anyio.CancelScope] = {}
         self.closed = False
@@ -32,7 +32,7 @@ class Channel:
     def tell(self, name: str, *arguments: object) -> None:
         if not self.closed:
             self._outbox.append(pickle.dumps((name, arguments)))  # now, as the caller may change them
-            self._has_mail.set()
+            self._has_messages.set()
 
     async def ask(self, name: str, *arguments: object) -> Any:
         """What the async handler returns or raises. All that was told before has been handled by then."""
@@ -47,15 +47,15 @@ class Channel:
                 self.tell("cancel", number)
 
     async def outgoing(self) -> list[bytes]:
-        await self._has_mail.wait()
-        self._has_mail.clear()
+        await self._has_messages.wait()
+        self._has_messages.clear()
         batch, self._outbox = self._outbox, []
         return batch
 
     def incoming(self, batch: list[bytes]) -> None:
         for name, arguments in [] if self.closed else map(pickle.loads, batch):
             if isinstance(job := self._handlers[name](*arguments), Awaitable):
-                self._group.start_soon(_finish, job)
+                self._task_group.start_soon(_finish, job)
 
     def close(self) -> None:
         self.closed = True
@@ -72,10 +72,10 @@ class Channel:
                 try:
                     self.tell("answer", number, await self._handlers[name](*arguments), None)
                 except Exception as error:
-                    self.tell("answer", number, None, _portable(error))
+                    self.tell("answer", number, None, _picklable(error))
             del self._answering[number]
 
-        self._group.start_soon(answer)
+        self._task_group.start_soon(answer)
 
     def _settle(self, number: int, result: object, error: Exception | None) -> None:
         if (answer := self._asked.pop(number, None)) and not answer.done():
@@ -90,7 +90,7 @@ async def _finish(job: Awaitable[object]) -> None:
     await job
 
 
-def _portable(error: Exception) -> Exception:
+def _picklable(error: Exception) -> Exception:
     try:
         pickle.loads(pickle.dumps(error))
     except Exception:

@@ -60,8 +60,8 @@ async def open_actors(address: str) -> AsyncIterator[list[Actor]]:
         actors = []
         for node in sorted(ray.nodes(), key=lambda node: node["NodeName"]):
             if node["Alive"] and (cpus := node["Resources"].get("CPU")):
-                place = pinned_to(node["NodeID"], soft=False)
-                handle = ray.remote(Node).options(num_cpus=0, scheduling_strategy=place).remote()
+                strategy = pinned_to(node["NodeID"], soft=False)
+                handle = ray.remote(Node).options(num_cpus=0, scheduling_strategy=strategy).remote()
                 stack.callback(ray.kill, handle)
                 actors.append(Actor(node["NodeName"], cpus, partial(call, handle)))
         if not actors:

@@ -32,7 +32,7 @@ from harness.trial.load import LoadedTrial
 
 logger = structlog.get_logger()
 
-TIDY_SECONDS = 10.0
+CLEANUP_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,18 @@ class Driver:
 
 @dataclass(frozen=True)
 class RayExecutor:
-    links: list["_Link"]
+    nodes: list["_RemoteNode"]
     halt: HaltSignal
 
-    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
-        if live := [link for link in self.links if not link.channel.closed]:
-            least_busy = min(live, key=lambda link: (link.pairs + 1) / link.actor.cpus)
-            await least_busy.run_group(pair, open_journal)
+    async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
+        if live := [node for node in self.nodes if not node.channel.closed]:
+            least_busy = min(live, key=lambda node: (node.running_groups + 1) / node.actor.cpus)
+            await least_busy.run_group(group, open_journal)
         else:
             self.halt.set("no node of the Ray cluster is left")
 
     async def release(self, task: str) -> None:
-        await together(link.release(task) for link in self.links)
+        await together(node.release(task) for node in self.nodes)
 
 
 @asynccontextmanager
@@ -79,46 +79,48 @@ async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator
     await together(map(_check_version, actors))
     payload = TrialPayload.pack(driver.loaded, driver.work_area.sandbox.name, driver.out)
     error = None
-    async with anyio.create_task_group() as group:
-        links = [_Link(actor, driver, group) for actor in actors]
+    async with anyio.create_task_group() as task_group:
+        nodes = [_RemoteNode(actor, driver, task_group) for actor in actors]
         try:
-            await together(link.prepare(payload) for link in links)
-            yield RayExecutor(links, driver.halt)
+            await together(node.prepare(payload) for node in nodes)
+            yield RayExecutor(nodes, driver.halt)
         except Exception as failure:  # a task group would wrap it
             error = failure
         finally:
-            with anyio.move_on_after(TIDY_SECONDS, shield=True):
-                await together(link.stop() for link in links)
-            group.cancel_scope.cancel()
+            with anyio.move_on_after(CLEANUP_SECONDS, shield=True):
+                await together(node.stop() for node in nodes)
+            task_group.cancel_scope.cancel()
     if error:
         raise error
 
 
 async def _check_version(actor: Actor) -> None:
-    cure = f"Install Pairtrial {(ours := version('pairtrial'))} in the Python that runs Ray there."
+    advice = (
+        f"Install Pairtrial {(driver_version := version('pairtrial'))} in the Python that runs Ray there."
+    )
     try:
-        theirs = await actor.call("version")
+        node_version = await actor.call("version")
     except NodeLost as error:
-        raise BadInput(f"Ray node {actor.name}: cannot start Pairtrial: {error}\n{cure}") from None
-    if theirs != ours:
-        raise BadInput(f"Ray node {actor.name}: has Pairtrial {theirs}. {cure}")
+        raise BadInput(f"Ray node {actor.name}: cannot start Pairtrial: {error}\n{advice}") from None
+    if node_version != driver_version:
+        raise BadInput(f"Ray node {actor.name}: has Pairtrial {node_version}. {advice}")
 
 
-class _Link:
+class _RemoteNode:
     """One node, as the driver sees it."""
 
-    def __init__(self, actor: Actor, driver: Driver, group: TaskGroup) -> None:
-        self.actor, self.pairs, self._driver = actor, 0, driver
-        self._attempts: dict[RunKey, _Attempt] = {}
-        self._shipped: set[str] = set()
-        self._shipping: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+    def __init__(self, actor: Actor, driver: Driver, task_group: TaskGroup) -> None:
+        self.actor, self.running_groups, self._driver = actor, 0, driver
+        self._attempts: dict[RunKey, _RemoteAttempt] = {}
+        self._sent_tasks: set[str] = set()
+        self._sending_locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._agents = (
             SimulatedAgents(driver.loaded.protocol, driver.loaded.tasks)
             if driver.loaded.file.simulation
             else None
         )
         self.channel = Channel(
-            group,
+            task_group,
             {
                 "open": lambda key: self._attempts[key].open(),
                 "append": self._append,
@@ -131,8 +133,8 @@ class _Link:
                 "halt": self._halt,
             },
         )
-        for job in (self._serve, self._send, self._receive, self._pass_on_a_halt):
-            group.start_soon(self._until_lost, job)
+        for job in (self._serve, self._send, self._receive, self._forward_halt):
+            task_group.start_soon(self._until_lost, job)
 
     async def prepare(self, payload: TrialPayload) -> None:
         try:
@@ -141,25 +143,25 @@ class _Link:
         except (BadInput, OSError, SandboxFault) as error:
             raise BadInput(f"Ray node {self.actor.name}: {error}") from None
 
-    async def run_group(self, pair: RunGroup, open_journal: OpenJournal) -> None:
-        self.pairs += 1
-        self._attempts |= {plan.key: _Attempt(plan.key, open_journal) for plan in pair}
+    async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
+        self.running_groups += 1
+        self._attempts |= {plan.key: _RemoteAttempt(plan.key, open_journal) for plan in group}
         try:
-            await self._ship(self._driver.loaded.tasks[pair[0].key.task])
-            await self.channel.ask("run_group", pair)
+            await self._send_task(self._driver.loaded.tasks[group[0].key.task])
+            await self.channel.ask("run_group", group)
         except NodeLost as error:
-            self._lose(error)
+            self._mark_lost(error)
         except Halted as halt:
             self._halt(str(halt))
         except (OSError, SandboxFault) as error:
-            self._halt(f"task {pair[0].key.task}: {error}")
+            self._halt(f"task {group[0].key.task}: {error}")
         finally:
-            self.pairs -= 1
+            self.running_groups -= 1
             with anyio.CancelScope(shield=True):
-                await together([self._attempts.pop(plan.key).seal() for plan in pair])
+                await together([self._attempts.pop(plan.key).seal() for plan in group])
 
     async def release(self, task: str) -> None:
-        if task in self._shipped:
+        if task in self._sent_tasks:
             with suppress(NodeLost):
                 await self.channel.ask("release", task)
 
@@ -169,21 +171,21 @@ class _Link:
         with suppress(NodeLost):
             await self.actor.call("stop")
 
-    async def _ship(self, task: Task) -> None:
-        async with self._shipping[task.id]:
-            if task.id not in self._shipped:
+    async def _send_task(self, task: Task) -> None:
+        async with self._sending_locks[task.id]:
+            if task.id not in self._sent_tasks:
                 payload = await run_sync(TaskPayload.pack, task, self._driver.work_area.folder)
                 if problem := await self.actor.call("take_task", payload):
                     raise SandboxFault(problem)
-                self._shipped.add(task.id)
+                self._sent_tasks.add(task.id)
 
     async def _until_lost(self, job: Callable[[], Awaitable[None]]) -> None:
         try:
             await job()
         except NodeLost as error:
-            self._lose(error)
+            self._mark_lost(error)
 
-    def _lose(self, error: NodeLost) -> None:
+    def _mark_lost(self, error: NodeLost) -> None:
         if not self.channel.closed:
             self._driver.progress.warn(
                 f"Ray node {self.actor.name} was lost, with its running pairs: {error}"
@@ -201,7 +203,7 @@ class _Link:
         while True:
             self.channel.incoming(await self.actor.call("outgoing"))
 
-    async def _pass_on_a_halt(self) -> None:
+    async def _forward_halt(self) -> None:
         await self._driver.halt.wait()
         self.channel.tell("halt", self._driver.halt.reason)
 
@@ -222,7 +224,7 @@ class _Link:
         return self._agents(request)
 
 
-class _Attempt:
+class _RemoteAttempt:
     """The journal of a run on a node. It is opened and sealed whole, whenever the node is lost."""
 
     def __init__(self, key: RunKey, open_journal: OpenJournal) -> None:

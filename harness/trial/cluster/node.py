@@ -39,9 +39,9 @@ class Node:
     """The actor. Sandboxes start from its event loop's thread, which lasts as long as its process does."""
 
     def __init__(self) -> None:
-        self._ready, self._tidy, self._stack = asyncio.Event(), asyncio.Event(), AsyncExitStack()
+        self._ready, self._cleaned_up, self._stack = asyncio.Event(), asyncio.Event(), AsyncExitStack()
         self._tasks: dict[str, Task] = {}
-        self._homes: dict[str, Path] = {}
+        self._task_folders: dict[str, Path] = {}
 
     async def version(self) -> str:
         return version("pairtrial")
@@ -49,15 +49,15 @@ class Node:
     async def serve(self) -> None:
         """Handle the driver's messages until `stop`."""
         self._halt = HaltSignal()
-        self._stack.callback(self._tidy.set)
-        async with self._stack, anyio.create_task_group() as group:
+        self._stack.callback(self._cleaned_up.set)
+        async with self._stack, anyio.create_task_group() as task_group:
             jobs: Handlers = {
                 "prepare": self._prepare,
                 "run_group": self._run_group,
                 "release": self._release,
             }
-            self._channel = Channel(group, {**jobs, "halt": self._halt.set})
-            self._scope = group.cancel_scope
+            self._channel = Channel(task_group, {**jobs, "halt": self._halt.set})
+            self._scope = task_group.cancel_scope
             self._ready.set()
             await self._halt.wait()
             self._channel.tell("halt", self._halt.reason)
@@ -74,8 +74,8 @@ class Node:
     async def take_task(self, payload: TaskPayload) -> str | None:
         """What went wrong, if anything. This bypasses the channel, where a large task would hold up calls."""
         try:
-            home = self._homes[payload.task.id] = self._machine.work_area.new_folder()
-            self._tasks[payload.task.id] = await run_sync(payload.unpack, home)
+            folder = self._task_folders[payload.task.id] = self._executor.work_area.new_folder()
+            self._tasks[payload.task.id] = await run_sync(payload.unpack, folder)
         except Exception as error:
             return str(error)
         return None
@@ -84,7 +84,7 @@ class Node:
         await self._ready.wait()
         self._channel.close()
         self._scope.cancel()
-        await self._tidy.wait()
+        await self._cleaned_up.wait()
 
     async def _prepare(self, payload: TrialPayload, name: str) -> None:
         allow_many_open_files()
@@ -97,12 +97,12 @@ class Node:
             loaded = self._simulated(loaded)
         endpoints = await self._stack.enter_async_context(open_endpoints(loaded))
         for arm_and_role, endpoint in endpoints.by_role.items():
-            endpoint.rate_limiter = _DriversRateLimiter(self._channel, arm_and_role)
+            endpoint.rate_limiter = _RemoteRateLimiter(self._channel, arm_and_role)
         resources = LaunchResources(
             endpoints.of, loaded.file.limits, partial(self._channel.ask, "ask_user"), node=name
         )
-        self._machine = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
-        structlog.configure(processors=[self._log_at_the_driver])
+        self._executor = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
+        structlog.configure(processors=[self._forward_log])
 
     def _simulated(self, loaded: LoadedTrial) -> LoadedTrial:
         """The node serves the endpoint, but the agents know the gold patch, so they stay with the driver."""
@@ -126,28 +126,28 @@ class Node:
         file = with_models(loaded.file, lambda _: local).model_copy(update={"simulation": None})
         return replace(loaded, file=file)
 
-    async def _run_group(self, pair: RunGroup) -> None:
-        await self._machine.run_group(pair, self._journal)
+    async def _run_group(self, group: RunGroup) -> None:
+        await self._executor.run_group(group, self._journal)
         if self._halt.reason:
             raise Halted(self._halt.reason)
 
     async def _release(self, task: str) -> None:
-        await self._machine.release(task)
-        await run_sync(remove_tree, self._homes.pop(task))
+        await self._executor.release(task)
+        await run_sync(remove_tree, self._task_folders.pop(task))
 
     @asynccontextmanager
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
         attempt = await self._channel.ask("open", key)
-        yield _DriversJournal(self._channel, key, attempt)
+        yield _RemoteJournal(self._channel, key, attempt)
         await self._channel.ask("seal", key)  # the driver seals a cut-off attempt by itself
 
-    def _log_at_the_driver(self, _: object, level: str, fields: EventDict) -> NoReturn:
+    def _forward_log(self, _: object, level: str, fields: EventDict) -> NoReturn:
         self._channel.tell("log", level, {name: str(value) for name, value in fields.items()})
         raise structlog.DropEvent
 
 
 @dataclass(frozen=True)
-class _DriversJournal:
+class _RemoteJournal:
     channel: Channel
     key: RunKey
     attempt: int
@@ -159,7 +159,7 @@ class _DriversJournal:
         await self.channel.ask("durable", self.key)
 
 
-class _DriversRateLimiter(RateLimiter):
+class _RemoteRateLimiter(RateLimiter):
     def __init__(self, channel: Channel, arm_and_role: tuple[str, str | None]) -> None:
         self._ask = partial(channel.ask, "rate_limiter", arm_and_role)
         self._tell = partial(channel.tell, "rate_limiter", arm_and_role)

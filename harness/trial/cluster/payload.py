@@ -31,7 +31,7 @@ class TrialPayload:
     """Without its tasks, arms and plug-ins."""
     files: dict[Path, bytes]
     """Plug-in arms and APIs, their prompts, and CA files, by their paths on the driver."""
-    places: dict[str, Path]
+    paths: dict[str, Path]
     """The path that each name in the trial file stands for."""
     variables: dict[str, str]
     """The keys, and the other variables that [model] names."""
@@ -43,40 +43,42 @@ class TrialPayload:
     def pack(cls, loaded: LoadedTrial, sandbox: str, out: Path) -> Self:
         folder, models = loaded.path.parent, distinct_models(loaded)
         plugins = [arm.policy for arm in loaded.file.arms.values()] + [model.api for model in models]
-        places = {name: file for name in plugins if (file := plugin_file(name, folder))}
-        prompts = [file for file in map(prompts_file, places.values()) if file.exists()]
+        paths = {name: file for name in plugins if (file := plugin_file(name, folder))}
+        prompts = [file for file in map(prompts_file, paths.values()) if file.exists()]
         names: list[str] = []
         for model in [] if loaded.file.simulation else models:
             names += re.findall(r"\$\{(\w+)\}", " ".join([*model.headers.values(), model.proxy or ""]))
             names += filter(None, [model.api_key_env])
             if model.ca_file:
-                places[model.ca_file] = (folder / Path(model.ca_file).expanduser()).resolve()
-        kept = [place for t in loaded.tasks.values() for place in (t.folder, t.hidden, t.repo) if place]
+                paths[model.ca_file] = (folder / Path(model.ca_file).expanduser()).resolve()
+        kept = [path for t in loaded.tasks.values() for path in (t.folder, t.hidden, t.repo) if path]
         return cls(
             replace(loaded, path=loaded.path.absolute(), tasks={}, arms={}, plugins={}),
-            {file: file.read_bytes() for file in (*places.values(), *prompts)},
-            places,
+            {file: file.read_bytes() for file in (*paths.values(), *prompts)},
+            paths,
             {name: os.environ[name] for name in names},
             sandbox,
             [out.resolve(), *map(Path, kept)],
         )
 
-    def unpack(self, home: Path) -> LoadedTrial:
+    def unpack(self, folder: Path) -> LoadedTrial:
         """The trial as this node runs it, with its files under `home`."""
 
-        def here(file: Path) -> Path:
-            return home / file.relative_to(file.anchor)
+        def local_path(file: Path) -> Path:
+            return folder / file.relative_to(file.anchor)
 
         def plugin(name: str) -> str:
-            return f"{here(self.places[name])}:{name.rpartition(':')[2]}" if name in self.places else name
+            return (
+                f"{local_path(self.places[name])}:{name.rpartition(':')[2]}" if name in self.paths else name
+            )
 
         def moved(model: Model) -> dict[str, object]:
-            authorities = self.places.get(model.ca_file or "")
-            return {"api": plugin(model.api), "ca_file": authorities and str(here(authorities))}
+            authorities = self.paths.get(model.ca_file or "")
+            return {"api": plugin(model.api), "ca_file": authorities and str(local_path(authorities))}
 
         for file, content in self.files.items():
-            here(file).parent.mkdir(parents=True, exist_ok=True)
-            here(file).write_bytes(content)
+            local_path(file).parent.mkdir(parents=True, exist_ok=True)
+            local_path(file).write_bytes(content)
         os.environ.update(self.variables)
         trial, arms = with_models(self.loaded.file, moved), {}
         for name, table in trial.arms.items():
@@ -103,11 +105,11 @@ class TaskPayload:
                 trees["files"] = _tar("-c", files, ".")
         return cls(Task(test="false", **task.model_dump(include=_NEEDED_TO_RUN)), trees)
 
-    def unpack(self, home: Path) -> Task:
+    def unpack(self, folder: Path) -> Task:
         for name, archive in self.trees.items():
-            (home / name).mkdir()
-            _tar("-xp", home / name, "--no-same-owner", archive=archive)
-        return self.task.model_copy(update={name: home / name for name in self.trees})
+            (folder / name).mkdir()
+            _tar("-xp", folder / name, "--no-same-owner", archive=archive)
+        return self.task.model_copy(update={name: folder / name for name in self.trees})
 
 
 def with_models(trial: TrialFile, changes: Callable[[Model], dict[str, object]]) -> TrialFile:
