@@ -1,4 +1,4 @@
-"""Running coroutines side by side, and calling them from plain code."""
+"""Running coroutines concurrently, and calling them from synchronous code."""
 
 import asyncio
 import contextlib
@@ -16,14 +16,18 @@ Result = TypeVar("Result")
 
 
 async def together(jobs: Iterable[Awaitable[Result]]) -> list[Result]:
-    """Await all at once, for results in order. The first exception ends the others and is raised bare."""
+    """Run the jobs concurrently, and return their results in order.
+
+    The first exception cancels the other jobs, and is raised as it is, not in an exception group.
+    """
     results: dict[int, Result] = {}
     errors: list[Exception | SystemExit] = []
 
     async def collect(index: int, job: Awaitable[Result]) -> None:
         try:
             results[index] = await job
-        except (Exception, SystemExit) as error:  # SystemExit would end the event loop, and every run
+        except (Exception, SystemExit) as error:
+            # An uncaught SystemExit would end the event loop, and with it every other run.
             errors.append(error)
             group.cancel_scope.cancel()
 
@@ -37,7 +41,10 @@ async def together(jobs: Iterable[Awaitable[Result]]) -> list[Result]:
 
 
 class Interrupts:
-    """SIGTERM stops the work promptly. So does Ctrl-C, unless the work has a gentler way for the first."""
+    """Turns SIGTERM and Ctrl-C into the cancellation of some work.
+
+    If the work has set `graceful_stop`, the first Ctrl-C calls that instead, and the second cancels.
+    """
 
     def __init__(self) -> None:
         self.graceful_stop: Callable[[], None] | None = None
@@ -45,24 +52,30 @@ class Interrupts:
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def guard(self, work: Callable[["Interrupts"], Awaitable[Result]]) -> Result:
-        self._scope, self._loop = anyio.CancelScope(), asyncio.get_running_loop()
+        """Run `work` with the signal handlers installed. Raise Halted if a signal cancels it."""
+        self._scope = anyio.CancelScope()
+        self._loop = asyncio.get_running_loop()
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._scope.cancel}
         with contextlib.ExitStack() as stack, self._scope:
-            for number in handlers if threading.current_thread() is threading.main_thread() else ():
-                if (previous := signal.getsignal(number)) is not None:  # asyncio would put back the default
-                    stack.callback(signal.signal, number, previous)
-                self._loop.add_signal_handler(number, handlers[number])
-                stack.callback(self._loop.remove_signal_handler, number)
+            if threading.current_thread() is threading.main_thread():
+                for number, handler in handlers.items():
+                    # asyncio would restore the default handler, not the calling program's.
+                    previous = signal.getsignal(number)
+                    if previous is not None:
+                        stack.callback(signal.signal, number, previous)
+                    self._loop.add_signal_handler(number, handler)
+                    stack.callback(self._loop.remove_signal_handler, number)
             return await work(self)
         raise Halted("interrupted. Finished runs are kept: run the same command again to go on.")
 
     def interrupt_from_another_thread(self) -> None:
         if self._loop:
-            with contextlib.suppress(RuntimeError):  # the loop has just ended
+            with contextlib.suppress(RuntimeError):  # The loop may have just closed.
                 self._loop.call_soon_threadsafe(self._interrupt)
 
     def _interrupt(self) -> None:
-        graceful_stop, self.graceful_stop = self.graceful_stop, None
+        graceful_stop = self.graceful_stop
+        self.graceful_stop = None
         if graceful_stop:
             graceful_stop()
         elif self._scope:
@@ -70,6 +83,10 @@ class Interrupts:
 
 
 def block_on(work: Callable[[Interrupts], Awaitable[Result]]) -> Result:
+    """Run async `work` to its end from synchronous code, and return its result.
+
+    If this thread already has an event loop, as in a notebook, the work runs in another thread.
+    """
     interrupts = Interrupts()
     if not _loop_is_running():
         return asyncio.run(interrupts.guard(work))

@@ -18,47 +18,55 @@ Plugin = TypeVar("Plugin")
 
 
 def load_plugin(name: str, group: str, base: type[Plugin], folder: Path, where: str) -> type[Plugin]:
-    """The subclass of `base` that `name` means: an entry point, "module:Class" or "file.py:Class".
+    """Return the subclass of `base` that `name` refers to, or raise BadInput.
 
-    A file is relative to `folder`. `where` opens any error, as in `trial.toml: [arms.a] policy`.
+    `name` is an entry point in `group`, "module:Class" or "file.py:Class". A file is relative to `folder`.
+    Error messages begin with `where`, such as `trial.toml: [arms.a] policy`.
     """
-    origin, _, class_name = (name if ":" in name else _entry_point(name, group, where)).rpartition(":")
-    file = plugin_file(name, folder)
-    if file and not file.is_file():
-        raise BadInput(f'{where} = "{name}": there is no file {file}. Check the path.')
-    try:
-        module = _run_file(file, file.read_bytes()) if file else importlib.import_module(origin)
-    except Exception as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
-        at_line = f" at line {lines[-1]}" if lines else ""
-        cause = f"{type(error).__name__}: {error}"
-        if file and isinstance(error, ModuleNotFoundError):
-            cause += ". A plug-in file is frozen alone: move that code into it, or install it as a package."
-        raise BadInput(f'{where} = "{name}": loading failed{at_line}: {cause}') from None
+    reference = name if ":" in name else _entry_point(name, group, where)
+    origin, _, class_name = reference.rpartition(":")
+    setting = f'{where} = "{name}"'
+    module = _load_module(origin, plugin_file(name, folder), setting)
     classes = {
         key: value
         for key, value in vars(module).items()
         if isinstance(value, type) and issubclass(value, base) and value is not base
     }
     if class_name not in classes:
-        raise BadInput(
-            f'{where} = "{name}": {origin} has no {base.__name__} named "{class_name}". '
-            + suggest(class_name, classes)
-        )
-    if inspect.isabstract(found := classes[class_name]):
-        missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
-        raise BadInput(f'{where} = "{name}": {class_name} must define {missing}.')
-    return found
+        hint = suggest(class_name, classes)
+        raise BadInput(f'{setting}: {origin} has no {base.__name__} named "{class_name}". {hint}')
+    plugin = classes[class_name]
+    if inspect.isabstract(plugin):
+        missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
+        raise BadInput(f"{setting}: {class_name} must define {missing}.")
+    return plugin
 
 
 def plugin_file(name: str, folder: Path) -> Path | None:
-    """The file that `name` points to, if it has the form "file.py:Class"."""
+    """Return the absolute path of the file in "file.py:Class", or None for any other form of name."""
     origin = name.rpartition(":")[0]
     return (folder / origin).resolve() if origin.endswith(".py") else None
 
 
 def source_file(plugin: type) -> Path:
+    """Return the file in which a class is defined."""
     return Path(inspect.getfile(plugin))
+
+
+def _load_module(origin: str, file: Path | None, setting: str) -> types.ModuleType:
+    """Run `file` if there is one, or else import the module `origin`."""
+    if file and not file.is_file():
+        raise BadInput(f"{setting}: there is no file {file}. Check the path.")
+    try:
+        return _run_file(file, file.read_bytes()) if file else importlib.import_module(origin)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(file)]
+        at_line = f" at line {lines[-1]}" if lines else ""
+        cause = f"{type(error).__name__}: {error}"
+        if file and isinstance(error, ModuleNotFoundError):
+            cause += ". A plug-in file is frozen alone: move that code into it, or install it as a package."
+        raise BadInput(f"{setting}: loading failed{at_line}: {cause}") from None
 
 
 @functools.cache
@@ -77,7 +85,7 @@ def _entry_point(name: str, group: str, where: str) -> str:
 
 @functools.cache
 def _run_file(file: Path, source: bytes) -> types.ModuleType:
-    # Compiled from the bytes at hand: cached bytecode could differ from the source that is digested.
+    """Run `source` as a module. An import could use cached bytecode that differs from the digested source."""
     module = types.ModuleType("pairtrial_plugin_" + hashlib.sha256(bytes(file) + source).hexdigest()[:12])
     module.__file__ = str(file)
     sys.modules[module.__name__] = module

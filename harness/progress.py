@@ -1,4 +1,4 @@
-"""Progress and logs, on stderr: a live line at a terminal, and a plain line now and then elsewhere."""
+"""The progress display on stderr: a live line at a terminal, and an occasional plain line elsewhere."""
 
 import logging
 import os
@@ -23,16 +23,29 @@ PLAIN_LINE_SECONDS = 10.0
 
 
 class Progress:
+    """Shows how far the current stage has come and what it has spent, along with warnings and questions."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self.live = Live(self, console=console, transient=True, refresh_per_second=2, redirect_stdout=False)
-        self._stage, self._unit, self._done, self._total, self._resumed_at = "", "", 0, 0, 0
-        self._began = self._printed = time.monotonic()
-        self._tokens, self._usd = Tally(), Tally()
+        self._stage = ""
+        self._unit = ""
+        self._total = 0
+        self._done = 0
+        self._done_at_start = 0
+        self._began = time.monotonic()
+        self._printed = self._began
+        self._tokens = Tally()
+        self._usd = Tally()
         self._terminal = anyio.Lock()
 
     def begin(self, stage: str, total: int, unit: str, done: int = 0) -> None:
-        self._stage, self._total, self._unit, self._done, self._resumed_at = stage, total, unit, done, done
+        """Start a stage of `total` units, of which an earlier launch has finished `done`."""
+        self._stage = stage
+        self._unit = unit
+        self._total = total
+        self._done = done
+        self._done_at_start = done
         self._began = time.monotonic()
         self._print_plainly(now=True)
 
@@ -41,6 +54,7 @@ class Progress:
         self._print_plainly(now=self._done == self._total)
 
     def spend(self, call: CallEnded) -> None:
+        """Add a model call's tokens and cost to the totals."""
         self._tokens += Tally.of(call.usage.tokens if call.usage else None)
         self._usd += Tally.of(call.cost_usd)
         self._print_plainly()
@@ -51,20 +65,23 @@ class Progress:
     def msg(self, line: str) -> None:
         self._console.print(Text(printable_lines(line)))
 
-    debug = info = warning = error = msg  # structlog calls these
+    debug = info = warning = error = msg  # These make it a logger for structlog.
 
     async def ask(self, question: str, choices: list[str]) -> str:
+        """Ask the user to pick one of `choices`. The first is the default, and is taken if there is no terminal."""
         if not (sys.stdin and sys.stdin.isatty() and self._console.is_terminal):
             return choices[0]
         async with self._terminal:
             self.live.stop()
             prompt = Prompt(Text(printable_lines(question)), console=self._console, choices=choices)
             try:
-                while True:  # a thread blocked in input() would outlive a stop, and take the next answer
+                # A thread blocked in input() could not be cancelled, and would take the next answer.
+                while True:
                     self._console.print(prompt.make_prompt(choices[0]), end="")
                     await anyio.wait_readable(sys.stdin.fileno())
                     typed = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
-                    if (answer := typed or choices[0]) in choices:
+                    answer = typed or choices[0]
+                    if answer in choices:
                         return answer
             finally:
                 self.live.start()
@@ -75,12 +92,14 @@ class Progress:
             unknown = f" and {self._tokens.missing} unknown calls" if self._tokens.missing else ""
             dollars = f" (${self._usd.known:,.2f})" if self._usd.known else ""
             parts.append(f"{self._tokens.known:,} tokens{dollars}{unknown} this launch")
-        if (fresh := self._done - self._resumed_at) and self._done < self._total:
-            left = (time.monotonic() - self._began) / fresh * (self._total - self._done)
+        newly_done = self._done - self._done_at_start
+        if newly_done and self._done < self._total:
+            left = (time.monotonic() - self._began) / newly_done * (self._total - self._done)
             parts.append(f"about {timedelta(seconds=round(left))} left")
         return Text(", ".join(parts))
 
     def _print_plainly(self, now: bool = False) -> None:
+        """Print the status as an ordinary line, if there is no terminal and a line is due."""
         if (now or time.monotonic() - self._printed > PLAIN_LINE_SECONDS) and not self._console.is_terminal:
             self._printed = time.monotonic()
             self._console.print(self)
@@ -88,7 +107,7 @@ class Progress:
 
 @contextmanager
 def show_progress(verbose: bool = False) -> Iterator[Progress]:
-    """Also sends structlog's lines through it, unless the program has configured structlog itself."""
+    """Open the display. It also shows structlog's lines, unless the calling program has configured structlog."""
     progress = Progress(Console(stderr=True, soft_wrap=True, highlight=False))
     configure_logging = not structlog.is_configured()
     if configure_logging:
