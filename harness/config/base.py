@@ -5,14 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 Count = Annotated[int, Field(gt=0, strict=True)]
-
-
 Positive = Annotated[float, Field(gt=0, strict=True)]
-
-
 NotNegative = Annotated[float, Field(ge=0, strict=True)]
-
-
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 

@@ -22,9 +22,9 @@ _RESERVED_BODY_FIELDS = {
 
 def _http_url(url: str) -> str:
     parts = urlsplit(url)
-    # With a port left empty, as by an unset variable, the key would go to whatever listens on port 80.
-    plain = url.isprintable() and " " not in url and not parts.netloc.endswith(":")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not plain:
+    # An unset shell variable can leave the port empty. The key would then go to whatever listens on port 80.
+    well_formed = url.isprintable() and " " not in url and not parts.netloc.endswith(":")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not well_formed:
         raise ValueError('it should be a URL such as "http://127.0.0.1:8080/v1"')
     return url
 
@@ -104,7 +104,8 @@ class Model(Settings):
         field = self.quirks.cache_key_field
         return self.quirks.cache_apart and self.api.startswith("openai-") and field not in ("", *self.body)
 
-    # The URL is not frozen, so all that follows from it and shapes a request is filled in here, and is.
+    # The URL is not frozen, but it implies a provider and its quirks, which shape each request. The next two
+    # validators store them in fields that are frozen.
     @field_validator("provider")
     @classmethod
     def _known_provider(cls, name: str, info: ValidationInfo) -> str:
@@ -116,14 +117,16 @@ class Model(Settings):
     @classmethod
     def _merge_with_provider_quirks(cls, own: Quirks, info: ValidationInfo) -> Quirks:
         usual = PROVIDERS[info.data.get("provider", "generic")].quirks.model_dump()
-        if info.data.get("api") == "anthropic":  # Anthropic's SDK: on Azure too, `x-api-key` is what counts
+        if info.data.get("api") == "anthropic":
+            # Anthropic's SDK sends the key as `x-api-key`, even to Azure.
             del usual["key_header"]
         return Quirks(**usual | own.model_dump(exclude_unset=True))
 
     @field_validator("body")
     @classmethod
     def _check_body(cls, body: dict[str, Any]) -> dict[str, Any]:
-        for key in sorted(body.keys() & _RESERVED_BODY_FIELDS):
+        if reserved := body.keys() & _RESERVED_BODY_FIELDS:
+            key = min(reserved)
             raise ValueError(f'it cannot hold "{key}": {_RESERVED_BODY_FIELDS[key]}')
         try:
             json.dumps(body, allow_nan=False)

@@ -1,4 +1,4 @@
-"""The protocol: all that is fixed before the first call, as protocol.json holds it."""
+"""The protocol, which holds everything that is fixed before the first call. It is saved as protocol.json."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from harness.config.base import Settings
 from harness.config.model import Model
-from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation
+from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation, models_by_role
 
 FORMAT_VERSION = 1
 
@@ -52,8 +52,8 @@ class FrozenArm(Settings):
 
     @property
     def models(self) -> list[Model]:
-        """Its own, and its roles'."""
-        return list(filter(None, [self.model, *(role.model for role in self.roles.values())]))
+        """The arm's model and its roles' models."""
+        return list(models_by_role(self.model, self.roles).values())
 
 
 class Origin(Settings):
@@ -86,24 +86,35 @@ class FrozenTrial(Settings):
 
     @property
     def tasks_to_run(self) -> list[FrozenTask]:
+        """The gradeable tasks, or all tasks if the trial also runs the ungradeable ones."""
         return [task for task in self.tasks if task.gradeable or self.run_ungradeable]
 
     def changes_to(self, other: "FrozenTrial") -> list[str]:
-        """What differs in `other`, a line each. Calibration is left out: it follows from the rest."""
-        before, after = ({task.id: task.digest for task in p.tasks} for p in (self, other))
-        tasks = [
-            f"task {id} was {'added' if id not in before else 'removed' if id not in after else 'changed'}"
-            for id in sorted(before | after)
-            if id not in before or id not in after or before[id] != after[id]
-        ]
-        old, new = (protocol.model_dump(exclude={"tasks"}) for protocol in (self, other))
-        return [*differences(old, new), *tasks]
+        """Describe each difference in `other`. Calibration is ignored, because it follows from the rest."""
+        before = self.model_dump(exclude={"tasks"})
+        after = other.model_dump(exclude={"tasks"})
+        return [*differences(before, after), *self.task_changes_to(other)]
+
+    def task_changes_to(self, other: "FrozenTrial") -> list[str]:
+        """Describe each task that `other` adds, removes or changes."""
+        before = {task.id: task.digest for task in self.tasks}
+        after = {task.id: task.digest for task in other.tasks}
+        changes = []
+        for task_id in sorted(before | after):
+            if task_id not in before:
+                changes.append(f"task {task_id} was added")
+            elif task_id not in after:
+                changes.append(f"task {task_id} was removed")
+            elif before[task_id] != after[task_id]:
+                changes.append(f"task {task_id} was changed")
+        return changes
 
 
 def differences(before: Any, after: Any, at: str = "") -> Iterator[str]:
-    """Where two JSON values differ, as `path: before → after`."""
+    """Yield a line of the form `path: before → after` for each difference between two JSON values."""
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        before, after = dict(enumerate(before)), dict(enumerate(after))
+        before = dict(enumerate(before))
+        after = dict(enumerate(after))
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             yield from differences(before.get(key), after.get(key), f"{at}.{key}" if at else str(key))

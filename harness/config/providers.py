@@ -1,4 +1,4 @@
-"""Providers: a few named settings each, with the evidence for them. docs/endpoints.md lists the sources."""
+"""The known providers and their quirks, each with its evidence. docs/endpoints.md lists the sources."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -24,9 +24,11 @@ class Quirks(Settings):
 
 @dataclass(frozen=True)
 class Provider:
+    """A provider of models, which is recognised by the domain of its URL."""
+
     domains: tuple[str, ...] = ()
     prices: str | None = None
-    """Its ID in genai-prices."""
+    """The provider's ID in genai-prices."""
     quirks: Quirks = field(default_factory=Quirks)
 
 
@@ -55,7 +57,7 @@ PROVIDERS = {
     "deepseek": Provider(
         ("api.deepseek.com",), "deepseek", Quirks(cache_key_field="user_id", cache_apart=True)
     ),
-    # Ollama, like DeepSeek, ignores `max_completion_tokens` without a word.
+    # Ollama, like DeepSeek, silently ignores `max_completion_tokens`.
     "ollama": Provider(),
     # vLLM mixes `cache_salt` into the hash of a prompt's first block.
     "vllm": Provider(quirks=Quirks(cache_key_field="cache_salt", cache_apart=True)),
@@ -64,6 +66,9 @@ PROVIDERS = {
 
 
 def provider_at(url: str | None) -> str:
+    """Return the name of the provider that serves `url`, or "generic" if the domain is not known."""
     host = f".{urlsplit(url or '').hostname}"
-    named = (name for name, each in PROVIDERS.items() for own in each.domains if host.endswith(f".{own}"))
-    return next(named, "generic")
+    for name, provider in PROVIDERS.items():
+        if any(host.endswith(f".{domain}") for domain in provider.domains):
+            return name
+    return "generic"

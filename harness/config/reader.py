@@ -1,4 +1,4 @@
-"""Reading the files that people type, with errors that name the place and the cure."""
+"""Reading hand-written files, with errors that say where the mistake is and how to fix it."""
 
 import codecs
 import tomllib
@@ -20,7 +20,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_text(path: Path) -> str:
-    """A text file as an editor saved it: UTF-8 or UTF-16, any byte order mark, any line ends."""
+    """Read a UTF-8 or UTF-16 file, dropping any byte order mark and normalising line endings."""
     try:
         raw = path.read_bytes()
         utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -33,6 +33,7 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, or raise BadInput."""
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -43,44 +44,72 @@ def read_toml(path: Path) -> dict[str, Any]:
 def validate(
     model: type[Model], table: Mapping[str, Any], file: object, at: tuple[str, ...] = (), **context: object
 ) -> Model:
-    """Build `model` from the table that stands at `at` in `file`, or say all that is wrong with it."""
+    """Build `model` from `table`, or raise BadInput with one line for each problem.
+
+    `file` and `at`, the keys that lead to the table, only serve to locate a problem in the message. `context` is
+    passed to the model's validators.
+    """
     try:
         return model.model_validate(table, context=context)
     except ValidationError as error:
-        # A misspelt key also shows as a missing one; the misspelling is the cause, so it leads.
+        # A misspelt key is also reported as a missing one. The misspelling is the cause, so it comes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise BadInput("\n".join(f"{file}: {_explain(model, p, at)}" for p in problems)) from None
 
 
+def refuse_unknown_settings(
+    settings: Mapping[str, Any], plugin: type[BaseModel], table: type[BaseModel], where: str
+) -> None:
+    """Raise BadInput for a key that the plug-in lacks, suggesting a key of the plug-in or of its table."""
+    if unknown := settings.keys() - plugin.model_fields.keys():
+        key = min(unknown)
+        known = [*plugin.model_fields, *table.model_fields]
+        raise BadInput(f'{where} has no setting "{key}". {suggest(key, known)}')
+
+
 def _explain(model: type[BaseModel], problem: ErrorDetails, at: tuple[str, ...]) -> str:
-    *tables, key = [part for part in (*at, *problem["loc"]) if isinstance(part, str)] or [""]
+    """Restate one of pydantic's errors in terms of TOML's tables and keys."""
+    names = [part for part in (*at, *problem["loc"]) if isinstance(part, str)]
+    tables = names[:-1]
+    key = names[-1] if names else ""
+    dotted_key = ".".join(names)
     table = f"[{'.'.join(tables)}]" if tables else "the file"
+
     if problem["type"] == "extra_forbidden":
-        advice = suggest(key, _keys_at(model, problem["loc"][:-1]))
-        if (
-            tables
-            and not at
-            and key in model.model_fields
-            and not _model_in(model.model_fields[key].annotation)
-        ):
+        if tables and not at and _is_top_level_setting(model, key):
             advice = "Move it to the top of the file, above every table."
+        else:
+            advice = suggest(key, _keys_at(model, problem["loc"][:-1]))
         return f'{table} has no setting "{key}". {advice}'
     if problem["type"] == "missing":
         return f'{table} needs "{key}". Add it.'
-    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
-    whole = ".".join([*tables, key])
     if problem["type"] in _NOT_A_TABLE:
-        return f"{whole} should be a table: write [{whole}], with its settings on the lines below."
+        return f"{dotted_key} should be a table: write [{dotted_key}], with its settings on the lines below."
+
+    reason = _reason(problem)
+    if isinstance(problem["input"], dict):
+        return f"[{dotted_key}]: {reason}" if key else reason
+    setting = f"{table} {key}" if tables else key
+    if _MAY_BE_SECRET.intersection(names):
+        return f"{setting}: {reason}"
+    return f"{setting} = {problem['input']!r:.80}: {reason}"
+
+
+def _reason(problem: ErrorDetails) -> str:
+    """Return pydantic's message as a clause that can follow a setting's name."""
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     if problem["type"] in ("int_type", "float_type"):
         reason += ", written in digits and without quotes"
-    reason += "" if reason.endswith("?") else "."
-    if isinstance(problem["input"], dict):
-        return f"[{whole}]: {reason}" if key else reason
-    shown = "" if _MAY_BE_SECRET & {key, *tables} else f" = {problem['input']!r:.80}"
-    return f"{table + ' ' if tables else ''}{key}{shown}: {reason}"
+    return reason if reason.endswith("?") else f"{reason}."
+
+
+def _is_top_level_setting(model: type[BaseModel], key: str) -> bool:
+    """Return whether `key` is a field of `model` that holds a value, not a table."""
+    return key in model.model_fields and _model_in(model.model_fields[key].annotation) is None
 
 
 def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[str]:
+    """Return the keys that the table at `location` accepts."""
     for part in location:
         if isinstance(part, str) and part in model.model_fields:
             model = _model_in(model.model_fields[part].annotation) or model
@@ -88,6 +117,10 @@ def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[st
 
 
 def _model_in(annotation: object) -> type[BaseModel] | None:
+    """Return the first pydantic model in a type annotation, such as `Role` in `dict[str, Role]`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
+    for argument in get_args(annotation):
+        if model := _model_in(argument):
+            return model
+    return None

@@ -1,5 +1,6 @@
 """The tables of a trial file. Each attribute's docstring is its help in an editor."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -90,6 +91,17 @@ class Role(Settings):
     max_steps: Count | None = None
     instructions: str | None = None
     """Replaces what the arm tells this role in its system prompt."""
+
+
+def models_by_role(arm_model: Model | None, roles: Mapping[str, Role]) -> dict[str | None, Model]:
+    """Return an arm's own model under the key None, followed by the model of each role that has one."""
+    models: dict[str | None, Model] = {}
+    if arm_model:
+        models[None] = arm_model
+    for name, role in roles.items():
+        if role.model:
+            models[name] = role.model
+    return models
 
 
 class Faults(Settings):

@@ -1,7 +1,8 @@
-"""A task as the harness knows it, hidden parts included. Arms never see this type."""
+"""A task, including its hidden tests and gold patch. Arms never see this type."""
 
 import hashlib
 import os
+import stat
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,10 +29,10 @@ TEST_CONFIGURATION = [
     ".mocharc.*",
 ]
 
-# Python writes these beside a task's files unasked; they are neither digested nor copied.
+# Python creates these folders beside a task's files, so they are neither digested nor copied.
 BYTECODE_FOLDER = "__pycache__"
 
-_TREES = ("files", "hidden", "solution", "judge_files", "image_context")
+_FOLDER_FIELDS = ("files", "hidden", "solution", "judge_files", "image_context")
 
 
 class TaskFile(Settings):
@@ -64,19 +65,31 @@ class TaskFile(Settings):
 
 
 class Task(TaskFile):
-    """A task: what an agent is told, the files it starts from, and how its patch is judged."""
+    """A task: what an agent is told, the files it starts from, and how its patch is judged.
+
+    A `TaskSource` builds tasks with keyword arguments, or with `Task.from_folder`. A task is immutable.
+
+    Args:
+        id: The task's name, which must be unique within its source.
+        prompt: What the agent is asked to do.
+        test: The command that judges a patch.
+        **fields: Any other key of task.toml, or any of the attributes that are documented below.
+
+    Raises:
+        pydantic.ValidationError: A field is missing, unknown or of the wrong type.
+    """
 
     id: str = Field(min_length=1)
     prompt: str = Field(min_length=1)
     folder: Path | None = None
-    """Where the task is kept. No sandbox shows it, and `judge` files are relative to it."""
+    """The task's folder. It is hidden from every sandbox, and a `judge` file is relative to it."""
     files: Path | None = None
     """The starting files, unless `repo` and `commit` or the image give them."""
     hidden: Path | None = None
-    """Laid over the checkout for judging only."""
+    """A folder whose files are copied over the checkout, for judging only."""
     gold_patch: bytes | None = None
     solution: Path | None = None
-    """Stands in for a gold patch: a folder, shown at /solution, whose solve.sh makes the fix."""
+    """An alternative to a gold patch: a folder, mounted at /solution, whose solve.sh makes the fix."""
     judge_files: Path | None = None
     """A folder that the judge alone sees, at /tests."""
     image_context: Path | None = None
@@ -89,13 +102,24 @@ class Task(TaskFile):
     @model_validator(mode="before")
     @classmethod
     def _name_the_image_by_its_content(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and (context := fields.get("image_context")) and not fields.get("image"):
-            return fields | {"image": f"localhost/pairtrial-task:{_digest_tree(Path(context)).hex()[:24]}"}
-        return fields
+        if not isinstance(fields, dict) or fields.get("image") or not fields.get("image_context"):
+            return fields
+        digest = _digest_tree(Path(fields["image_context"])).hex()
+        return fields | {"image": f"localhost/pairtrial-task:{digest[:24]}"}
 
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
-        """Read a task folder: task.toml, prompt.md, repo/, hidden/ and gold.patch."""
+        """Read a task folder: task.toml, prompt.md, repo/, hidden/ and gold.patch.
+
+        Args:
+            folder: The task's folder. Its name becomes the task's ID.
+
+        Returns:
+            The task, with absolute paths.
+
+        Raises:
+            BadInput: A file is missing or invalid, or the task does not have exactly one set of starting files.
+        """
         file = folder / "task.toml"
         table = validate(TaskFile, read_toml(file), file)
         if bool(table.repo) != bool(table.commit):
@@ -106,14 +130,19 @@ class Task(TaskFile):
             raise BadInput(
                 f"{folder}: has no starting files. Add repo/, or name repo and commit in task.toml."
             )
-        if not (prompt := read_text(folder / "prompt.md").strip()):
+        prompt = read_text(folder / "prompt.md").strip()
+        if not prompt:
             raise BadInput(f"{folder / 'prompt.md'}: is empty. Write what the agent is to do.")
         folder = folder.resolve()
         fields = table.model_dump()
-        if table.repo and (local := folder / os.path.expanduser(table.repo)).exists():
-            fields["repo"] = str(local.resolve())
-        elif table.repo and ":" not in table.repo:  # every URL has one
-            raise BadInput(f'{file}: repo = "{table.repo}" is not there. A path is relative to this file.')
+        if table.repo:
+            local = folder / os.path.expanduser(table.repo)
+            if local.exists():
+                fields["repo"] = str(local.resolve())
+            elif ":" not in table.repo:  # Every URL has a colon, so this is a path.
+                raise BadInput(
+                    f'{file}: repo = "{table.repo}" is not there. A path is relative to this file.'
+                )
         gold = folder / "gold.patch"
         return cls(
             **fields,
@@ -126,16 +155,18 @@ class Task(TaskFile):
         )
 
     def digest(self) -> str:
-        """A hash of all that the task is, wherever it is kept."""
-        elsewhere = {"folder", "gold_patch", "repo", *_TREES}
-        digest = hashlib.sha256(self.model_dump_json(exclude=elsewhere, exclude_defaults=True).encode())
+        """Return a SHA-256 of the task's settings and files, which does not depend on where they are kept."""
+        excluded = {"folder", "gold_patch", "repo", *_FOLDER_FIELDS}
+        digest = hashlib.sha256(self.model_dump_json(exclude=excluded, exclude_defaults=True).encode())
         digest.update(hashlib.sha256(self.gold_patch or b"").digest())
-        for tree in (getattr(self, name) for name in _TREES):
+        for name in _FOLDER_FIELDS:
+            tree = getattr(self, name)
             digest.update(_digest_tree(tree) if tree else b"-")
         return digest.hexdigest()
 
 
 def _digest_tree(folder: Path) -> bytes:
+    """Hash a folder's names, contents, link targets and executable bits."""
     digest = hashlib.sha256()
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name in (".git", BYTECODE_FOLDER):
@@ -145,6 +176,7 @@ def _digest_tree(folder: Path) -> bytes:
         elif entry.is_dir():
             content = b"folder" + _digest_tree(Path(entry))
         else:
-            content = (b"program" if entry.stat().st_mode & 0o100 else b"file") + Path(entry).read_bytes()
+            kind = b"program" if entry.stat().st_mode & stat.S_IXUSR else b"file"
+            content = kind + Path(entry).read_bytes()
         digest.update(os.fsencode(entry.name) + b"\0" + hashlib.sha256(content).digest())
     return digest.digest()

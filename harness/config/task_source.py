@@ -1,4 +1,4 @@
-"""The seam for task sources, and the selection of a trial's tasks from one."""
+"""The base class of task sources, and the selection of a trial's tasks from a source."""
 
 import random
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ from typing import ClassVar
 from pydantic import PrivateAttr
 
 from harness.config.base import Settings
-from harness.config.reader import read_text, read_toml, validate
+from harness.config.reader import read_text, read_toml, refuse_unknown_settings, validate
 from harness.config.task import Task
 from harness.config.trial_file import TaskSelection
 from harness.errors import BadInput
@@ -19,10 +19,18 @@ from harness.plugins import load_plugin
 from harness.text import suggest
 
 MAX_REFUSALS_SHOWN = 20
+MAX_IDS_TO_SUGGEST = 39
 
 
 class TaskSource(Settings, ABC):
-    """Reads tasks from somewhere. Its fields are further keys of the trial file's [tasks] table."""
+    """The base class of plug-ins that read tasks.
+
+    A subclass implements `load`, and a trial file names it in [tasks] source. The helpers `read_text`, `read_toml`
+    and `read_table` raise BadInput with a message that locates the mistake.
+
+    Args:
+        **settings: The subclass's fields. They are filled from the further keys of the [tasks] table.
+    """
 
     _folder: Path = PrivateAttr(default_factory=Path)
 
@@ -33,40 +41,37 @@ class TaskSource(Settings, ABC):
 
     @abstractmethod
     def load(self, path: Path | None) -> list[Task]:
-        """All tasks at `path`, which is [tasks] path made absolute. Raise BadInput if there are none."""
+        """Read all of the source's tasks. Pairtrial selects from them afterwards.
 
-    # The harness's own readers, whose errors name the file, the place and the cure.
+        Args:
+            path: [tasks] path, made absolute, or None if the trial file gives none.
+
+        Returns:
+            The tasks, in any order. Their IDs must be distinct.
+
+        Raises:
+            BadInput: There are no tasks at `path`, or they cannot be read.
+        """
+
     read_text: ClassVar = staticmethod(read_text)
     read_toml: ClassVar = staticmethod(read_toml)
     read_table: ClassVar = staticmethod(validate)
 
 
 def select_tasks(selection: TaskSelection, seed: int, trial_file: Path) -> list[Task]:
-    """The trial's tasks, in their seeded random order."""
+    """Return the trial's tasks in their seeded random order. Raise BadInput if any is unsupported."""
     tasks = read_selection(selection, seed, trial_file)
     refuse_unsupported(tasks, f"{trial_file}: [tasks]")
     return tasks
 
 
 def read_selection(selection: TaskSelection, seed: int, trial_file: Path | None) -> list[Task]:
-    """As `select_tasks`, unsupported ones included. With no trial file, paths are the current folder's."""
-    where, folder = (f"{trial_file}: [tasks]", trial_file.parent) if trial_file else ("tasks", Path())
-    key, name = ("suite", selection.suite) if selection.suite else ("source", selection.source or "folder")
-    kind = load_plugin(name, "pairtrial.tasks", TaskSource, folder, f"{where} {key}")  # type: ignore[type-abstract]
-    for extra in (settings := selection.model_extra or {}).keys() - kind.model_fields.keys():
-        known = [*TaskSelection.model_fields, *kind.model_fields]
-        raise BadInput(f'{where} has no setting "{extra}". {suggest(extra, known)}')
-    source = validate(kind, settings, trial_file or name, ("tasks",))
-    source._folder = folder
-    path = (folder / Path(selection.path).expanduser()).resolve() if selection.path else None
-    try:
-        tasks = source.load(path)
-    except BadInput as error:
-        if trial_file and str(error).startswith("[tasks"):  # a source does not know the file's name
-            raise BadInput(f"{trial_file}: {error}") from None
-        raise
-    if twice := [id for id, count in Counter(task.id for task in tasks).items() if count > 1]:
-        raise BadInput(f'{where}: two tasks have the ID "{twice[0]}". Rename one.')
+    """Return the selected tasks in their seeded random order, including unsupported ones.
+
+    Without a trial file, paths are relative to the current folder.
+    """
+    where = f"{trial_file}: [tasks]" if trial_file else "tasks"
+    tasks = _load_tasks(selection, trial_file, where)
     chosen = tasks if selection.ids is None else matching(selection.ids, tasks, f"{where} ids")
     excluded = {task.id for task in matching(selection.exclude, tasks, f"{where} exclude")}
     ordered = sorted((task for task in chosen if task.id not in excluded), key=lambda task: task.id)
@@ -80,18 +85,47 @@ def read_selection(selection: TaskSelection, seed: int, trial_file: Path | None)
     return ordered[: selection.sample]
 
 
+def _load_tasks(selection: TaskSelection, trial_file: Path | None, where: str) -> list[Task]:
+    """Build the source that `selection` names, and return all of its tasks."""
+    folder = trial_file.parent if trial_file else Path()
+    key = "suite" if selection.suite else "source"
+    name = selection.suite or selection.source or "folder"
+    source_class = load_plugin(name, "pairtrial.tasks", TaskSource, folder, f"{where} {key}")  # type: ignore[type-abstract]
+    settings = selection.model_extra or {}
+    refuse_unknown_settings(settings, source_class, TaskSelection, where)
+    source = validate(source_class, settings, trial_file or name, ("tasks",))
+    source._folder = folder
+
+    path = (folder / Path(selection.path).expanduser()).resolve() if selection.path else None
+    try:
+        tasks = source.load(path)
+    except BadInput as error:
+        if trial_file and str(error).startswith("[tasks"):  # A source does not know the trial file's name.
+            raise BadInput(f"{trial_file}: {error}") from None
+        raise
+    counts = Counter(task.id for task in tasks)
+    if duplicates := [task_id for task_id, count in counts.items() if count > 1]:
+        raise BadInput(f'{where}: two tasks have the ID "{duplicates[0]}". Rename one.')
+    return tasks
+
+
 def matching(patterns: Sequence[str], tasks: list[Task], where: str) -> list[Task]:
-    """The tasks that any of the IDs or patterns names. One that names none is a slip."""
-    ids, found = [task.id for task in tasks], set[str]()
+    """Return the tasks that match any of the IDs or patterns. Raise BadInput for a pattern that matches none."""
+    ids = [task.id for task in tasks]
+    found: set[str] = set()
     for pattern in patterns:
-        if not (matches := [id for id in ids if id == pattern or fnmatchcase(id, pattern)]):
-            hint = suggest(pattern, ids) if len(ids) < 40 else "`pairtrial tasks list` shows the IDs."
+        matches = [task_id for task_id in ids if task_id == pattern or fnmatchcase(task_id, pattern)]
+        if not matches:
+            hint = "`pairtrial tasks list` shows the IDs."
+            if len(ids) <= MAX_IDS_TO_SUGGEST:
+                hint = suggest(pattern, ids)
             raise BadInput(f'{where}: "{pattern}" matches no task. {hint}')
         found.update(matches)
     return [task for task in tasks if task.id in found]
 
 
 def refuse_unsupported(tasks: list[Task], where: str) -> None:
+    """Raise BadInput if any task needs something that Pairtrial does not support."""
     if lines := sorted(f"{task.id}: {task.unsupported}" for task in tasks if task.unsupported):
         listed = "\n  ".join(lines[:MAX_REFUSALS_SHOWN])
         raise BadInput(

@@ -1,6 +1,7 @@
-"""A trial file, read and checked, with each arm's overrides laid over the shared tables."""
+"""Reading and checking a trial file. Each arm inherits the shared tables and may override their settings."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +10,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from harness.config.base import Count, Settings
 from harness.config.model import Model
 from harness.config.reader import read_toml, validate
-from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation
+from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation, models_by_role
 from harness.text import suggest
 
 SandboxName = Literal["auto", "bubblewrap", "podman", "docker", "none"]
@@ -55,8 +56,24 @@ class ArmTable(Settings):
     budget: Budget
     roles: dict[str, Role] = Field(default_factory=dict)
 
+    @property
+    def models(self) -> list[Model]:
+        """The arm's model and its roles' models."""
+        return list(models_by_role(self.model, self.roles).values())
+
+    def map_models(self, change: Callable[[Model], Model]) -> Self:
+        """Return a copy in which each model is replaced by `change(model)`."""
+        model = change(self.model)
+        roles = dict(self.roles)
+        for name, role in self.roles.items():
+            if role.model:
+                roles[name] = role.model_copy(update={"model": change(role.model)})
+        return self.model_copy(update={"model": model, "roles": roles})
+
 
 class SharedTables(Settings):
+    """The tables that every arm inherits."""
+
     model: Model
     budget: Budget = Budget()
 
@@ -76,6 +93,21 @@ class TrialFile(SharedTables):
     simulation: Simulation | None = None
     arms: dict[ArmName, ArmTable]
 
+    @property
+    def models(self) -> list[Model]:
+        """The distinct models of all arms and roles, in the order in which they first appear."""
+        distinct = []
+        for arm in self.arms.values():
+            for model in arm.models:
+                if model not in distinct:
+                    distinct.append(model)
+        return distinct
+
+    def map_models(self, change: Callable[[Model], Model]) -> Self:
+        """Return a copy in which each model of each arm and role is replaced by `change(model)`."""
+        arms = {name: arm.map_models(change) for name, arm in self.arms.items()}
+        return self.model_copy(update={"arms": arms})
+
     @field_validator("claim", mode="before")
     @classmethod
     def _one_claim_or_many(cls, value: object) -> object:
@@ -84,7 +116,9 @@ class TrialFile(SharedTables):
     @field_validator("arms", mode="before")
     @classmethod
     def _plain_names(cls, value: object) -> object:
-        for name in value if isinstance(value, dict) else ():
+        if not isinstance(value, dict):
+            return value
+        for name in value:
             if not re.fullmatch(_ARM_NAME, name):
                 raise ValueError(f'"{name}" cannot name an arm: use up to 64 letters, digits, "_" and "-"')
         return value
@@ -94,21 +128,21 @@ class TrialFile(SharedTables):
         if len(self.arms) < 2:
             raise ValueError("a trial needs at least two arms: add an [arms.NAME] table")
         for claim in self.claim:
-            self._check(claim)
+            self._check_claim(claim)
         if len({(claim.alpha, claim.stop) for claim in self.claim}) > 1:
             raise ValueError("the claims form one family: give each the same alpha and the same stop")
-        if self.simulation is None and not all(m.base_url for a in self.arms.values() for m in models_of(a)):
+        if self.simulation is None and not all(model.base_url for model in self.models):
             raise ValueError('[model] needs "base_url", such as "http://127.0.0.1:8080/v1". Add it')
         return self
 
-    def _check(self, claim: Claim) -> None:
-        pair = (claim.baseline, claim.candidate)
-        for name in pair:
+    def _check_claim(self, claim: Claim) -> None:
+        for name in (claim.baseline, claim.candidate):
             if name not in self.arms:
                 raise ValueError(
                     f'[claim] names the arm "{name}", which has no table. {suggest(name, self.arms)}'
                 )
-        names = {model.name for name in pair for model in models_of(self.arms[name])}
+        models = self.arms[claim.baseline].models + self.arms[claim.candidate].models
+        names = {model.name for model in models}
         if len(names) > 1 and claim.cost != "cost_usd":
             raise ValueError(
                 f"[claim] compares different models ({', '.join(sorted(names))}), "
@@ -118,37 +152,42 @@ class TrialFile(SharedTables):
             raise ValueError('[claim] scope = "within_tasks" needs repeats = 3 or more')
 
 
-def models_of(arm: ArmTable) -> list[Model]:
-    return [arm.model, *(role.model for role in arm.roles.values() if role.model)]
-
-
 def read_trial_file(path: Path) -> TrialFile:
+    """Read and validate a trial file, filling in each arm's model and budget from the shared tables."""
     table = read_toml(path)
     if "simulation" in table:
         table["model"] = _overlay({"name": "simulated"}, table.get("model", {}))
-    # The shared tables are checked alone first, so that a slip in one is not reported once per arm.
+    # The shared tables are checked alone first, so that a mistake in one is not reported once per arm.
     shared = {key: value for key, value in table.items() if key in SharedTables.model_fields}
     if "model" in shared:
         validate(SharedTables, shared, path)
-    if isinstance(arms := table.get("arms"), dict):
+    arms = table.get("arms")
+    if isinstance(arms, dict):
         inherited = {"model": {"name": "unset"}, "budget": {}} | shared
         table["arms"] = {name: _inherit(inherited, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)
 
 
 def _inherit(shared: dict[str, Any], arm: object) -> object:
+    """Merge the shared tables into an arm's, and the arm's model into its roles' models.
+
+    A value of the wrong type is passed through, so that validation reports it.
+    """
     if not isinstance(arm, dict):
         return arm
-    full = arm | {key: _overlay(table, arm.get(key, {})) for key, table in shared.items()}
-    for role in roles.values() if isinstance(roles := full.get("roles"), dict) else ():
-        if isinstance(role, dict) and "model" in role:
-            role["model"] = _overlay(full["model"], role["model"])
-    return full
+    merged = arm | {key: _overlay(table, arm.get(key, {})) for key, table in shared.items()}
+    roles = merged.get("roles")
+    if isinstance(roles, dict):
+        for role in roles.values():
+            if isinstance(role, dict) and "model" in role:
+                role["model"] = _overlay(merged["model"], role["model"])
+    return merged
 
 
 def _overlay(base: object, override: object) -> object:
+    """Merge two tables. An override that names a different model does not inherit the price."""
     if not (isinstance(base, dict) and isinstance(override, dict)):
         return override
     if override.get("name", base.get("name")) != base.get("name"):
-        base = {key: value for key, value in base.items() if key != "price"}  # it was another model's
+        base = {key: value for key, value in base.items() if key != "price"}
     return base | override

@@ -1,4 +1,4 @@
-"""Checking, for next to nothing, that a trial file would run on this machine."""
+"""Checking that a trial file would run on this machine, at the cost of one tiny call for each model."""
 
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -12,17 +12,20 @@ from harness.endpoint.client import Endpoint, Exchange
 from harness.endpoint.prices import cost_usd
 from harness.endpoint.probe import probe
 from harness.errors import BadInput
+from harness.ledger.outcomes import Outcome
 from harness.ledger.tally import Tally
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
-from harness.text import printable_lines
-from harness.trial.endpoints import distinct_models, endpoint_for
+from harness.text import printable_lines, some
+from harness.trial.endpoints import endpoint_for
 from harness.trial.load import LoadedTrial, load_trial
 
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one check. `cure` says how to fix a failure or act on a note."""
+
     name: str
     status: Literal["ok", "note", "failed"]
     detail: str
@@ -30,14 +33,23 @@ class Check:
 
     def __str__(self) -> str:
         mark = "FAILED" if self.status == "failed" else self.status
-        return f"{mark:<7}{self.name:<14}{printable_lines(self.detail)}" + (
-            self.cure and f"\n{'':<21}{self.cure}"
-        )
+        label = f"{mark:<7}{self.name:<14}"
+        line = label + printable_lines(self.detail)
+        if self.cure:
+            line += f"\n{'':<21}{self.cure}"
+        return line
 
 
 @dataclass
 class Diagnosis:
-    """What was checked, and what the checking spent. Printing it gives the command's output."""
+    """The result of `diagnose_trial`. Printing it gives the output of `pairtrial doctor`.
+
+    Attributes:
+        checks: Each check's name, status ("ok", "note" or "failed"), detail and cure.
+        calls: The number of model calls that the checks made.
+        tokens: The tokens that those calls used.
+        cost_usd: What those calls cost, in US dollars.
+    """
 
     checks: list[Check] = field(default_factory=list)
     calls: int = 0
@@ -46,17 +58,35 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
+        """Whether no check failed."""
         return all(check.status != "failed" for check in self.checks)
 
     def __str__(self) -> str:
-        tokens = f"{'at least ' * bool(self.tokens.missing)}{self.tokens.known:,} tokens"
+        return "\n".join([*map(str, self.checks), f"spent: {self._spent()}"])
+
+    def _spent(self) -> str:
+        if not self.calls:
+            return "nothing"
+        tokens = f"{self.tokens.known:,} tokens"
+        if self.tokens.missing:
+            tokens = f"at least {tokens}"
         dollars = "cost unknown" if self.cost_usd.total is None else f"${self.cost_usd.total:.6f}"
-        spent = f"{self.calls} call{'s' * (self.calls > 1)}, {tokens}, {dollars}" if self.calls else "nothing"
-        return "\n".join([*map(str, self.checks), f"spent: {spent}"])
+        return f"{some(self.calls, 'call')}, {tokens}, {dollars}"
 
 
 def diagnose_trial(trial_file: str | Path) -> Diagnosis:
-    """Check the sandbox, and each distinct model's key, endpoint, tool calling and usage with one tiny call."""
+    """Check the sandbox, and each distinct model's key, endpoint, tool calling and usage with one tiny call.
+
+    Args:
+        trial_file: The trial's TOML file.
+
+    Returns:
+        The checks and what they spent. A failed check is reported here, and does not raise.
+
+    Raises:
+        BadInput: The trial file, or a task or plug-in that it names, is invalid.
+        Halted: The checks were interrupted.
+    """
     loaded = load_trial(Path(trial_file))
     return block_on(lambda _: _diagnose(loaded))
 
@@ -66,7 +96,7 @@ async def _diagnose(loaded: LoadedTrial) -> Diagnosis:
     if loaded.file.simulation:
         diagnosis.checks.append(Check("model", "note", "simulated: there is no endpoint to check"))
         return diagnosis
-    for model in distinct_models(loaded):
+    for model in loaded.file.models:
         try:
             endpoint = endpoint_for(model, loaded.path)
         except BadInput as error:
@@ -82,6 +112,7 @@ async def _diagnose(loaded: LoadedTrial) -> Diagnosis:
 
 
 async def _check_sandbox(loaded: LoadedTrial) -> Check:
+    """Run one command in the environment of the trial's first task."""
     task = next(iter(loaded.tasks.values()))
     try:
         sandbox = choose_sandbox(loaded.file.sandbox, list(loaded.tasks.values()))
@@ -98,14 +129,19 @@ async def _check_sandbox(loaded: LoadedTrial) -> Check:
 
 
 def _check_exchange(endpoint: Endpoint, exchange: Exchange) -> Iterator[Check]:
-    model, turn, usage = endpoint.model, exchange.turn, exchange.usage
+    """Yield the checks that follow from one model's reply to the probe."""
+    model = endpoint.model
+    turn = exchange.turn
+    usage = exchange.usage
     description = f"{model.name} at {endpoint.public_url} ({model.api}, provider {model.provider})"
     if failure := exchange.failure:
         name, cure = _explain_failure(model, exchange)
         yield Check(name, "failed", f"{description}: {failure.message}", cure)
         return
     assert turn
-    yield Check("endpoint", "ok", description + " is simulated" * exchange.simulated)
+    if exchange.simulated:
+        description += " is simulated"
+    yield Check("endpoint", "ok", description)
     yield Check(
         "key", "ok", f"{model.api_key_env} is accepted" if model.api_key_env else "api_key_env is not needed"
     )
@@ -141,7 +177,7 @@ _TOOL_CURES = {
 
 
 def _explain_failure(model: Model, exchange: Exchange) -> tuple[str, str]:
-    """Which check a failed call fails, and how to mend it."""
+    """Return the name of the check that a failed call counts against, and advice on fixing it."""
     failure = exchange.failure
     assert failure
     match exchange.status:
@@ -155,7 +191,7 @@ def _explain_failure(model: Model, exchange: Exchange) -> tuple[str, str]:
             return "endpoint", "Check [model] name, api and base_url, which usually ends in /v1."
         case _ if failure.remedy == "halt":
             return "key", "Check the key, and the account's credit and spending limits."
-        case _ if failure.outcome == "context_overflow":
+        case _ if failure.outcome == Outcome.CONTEXT_OVERFLOW:
             return "endpoint", "Lower [model] max_output_tokens, or give the server a longer context."
         case _ if "tool" in failure.message.lower() and model.tool_calling == "native":
             return "tool calling", _TOOL_CURES["native"]

@@ -1,5 +1,6 @@
-"""The verbs that come before any spend: writing a trial file, and seeing the most that it can cost."""
+"""Counting a trial's runs, and working out the most that they can cost."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,12 @@ from harness.config.protocol import FrozenArm, FrozenTrial
 from harness.endpoint.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
+from harness.text import some
 from harness.trial.freeze import refuse_changes
 from harness.trial.load import load_trial
 from harness.trial.scheduler import pending_groups
 
-# No call reads more than its model's context window. This is taken as the widest.
+# No call reads more than its model's context window, and no window is assumed to be wider than this.
 WIDEST_CONTEXT_TOKENS = 2**20
 
 
@@ -27,12 +29,20 @@ class Ceiling:
 
     def __str__(self) -> str:
         dollars = "dollars unknown" if self.max_cost_usd is None else f"${self.max_cost_usd:,.2f}"
-        return f"{self.runs:,} run{'s' * (self.runs != 1)}, at most {self.max_tokens:,} tokens, {dollars}"
+        return f"{some(self.runs, 'run')}, at most {self.max_tokens:,} tokens, {dollars}"
 
 
 @dataclass(frozen=True)
 class DryRun(Ceiling):
-    """The runs that `run_trial` would start, and the most that they can cost, in all and by arm."""
+    """The result of `dry_run`. Printing it gives the output of `pairtrial run --dry-run`.
+
+    Attributes:
+        runs: The number of runs that `run_trial` would start.
+        max_tokens: The most tokens that those runs can use.
+        max_cost_usd: The most that they can cost in US dollars, or None if a model has no price.
+        arms: The same three figures for each arm, by name.
+        notes: Sentences that explain what the figures assume.
+    """
 
     arms: dict[str, Ceiling]
     notes: list[str]
@@ -44,9 +54,18 @@ class DryRun(Ceiling):
 
 
 def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
-    """Check a trial file and count its runs: those still pending, if `out` holds the trial.
+    """Check a trial file, count its runs and bound their cost, without calling, testing or writing anything.
 
-    No model is called, no test is run and nothing is written.
+    Args:
+        trial_file: The trial's TOML file.
+        out: The trial's folder. If it holds the trial already, only the pending runs are counted.
+
+    Returns:
+        The number of runs and the most that they can cost, in total and for each arm.
+
+    Raises:
+        BadInput: The trial file is invalid, or `out` holds a different trial.
+        DamagedLedger: The ledger in `out` is not as it was written.
     """
     folder = None if out is None else Path(out)
     loaded = load_trial(Path(trial_file), folder)
@@ -83,22 +102,27 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
 
 
 def _ceiling(protocol: FrozenTrial, arm: FrozenArm, runs: int) -> Ceiling:
+    """Bound the cost of an arm's runs. Each may use its whole budget, and then overrun it by one call."""
     assert arm.model and arm.budget, "only imported arms have none, and no trial file makes one"
-    budget, models = arm.budget, [arm.model, *(role.model for role in arm.roles.values() if role.model)]
-    # The last call reads what was paid for already, and what is new: the prompts, or a command's output.
-    prompts = [max((task.prompt or "" for task in protocol.tasks), key=len), *arm.prompts.values()]
+    budget = arm.budget
+    models = arm.models
+    # The last call's input is at most all the tokens so far, plus new text: prompts or a command's output.
+    longest_task_prompt = max((task.prompt or "" for task in protocol.tasks), key=len)
+    prompts = [longest_task_prompt, *arm.prompts.values()]
     new_bytes = len("".join(prompts).encode()) + budget.output_bytes
     last_input = min(budget.tokens + new_bytes, WIDEST_CONTEXT_TOKENS)
     tokens = budget.tokens + last_input + max(model.max_output_tokens for model in models)
 
-    within, beyond = [], []
+    budget_costs = []
+    overrun_costs = []
     for model in models:
         all_input = max_cost_usd(model, budget.tokens, 0)
         both = max_cost_usd(model, budget.tokens, budget.tokens)
         last_call = max_cost_usd(model, last_input, model.max_output_tokens)
         if all_input is None or both is None or last_call is None:
             return Ceiling(runs, runs * tokens, None)
-        within.append(max(all_input, both - all_input))
-        beyond.append(last_call)
-    dollars = min(max(within), budget.cost_usd or float("inf")) + max(beyond)
+        all_output = both - all_input
+        budget_costs.append(max(all_input, all_output))
+        overrun_costs.append(last_call)
+    dollars = min(max(budget_costs), budget.cost_usd or math.inf) + max(overrun_costs)
     return Ceiling(runs, runs * tokens, runs * dollars)

@@ -4,17 +4,14 @@ import json
 import os
 from pathlib import Path
 
-import jinja2
-
 from harness.config.model import Model
 from harness.config.reader import validate
 from harness.endpoint.apis.registry import api_for
 from harness.errors import BadInput
 from harness.preflight.schemas import json_schema
+from harness.templates import render
 
 SCHEMA_FILE = "trial.schema.json"
-
-
 LOCAL_URL = "http://127.0.0.1:8080/v1"
 
 
@@ -29,29 +26,47 @@ def init_trial(
 ) -> Path:
     """Write a commented trial file, and beside it a schema for editors. Nothing is ever overwritten.
 
-    By default it runs the starter suite against a model server at llama.cpp's usual address.
+    Args:
+        file: The trial file to create.
+        base_url: The model's endpoint. By default it is llama.cpp's usual address on this machine.
+        model: The model's name at the endpoint. By default a placeholder is written.
+        api: The API that the endpoint speaks. By default it is "anthropic" at Anthropic, and else "openai-chat".
+        api_key_env: The name of the environment variable that holds the key, if one is needed.
+        tasks: A folder of task folders. By default the trial uses the starter suite.
+
+    Returns:
+        The path of the trial file.
+
+    Raises:
+        BadInput: An argument is invalid, or the file exists already or cannot be written.
     """
     path = Path(file)
     table = {"base_url": base_url or LOCAL_URL, "name": model or "my-model", "api_key_env": api_key_env}
-    hosted_by = validate(Model, table, path, ("model",)).provider
-    table["api"] = api or ("anthropic" if hosted_by == "anthropic" else "openai-chat")
-    api_for(Model.model_validate(table), path)
+    provider = validate(Model, table, path, ("model",)).provider
+    table["api"] = api or ("anthropic" if provider == "anthropic" else "openai-chat")
+    api_for(Model.model_validate(table), path)  # This raises if the API is unknown.
     if tasks is not None and not Path(tasks).is_dir():
         raise BadInput(f"{tasks}: there is no such folder of tasks. Check the path.")
     tasks_path = None if tasks is None else os.path.relpath(Path(tasks).resolve(), path.parent.resolve())
 
-    templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
-    templates.filters["toml"] = lambda text: json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    values = {key: _toml_string(value) for key, value in table.items()}
     template = (Path(__file__).parent / "templates/trial.toml.jinja").read_text(encoding="utf-8")
-    text = templates.from_string(template).render(table, tasks=tasks_path, schema_file=SCHEMA_FILE)
+    text = render(template, **values, tasks=_toml_string(tasks_path), schema_file=SCHEMA_FILE)
     if not _create(path, text):
         raise BadInput(f"{path}: exists already, and was left as it is. Name another file.")
     _create(path.with_name(SCHEMA_FILE), json.dumps(json_schema("trial"), indent=1))
     return path
 
 
+def _toml_string(text: str | None) -> str | None:
+    """Quote text for TOML, whose strings are like JSON's except that DEL must be escaped."""
+    if text is None:
+        return None
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
 def _create(path: Path, text: str) -> bool:
-    """Whether the file was written. One that is there stays as it is."""
+    """Write a new file, and return True. If the path exists, leave it alone and return False."""
     if os.path.lexists(path):
         return False
     try:

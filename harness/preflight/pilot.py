@@ -1,4 +1,4 @@
-"""What an earlier trial says about the size and the cost of the next."""
+"""Estimating the size and cost of a trial from an earlier one, the pilot."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from harness.stats.interval import Interval
 
 @dataclass(frozen=True)
 class Pilot:
-    """The first comparison of a trial. A cost is None if any part of it is unknown."""
+    """The figures of a pilot's first comparison. A cost is None if any part of it is unknown."""
 
     baseline: str
     candidate: str
@@ -22,7 +22,7 @@ class Pilot:
     graded_pairs: int
     discordant_pairs: int
     discordance_interval: Interval | None
-    """Clopper and Pearson's, at 95%. None with repeats, whose pairs are not independent."""
+    """The 95% Clopper-Pearson interval. It is None with repeats, whose pairs are not independent."""
     attempted_pairs: int
     tokens_per_pair: float | None
     cost_usd_per_pair: float | None
@@ -31,6 +31,7 @@ class Pilot:
 
 
 def read_pilot(folder: str | Path) -> Pilot:
+    """Read the trial in `folder` as a pilot. Raise BadInput if it has no pairs to compare."""
     report = load_report(folder)
     if not report.comparisons:
         raise BadInput(f"{folder}: a pilot needs two arms, and this trial has one. Name another folder.")
@@ -40,7 +41,8 @@ def read_pilot(folder: str | Path) -> Pilot:
     pairs = comparison.pairs
     if not pairs.attempted:
         raise BadInput(f"{folder}: no pair has finished yet. Run the trial first.")
-    discordant, graded = pairs.baseline_only + pairs.candidate_only, pairs.gradeable - pairs.ungraded
+    discordant = pairs.baseline_only + pairs.candidate_only
+    graded = pairs.gradeable - pairs.ungraded
 
     def per_pair(cost: str) -> float | None:
         ratio = next(ratio for name, ratio in comparison.ratios.items() if name == cost)
@@ -65,20 +67,21 @@ def read_pilot(folder: str | Path) -> Pilot:
 
 
 def _share_interval(count: int, total: int) -> Interval:
-    from scipy.special import betaincinv
+    """Return the 95% Clopper-Pearson interval for `count` out of `total`."""
+    from scipy.special import betaincinv  # scipy is slow to import.
 
     low = float(betaincinv(count, total - count + 1, 0.025)) if count else 0.0
-    return Interval(low, float(betaincinv(count + 1, total - count, 0.975)) if count < total else 1.0)
+    high = float(betaincinv(count + 1, total - count, 0.975)) if count < total else 1.0
+    return Interval(low, high)
 
 
 def _seconds_per_pair(runs: list[RunReport], baseline: str, candidate: str) -> float | None:
-    baseline_times, candidate_times = (
-        {(run.task, run.repeat): run.wall_seconds for run in runs if run.arm == arm}
-        for arm in (baseline, candidate)
-    )
-    pairs = [
-        (baseline_times[key], candidate_times[key]) for key in baseline_times.keys() & candidate_times.keys()
-    ]
-    if not pairs or any(first.missing or second.missing for first, second in pairs):
-        return None
-    return fmean(max(first.known, second.known) for first, second in pairs)
+    """Return the mean wall time of each pair's slower run, or None if any time is unknown."""
+    baseline_times = {(run.task, run.repeat): run.wall_seconds for run in runs if run.arm == baseline}
+    candidate_times = {(run.task, run.repeat): run.wall_seconds for run in runs if run.arm == candidate}
+    slower = []
+    for key in baseline_times.keys() & candidate_times.keys():
+        if baseline_times[key].missing or candidate_times[key].missing:
+            return None
+        slower.append(max(baseline_times[key].known, candidate_times[key].known))
+    return fmean(slower) if slower else None

@@ -3,22 +3,24 @@
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.config.tables import Limits
 from harness.errors import BadInput
+from harness.preflight.pilot import Pilot, read_pilot
 from harness.stats.power import USUAL_POWER, pairs_to_decide, pairs_to_detect
 
-if TYPE_CHECKING:
-    from harness.preflight.pilot import Pilot
-
 _USUAL_ALPHA = 0.05
-_GAPS = (-0.2, -0.1, 0.05, 0.1, 0.2)  # from the minimum effect, of the true effects that a plan shows
+# A plan shows scenarios whose true effects lie at these distances from the minimum effect.
+_GAPS = (-0.2, -0.1, 0.05, 0.1, 0.2)
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """What a verdict takes if the true effect is `expected_effect`. Costs need a pilot that knows them."""
+    """The pairs and the cost that a verdict needs if the true effect is `expected_effect`.
+
+    The costs are None unless a pilot supplies them.
+    """
 
     expected_effect: float
     verdict: str
@@ -30,7 +32,21 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Plan:
-    """Its attributes are the keys of `pairtrial plan --json`. A count is None where none would do."""
+    """The result of `plan_trial`. Its attributes are the keys of `pairtrial plan --json`.
+
+    Attributes:
+        pairs_to_decide: The pairs that give the right verdict with chance `power`, if the true effect is
+            `expected_effect`. It is None if no effect is expected, or if no number of pairs is enough.
+        pairs_to_detect: The pairs that tell an effect of `min_effect` from zero, or None if no number does.
+        discordance: The share of tasks that exactly one arm solves.
+        min_effect: The least gain that counts.
+        expected_effect: The true effect that the caller expects, if one was given.
+        power: The wanted chance of the right verdict.
+        alpha: The accepted chance of a false verdict.
+        scenarios: The verdict, pairs and cost for each of several true effects.
+        concurrency: The number of pairs at once that the scenarios' hours assume.
+        pilot: The figures taken from the pilot, if there was one.
+    """
 
     pairs_to_decide: int | None
     pairs_to_detect: int | None
@@ -41,9 +57,10 @@ class Plan:
     alpha: float
     scenarios: list[Scenario]
     concurrency: int
-    pilot: "Pilot | None"
+    pilot: Pilot | None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the plan as JSON values."""
         return asdict(self)
 
 
@@ -57,28 +74,37 @@ def plan_trial(
     pilot: str | Path | None = None,
     concurrency: int | None = None,
 ) -> Plan:
-    """How many pairs decide a claim, with one run per task and a yes/no grade.
+    """Work out how many pairs are needed to decide a claim, with one run per task and a yes/no grade.
 
-    `discordance` is the share of tasks that exactly one arm solves. A `pilot` folder supplies the costs,
-    and whichever of `discordance`, `min_effect` and `alpha` are not given. Hours are for `concurrency`
-    pairs at once, by default as in a trial file.
+    Args:
+        discordance: The share of tasks that exactly one arm solves. By default it is the pilot's.
+        min_effect: The least gain that counts, as a share: 0.10 is ten points. By default it is the pilot's.
+        expected_effect: The gain that you expect the candidate really has.
+        power: The wanted chance of the right verdict.
+        alpha: The accepted chance of a false verdict. By default it is the pilot's, or else 0.05.
+        pilot: The folder of an earlier trial, which also supplies the cost of a pair.
+        concurrency: The number of pairs at once, for estimating hours. The default is that of a trial file.
+
+    Returns:
+        The pairs needed, and a scenario for each of several true effects.
+
+    Raises:
+        BadInput: A value is out of range, or is neither given nor known from the pilot, or the pilot is unusable.
+        DamagedLedger: The pilot's ledger is not as it was written.
     """
     _check_ranges(discordance, min_effect, expected_effect, power, alpha, concurrency)
-    earlier = None
-    if pilot is not None:
-        from harness.preflight.pilot import read_pilot  # a plan without one need not load the analysis
-
-        earlier = read_pilot(pilot)
-    if min_effect is None and (min_effect := earlier.min_effect if earlier else None) is None:
-        raise BadInput("Give --min-effect: the least gain that counts, such as 0.10 for ten points.")
+    earlier = None if pilot is None else read_pilot(pilot)
+    if min_effect is None and earlier:
+        min_effect = earlier.min_effect
+    if min_effect is None:
+        raise BadInput(
+            "Give the minimum effect (--min-effect): the least gain that counts, such as 0.10 for ten points."
+        )
+    expected_size = abs(expected_effect or 0.0)
     if discordance is None:
-        discordance = _discordance_of(earlier, at_least=max(min_effect, abs(expected_effect or 0.0)))
-    for option, effect in (("--min-effect", min_effect), ("--expected-effect", abs(expected_effect or 0.0))):
-        if effect > discordance:
-            raise BadInput(
-                f"{option}: arms that differ on {discordance:g} of tasks cannot be {effect:g} apart. "
-                f"Raise --discordance to {effect:g} or more."
-            )
+        discordance = _discordance_of(earlier, at_least=max(min_effect, expected_size))
+    _check_effect_is_possible("minimum effect (--min-effect)", min_effect, discordance)
+    _check_effect_is_possible("expected effect (--expected-effect)", expected_size, discordance)
     alpha = alpha or (earlier.alpha if earlier else _USUAL_ALPHA)
     concurrency = concurrency or Limits().concurrency
 
@@ -89,7 +115,9 @@ def plan_trial(
         verdict = "supported" if effect > min_effect else "refuted"
         if earlier is None:
             return Scenario(effect, verdict, pairs)
-        tokens, usd, seconds = earlier.tokens_per_pair, earlier.cost_usd_per_pair, earlier.seconds_per_pair
+        tokens = earlier.tokens_per_pair
+        usd = earlier.cost_usd_per_pair
+        seconds = earlier.seconds_per_pair
         return Scenario(
             effect,
             verdict,
@@ -117,23 +145,33 @@ def plan_trial(
 
 
 def _likely_effects(discordance: float, min_effect: float) -> set[float]:
-    """True effects on both sides of the claim, as far as the discordance allows."""
+    """Return zero and some true effects on both sides of `min_effect`, limited to what the discordance allows."""
     effects = (round(min_effect + gap, 9) for gap in _GAPS)
     return {0.0, *(max(-discordance, min(discordance, effect)) for effect in effects)}
 
 
-def _discordance_of(pilot: "Pilot | None", at_least: float) -> float:
+def _discordance_of(pilot: Pilot | None, at_least: float) -> float:
+    """Return the pilot's discordance, raised to `at_least` so that the effects in question are possible."""
     if pilot is None:
         raise BadInput(
-            "Give --discordance, the share of tasks that exactly one arm solves (try 0.3), "
-            "or --pilot DIR to take it from an earlier trial."
+            "Give the discordance (--discordance), the share of tasks that exactly one arm solves (try 0.3), "
+            "or an earlier trial to take it from (--pilot DIR)."
         )
     if not pilot.discordant_pairs:
         raise BadInput(
-            f"--pilot: none of its {pilot.graded_pairs} pairs with yes/no grades has the arms differ, so it "
-            "gives no discordance. Add --discordance (try 0.3); the pilot still gives the costs."
+            f"The pilot (--pilot) gives no discordance: the arms differ in none of its {pilot.graded_pairs} "
+            "pairs with yes/no grades. Give the discordance (--discordance), such as 0.3; "
+            "the pilot still gives the costs."
         )
     return max(pilot.discordant_pairs / pilot.graded_pairs, at_least)
+
+
+def _check_effect_is_possible(name: str, effect: float, discordance: float) -> None:
+    if effect > discordance:
+        raise BadInput(
+            f"The {name} is too large: arms that differ on {discordance:g} of tasks cannot be {effect:g} apart. "
+            f"Raise the discordance (--discordance) to {effect:g} or more."
+        )
 
 
 def _check_ranges(
@@ -145,13 +183,19 @@ def _check_ranges(
     concurrency: int | None,
 ) -> None:
     share = "a share between -1 and 1: write 0.10 for ten points"
-    for option, value, least, most, cure in (
-        ("discordance", discordance, 1e-6, 1, "a share above 0 and up to 1: write 0.3 for 30%"),
-        ("min-effect", min_effect, -0.999, 0.999, share),
-        ("expected-effect", expected_effect, -1, 1, share),
-        ("power", power, 0.5, 0.999, "from 0.5 to 0.999: write 0.8 for 80%"),
-        ("alpha", alpha, 1e-6, 0.5, "from 0.000001 to 0.5: write 0.05 for 5%"),
-        ("concurrency", concurrency, 1, math.inf, "1 or more"),
+    for name, value, least, most, expected in (
+        (
+            "discordance (--discordance)",
+            discordance,
+            1e-6,
+            1,
+            "a share above 0 and up to 1: write 0.3 for 30%",
+        ),
+        ("minimum effect (--min-effect)", min_effect, -0.999, 0.999, share),
+        ("expected effect (--expected-effect)", expected_effect, -1, 1, share),
+        ("power (--power)", power, 0.5, 0.999, "from 0.5 to 0.999: write 0.8 for 80%"),
+        ("significance level (--alpha)", alpha, 1e-6, 0.5, "from 0.000001 to 0.5: write 0.05 for 5%"),
+        ("concurrency (--concurrency)", concurrency, 1, math.inf, "1 or more"),
     ):
         if value is not None and not least <= value <= most:
-            raise BadInput(f"--{option} is {value:g}, but it should be {cure}.")
+            raise BadInput(f"The {name} is {value:g}, but it should be {expected}.")

@@ -1,4 +1,4 @@
-"""JSON Schemas of the files that people type and that a trial writes, made from the types that read them."""
+"""JSON Schemas of Pairtrial's files, generated from the types that read them."""
 
 from collections.abc import Callable
 from importlib.metadata import distribution
@@ -21,21 +21,32 @@ Schema = dict[str, Any]
 
 
 def json_schema(kind: str) -> Schema:
-    """The schema of a "trial" file, a "task" file, a "ledger" line or a frozen "protocol"."""
+    """Return the JSON Schema of one of Pairtrial's file formats.
+
+    Args:
+        kind: "trial" for a trial file, "task" for a task.toml, "ledger" for one line of a ledger, or "protocol"
+            for protocol.json.
+
+    Returns:
+        The schema, as JSON values.
+
+    Raises:
+        BadInput: `kind` is none of these.
+    """
     if kind not in _KINDS:
         raise BadInput(f'There is no schema "{kind}". {suggest(kind, _KINDS)}')
     return {"$schema": GenerateJsonSchema.schema_dialect, **_KINDS[kind](), "title": f"Pairtrial {kind}"}
 
 
 class _Untitled(GenerateJsonSchema):
-    """A field's title would only repeat its name."""
+    """Generates schemas without field titles, which would only repeat the fields' names."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
 class _ForToml(_Untitled):
-    """TOML has no null: a setting is given or left out."""
+    """Generates schemas without null, which TOML lacks: a setting is either given or left out."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
@@ -46,12 +57,14 @@ class _ForToml(_Untitled):
 
 
 def _is_plain(default: object) -> bool:
-    return default is not None and not isinstance(default, dict)  # a table's defaults stand at its keys
+    """Return whether a default is worth showing. A table's is not, because each of its keys shows its own."""
+    return default is not None and not isinstance(default, dict)
 
 
 def _trial() -> Schema:
-    """The file as it is typed. `TrialFile` is what it becomes once each arm has inherited its tables."""
-    policies, sources = _built_in("pairtrial.arms"), _built_in("pairtrial.tasks")
+    """Return the schema of a trial file as it is written, before each arm inherits the shared tables."""
+    policies = _built_in("pairtrial.arms")
+    sources = _built_in("pairtrial.tasks")
     models: list[type[BaseModel]] = [TrialFile, *policies.values(), *sources.values()]
     _, whole = models_json_schema([(model, "validation") for model in models], schema_generator=_ForToml)
     tables = whole["$defs"]
@@ -79,12 +92,13 @@ def _trial() -> Schema:
 
 
 def _built_in(group: str) -> dict[str, type[BaseModel]]:
+    """Return Pairtrial's own plug-ins in an entry point group, by name."""
     points = distribution("pairtrial").entry_points.select(group=group)
     return {point.name: point.load() for point in sorted(points, key=lambda point: point.name)}
 
 
 def _add_plugin_settings(tables: Schema, name: str, key: str, plugins: dict[str, type[BaseModel]]) -> None:
-    """Where `key` names a built-in, the table takes its settings and no others. Any other is left open."""
+    """Make a table accept exactly a built-in plug-in's settings when `key` names it. Others stay open."""
     table = tables[name]
     table["properties"][key]["examples"] = list(plugins)
     table["allOf"] = []
@@ -96,6 +110,7 @@ def _add_plugin_settings(tables: Schema, name: str, key: str, plugins: dict[str,
 
 
 def _ledger() -> Schema:
+    """Return the schema of a ledger line, which is an event with the chain's hash added."""
     schema = msgspec.json.schema(RunEvent | TrialEvent)
     for record in schema["$defs"].values():
         if "event" in record["properties"]:

@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.config.model import Model
-from harness.config.trial_file import models_of
+from harness.config.tables import models_by_role
+from harness.config.trial_file import TrialFile
 from harness.endpoint.apis.registry import api_for
 from harness.endpoint.client import Endpoint, key_for
 from harness.endpoint.connection import Connection
 from harness.endpoint.rate_limit import RateLimiter
+from harness.simulator.agents import SimulatedAgents
+from harness.simulator.server import Simulator
 from harness.trial.load import LoadedTrial
 
 
 @dataclass(frozen=True)
 class Endpoints:
+    """The endpoint for each arm and role. The role None stands for the arm's own model."""
+
     by_role: dict[tuple[str, str | None], Endpoint]
 
     def of(self, arm: str, role: str) -> Endpoint:
@@ -26,41 +31,45 @@ class Endpoints:
         return sorted({endpoint.public_url for endpoint in self.by_role.values()})
 
 
-def distinct_models(loaded: LoadedTrial) -> list[Model]:
-    models = [model for arm in loaded.file.arms.values() for model in models_of(arm)]
-    return [model for index, model in enumerate(models) if model not in models[:index]]
-
-
 def endpoint_for(model: Model, trial_file: Path, rate_limiter: RateLimiter | None = None) -> Endpoint:
+    """Build a model's endpoint. The caller must close it."""
     return Endpoint(api_for(model, trial_file), key_for(model, trial_file), trial_file, rate_limiter)
 
 
 def check_keys(loaded: LoadedTrial) -> None:
     """Refuse an unset key or header, or a bad proxy or CA file, before anything is spent."""
-    for model in [] if loaded.file.simulation else distinct_models(loaded):
-        Connection(model, key_for(model, loaded.path), loaded.path)
+    if loaded.file.simulation:
+        return
+    for model in loaded.file.models:
+        Connection(model, key_for(model, loaded.path), loaded.path)  # The constructor does the checking.
+
+
+def redirect_to_simulator(file: TrialFile, url: str) -> TrialFile:
+    """Return a copy whose models are all reached at `url`, without any key, header or proxy."""
+    connection: dict[str, object] = {"base_url": url, "api_key_env": None, "headers": {}, "proxy": ""}
+    return file.map_models(lambda model: model.model_copy(update=connection))
 
 
 @asynccontextmanager
 async def open_endpoints(loaded: LoadedTrial) -> AsyncIterator[Endpoints]:
+    """Open the trial's endpoints, and the simulator if it has one. Models at one URL share a rate limiter."""
     async with AsyncExitStack() as stack:
-        redirect: dict[str, object] = {}
-        if loaded.file.simulation:
-            from harness.simulator.agents import SimulatedAgents
-            from harness.simulator.server import Simulator  # a real trial need not load a web server
-
+        file = loaded.file
+        if file.simulation:
             simulator = stack.enter_context(Simulator(SimulatedAgents(loaded.protocol, loaded.tasks)))
-            redirect = {"base_url": simulator.url, "api_key_env": None, "headers": {}, "proxy": ""}
-        by_role: dict[tuple[str, str | None], Endpoint] = {}
+            file = redirect_to_simulator(file, simulator.url)
+
+        models = file.models
+        endpoints = []
         rate_limiters: dict[str | None, RateLimiter] = {}
-        for name, arm in loaded.file.arms.items():
-            own_models = [(role, table.model) for role, table in arm.roles.items() if table.model]
-            for role, chosen in [(None, arm.model), *own_models]:
-                model = chosen.model_copy(update=redirect)
-                endpoint = next((each for each in by_role.values() if each.model == model), None)
-                if endpoint is None:
-                    rate_limiter = rate_limiters.setdefault(model.base_url, RateLimiter(loaded.file.limits))
-                    endpoint = endpoint_for(model, loaded.path, rate_limiter)
-                    await stack.enter_async_context(aclosing(endpoint))
-                by_role[name, role] = endpoint
+        for model in models:
+            rate_limiter = rate_limiters.setdefault(model.base_url, RateLimiter(file.limits))
+            endpoint = endpoint_for(model, loaded.path, rate_limiter)
+            await stack.enter_async_context(aclosing(endpoint))
+            endpoints.append(endpoint)
+
+        by_role = {}
+        for name, arm in file.arms.items():
+            for role, model in models_by_role(arm.model, arm.roles).items():
+                by_role[name, role] = endpoints[models.index(model)]
         yield Endpoints(by_role)

@@ -1,4 +1,4 @@
-"""Where pairs run. This machine is the default place; a Ray cluster is another."""
+"""The interface through which the scheduler starts runs, and its implementation on this machine."""
 
 import resource
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from harness.agents.plan import RunPlan
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import Halted
+from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import PreparedRun, run_attempt, set_up
 from harness.runtime.halt import HaltSignal
@@ -24,31 +25,34 @@ from harness.sandbox.work_area import WorkArea
 logger = structlog.get_logger()
 
 RunGroup = list[RunPlan]
-"""The runs of one task and repeat that are still to do, in the seeded order in which they start."""
+"""The pending runs of one task and repeat, one for each arm, in the seeded order in which they start."""
 
 OpenJournal = Callable[[RunKey], AbstractAsyncContextManager[AttemptJournal]]
-"""Starts an attempt in the ledger, and seals it afterwards."""
+"""A context manager that starts an attempt in the ledger on entry, and seals it on exit."""
 
 
 class Executor(Protocol):
+    """Carries out runs: `LocalExecutor` on this machine, and `RayExecutor` on a cluster."""
+
     async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
-        """Start a pair's runs together. A run that is cut off stays pending."""
+        """Start a group's runs together, and wait for them. A run that is cut off stays pending."""
 
     async def release(self, task: str) -> None:
-        """No more pairs of this task will come."""
+        """Free a task's files, once all of its groups have finished."""
 
 
 def allow_many_open_files() -> None:
-    """Each agent holds a socket and two pipes, and the usual soft limit is 1,024."""
+    """Raise the limit on open files, which is usually 1,024. Each agent holds a socket and two pipes."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = min(hard, 65_536) if hard > 0 else 10_240  # A hard limit of -1 means that there is none.
     with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard)
-        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 @dataclass
 class LocalExecutor:
+    """Carries out runs in this process. It sets up all of a group's runs before it starts any."""
+
     arms: Mapping[str, Arm]
     tasks: Mapping[str, Task]
     work_area: WorkArea
@@ -76,8 +80,9 @@ class LocalExecutor:
             async with open_journal(key) as journal:
                 ending = await run_attempt(self.arms[key.arm], prepared, self.resources, journal, self.halt)
         except Halted as halt:
-            return self.halt.set(str(halt))
-        if ending.outcome == "crashed":
-            logger.warning("the arm crashed", run=str(key), error=ending.detail.strip().rpartition("\n")[2])
+            self.halt.set(str(halt))
+            return
+        if ending.outcome == Outcome.CRASHED:
+            last_line = ending.detail.strip().rpartition("\n")[2]
+            logger.warning("the arm crashed", run=str(key), error=last_line)
         logger.info("run ended", run=str(key), outcome=ending.outcome)
-        return None

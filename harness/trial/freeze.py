@@ -18,7 +18,10 @@ MAX_LINES_SHOWN = 20
 
 
 async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: Progress) -> FrozenTrial:
-    """The protocol of the locked folder `out`, which is calibrated and written if there is none yet."""
+    """Return the protocol in `out`, which the caller has locked.
+
+    If there is none yet, calibrate the tasks and write it. If there is one, it must match the trial file.
+    """
     if holds_trial(out):
         frozen = read_ledger(out).protocol
         refuse_changes(frozen.changes_to(loaded.protocol), loaded.path, out)
@@ -49,9 +52,10 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
 
 
 def refuse_changes(changes: list[str], trial_file: Path, out: Path) -> None:
+    """Raise BadInput if there are any changes between the trial file and the frozen protocol."""
     if changes:
         lines = listed(changes, MAX_LINES_SHOWN, "\n  ")
         raise BadInput(
             f"{trial_file}: is no longer the trial that is frozen in {out}:\n  {lines}\n"
-            "A changed protocol is a new trial: undo the change, or choose a new --out."
+            "A changed protocol is a new trial: undo the change, or choose a new output folder (--out)."
         )

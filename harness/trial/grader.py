@@ -2,13 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from hashlib import sha256
 
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.grading.grade import Grade, grade_patch
 from harness.grading.run_tests import testing_slots
+from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Attempt
 from harness.ledger.run_events import RunEnded
 from harness.ledger.trial_events import Graded, JudgingStarted
@@ -18,23 +19,30 @@ from harness.sandbox.work_area import WorkArea
 
 
 class Grader:
-    """The current pass of the judge. Within it, identical patches to a task get one grade."""
+    """Grades runs in the ledger's latest judging pass, or with `again` in a new one.
+
+    Within a pass, identical patches to a task get the same grade.
+    """
 
     def __init__(
         self, writer: LedgerWriter, tasks: Mapping[str, Task], work_area: WorkArea, again: bool
     ) -> None:
-        self._writer, self._tasks, self._work_area = writer, tasks, work_area
+        self._writer = writer
+        self._tasks = tasks
+        self._work_area = work_area
         passes = writer.ledger.judgings()
         if again and passes[-1]:
             passes.append({})
             writer.append(JudgingStarted(judging=len(passes)))
-        self._number, self._grades = len(passes), passes[-1]
+        self._pass_number = len(passes)
+        self._grades = passes[-1]
         self._frozen = {task.id: task for task in writer.ledger.protocol.tasks}
-        # Only a best-of-k made from repeats asks what the visible test said.
-        self._visible = writer.ledger.protocol.repeats > 1
+        # The visible test's result is used only to work out a best-of-k from repeats.
+        self._run_visible_test = writer.ledger.protocol.repeats > 1
         self._slots = testing_slots()
 
     async def grade_all(self, progress: Progress) -> None:
+        """Grade every finished run that has no grade in this pass."""
         by_task: defaultdict[str, list[Attempt]] = defaultdict(list)
         for key, attempt in self._writer.ledger.finished().items():
             by_task[key.task].append(attempt)
@@ -52,38 +60,50 @@ class Grader:
     async def grade_task(self, runs: Iterable[Attempt]) -> list[Graded]:
         """Grade the finished runs of one task, none of whose runs may still be going.
 
-        Returns the grades that a fault of the judge left missing.
+        Return the grades that are missing because the judge itself failed.
         """
-        if not (runs := sorted(runs, key=lambda run: run.key not in self._grades)):  # earlier grades first
+        # Runs that have a grade come first, so that an identical patch reuses it.
+        runs = sorted(runs, key=lambda run: run.key not in self._grades)
+        if not runs:
             return []
-        task, frozen = self._tasks[runs[0].key.task], self._frozen[runs[0].key.task]
+        task = self._tasks[runs[0].key.task]
+        frozen = self._frozen[runs[0].key.task]
         by_patch: dict[bytes, Grade] = {}
-        faulted = []
+        missing = []
         async with self._slots:
             for run in runs:
                 ending = self._ending(run)
-                digest, earlier = sha256(ending.patch).digest(), self._grades.get(run.key)
-                if not frozen.gradeable or ending.outcome == "endpoint_failed":
-                    reason = frozen.calibration.reason or "the endpoint kept failing for this run"
+                digest = sha256(ending.patch).digest()
+                earlier = self._grades.get(run.key)
+                if not frozen.gradeable or ending.outcome == Outcome.ENDPOINT_FAILED:
                     if not earlier:
+                        reason = frozen.calibration.reason or "the endpoint kept failing for this run"
                         self._record(run, Grade(reason=reason))
                 elif earlier:
-                    by_patch[digest] = Grade(**{key: getattr(earlier, key) for key in vars(Grade())})
+                    by_patch[digest] = _grade_in(earlier)
                 else:
-                    by_patch[digest] = by_patch.get(digest) or await grade_patch(
-                        self._work_area, task, frozen.calibration, ending.patch, self._visible
-                    )
-                    if (graded := self._record(run, by_patch[digest])).resolved is None:
-                        faulted.append(graded)
+                    if digest not in by_patch:
+                        by_patch[digest] = await grade_patch(
+                            self._work_area, task, frozen.calibration, ending.patch, self._run_visible_test
+                        )
+                    graded = self._record(run, by_patch[digest])
+                    if graded.resolved is None:
+                        missing.append(graded)
             await self._work_area.release(task)
-        return faulted
+        return missing
 
     def _record(self, run: Attempt, grade: Grade) -> Graded:
-        graded = self._grades[run.key] = Graded(**run.key._asdict(), judging=self._number, **asdict(grade))
+        graded = Graded(**run.key._asdict(), judging=self._pass_number, **asdict(grade))
+        self._grades[run.key] = graded
         self._writer.append(graded)
         return graded
 
     def _ending(self, run: Attempt) -> RunEnded:
+        """Return a run's last event. Reading to the end also checks the events against their seal."""
         (ending,) = deque(self._writer.ledger.events_of(run), maxlen=1)
         assert isinstance(ending, RunEnded)
         return ending
+
+
+def _grade_in(event: Graded) -> Grade:
+    return Grade(**{field.name: getattr(event, field.name) for field in fields(Grade)})

@@ -1,4 +1,4 @@
-"""The verbs that write to a trial folder: freeze, run and judge."""
+"""The public functions that write to a trial folder: freeze, run and judge."""
 
 import os
 from collections.abc import AsyncIterator, Iterator
@@ -20,6 +20,8 @@ from harness.runtime.halt import HaltSignal
 from harness.runtime.live import LaunchResources
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea, open_work_area
+from harness.trial.cluster.connect import checked_address, open_actors
+from harness.trial.cluster.driver import Driver, open_cluster
 from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
 from harness.trial.executor import Executor, LocalExecutor, allow_many_open_files
 from harness.trial.freeze import freeze, refuse_changes
@@ -30,8 +32,22 @@ from harness.trial.size_check import size_warnings
 
 
 def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
-    """Calibrate the tasks and write `out`/protocol.json, whose path is returned. No model is called."""
-    loaded, out = load_trial(Path(trial_file), Path(out)), Path(out)
+    """Calibrate a trial's tasks and write its protocol. No model is called.
+
+    Args:
+        trial_file: The trial's TOML file.
+        out: The folder for the protocol and the ledger. If it holds this trial already, nothing changes.
+
+    Returns:
+        The path of protocol.json.
+
+    Raises:
+        BadInput: The trial file is invalid, no task can be graded, or `out` is in use or holds a different trial.
+        DamagedLedger: The ledger in `out` is not as it was written.
+        Halted: The work was interrupted, or the disk or the sandbox failed.
+    """
+    out = Path(out)
+    loaded = load_trial(Path(trial_file), out)
     with _open_resources(loaded, out) as (work_area, progress):
         block_on(lambda _: freeze(loaded, out, work_area, progress))
     return out / "protocol.json"
@@ -40,15 +56,26 @@ def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
 def run_trial(
     trial_file: str | Path, out: str | Path, *, verbose: bool = False, ray: str | None = None
 ) -> Report:
-    """Freeze if needed, run what is pending, judge it and report. Raises Halted if runs are left.
+    """Freeze a trial if need be, carry out its pending runs and grade them. Calling again resumes it.
 
-    Given `ray`, the address of a running Ray cluster, the pairs run on its nodes.
+    Args:
+        trial_file: The trial's TOML file.
+        out: The folder for the protocol and the ledger.
+        verbose: Whether to log each run as it ends.
+        ray: The HOST:PORT of a running Ray cluster, or "auto". By default the runs take place on this machine.
+
+    Returns:
+        The report of the finished trial.
+
+    Raises:
+        BadInput: The trial file, a key or the cluster is unusable, or `out` is in use or holds a different trial.
+        DamagedLedger: The ledger in `out` is not as it was written.
+        Halted: The trial stopped early, for example at Ctrl-C, a long outage or the spending cap.
     """
     if ray is not None:
-        from harness.trial.cluster.connect import checked_address
-
         ray = checked_address(ray)
-    loaded, out = load_trial(Path(trial_file), Path(out)), Path(out)
+    out = Path(out)
+    loaded = load_trial(Path(trial_file), out)
     check_keys(loaded)
     with _open_resources(loaded, out, verbose) as (work_area, progress):
         block_on(_Launch(loaded, out, work_area, progress, ray).run)
@@ -56,14 +83,27 @@ def run_trial(
 
 
 def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Path | None = None) -> Report:
-    """Grade what is ungraded, or with `again` every run. The tasks are found through the trial file."""
+    """Grade the finished runs that have no grade. No model is called.
+
+    Args:
+        folder: The trial's folder.
+        again: Whether to grade every run anew. The earlier grades stay in the ledger.
+        trial_file: The trial file, through which the tasks are found. By default it is that of the last launch.
+
+    Returns:
+        The trial's report, with the new grades.
+
+    Raises:
+        BadInput: The folder has no runs to grade, the trial file cannot be found, or the tasks have changed.
+        DamagedLedger: The ledger is not as it was written.
+        Halted: The work was interrupted, or the disk or the sandbox failed.
+    """
     folder = Path(folder)
     ledger = read_ledger(folder)
     if ledger.closed and not again:
         return load_report(folder)
     loaded = load_trial(Path(trial_file) if trial_file else _last_trial_file(ledger))
-    changes = ledger.protocol.changes_to(loaded.protocol)
-    refuse_changes([change for change in changes if change.startswith("task ")], loaded.path, folder)
+    refuse_changes(ledger.protocol.task_changes_to(loaded.protocol), loaded.path, folder)
     with _open_resources(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
         block_on(lambda _: _judge(writer, Grader(writer, loaded.tasks, work_area, again), progress))
     return load_report(folder)
@@ -73,6 +113,7 @@ def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Pa
 def _open_resources(
     loaded: LoadedTrial, out: Path, verbose: bool = False
 ) -> Iterator[tuple[WorkArea, Progress]]:
+    """Lock `out`, and open a work area and the progress display. Disk and sandbox faults become Halted."""
     sandbox = loaded.sandbox(out)
     try:
         with lock_folder(out), open_work_area(sandbox) as work_area, show_progress(verbose) as progress:
@@ -80,13 +121,17 @@ def _open_resources(
                 progress.warn("there is no sandbox: agents and tests can read and change all that you can")
             yield work_area, progress
     except (OSError, SandboxFault) as error:
-        unplaced = isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT) and not error.filename
-        where = f" (the ledger is in {out}, and checkouts are in {gettempdir()})" if unplaced else ""
+        where = ""
+        if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT) and not error.filename:
+            # The error does not say which disk is full.
+            where = f" (the ledger is in {out}, and checkouts are in {gettempdir()})"
         raise Halted(f"halted: {error}{where}\nMend that and run the same command again to go on.") from None
 
 
 @dataclass(frozen=True)
 class _Launch:
+    """One call of `run_trial`. A trial that halts and is resumed has several launches."""
+
     loaded: LoadedTrial
     out: Path
     work_area: WorkArea
@@ -104,20 +149,22 @@ class _Launch:
                 interrupts.graceful_stop = scheduler.wind_down
                 await self._run_groups(writer, scheduler)
                 interrupts.graceful_stop = None
-                if pending := sum(map(len, pending_groups(writer.ledger))):
-                    writer.append(TrialHalted(reason=(reason := scheduler.halt.reason or "interrupted")))
+                pending = sum(len(group) for group in pending_groups(writer.ledger))
+                if pending:
+                    reason = scheduler.halt.reason or "interrupted"
+                    writer.append(TrialHalted(reason=reason))
                     advice = "Run the same command again to go on."
                     raise Halted(f"halted with {pending} runs pending: {reason}\n{advice}")
             await _judge(writer, grader, self.progress)
 
     async def _run_groups(self, writer: LedgerWriter, scheduler: Scheduler) -> None:
-        loaded, limits = self.loaded, self.loaded.file.limits
+        loaded = self.loaded
         allow_many_open_files()
         async with open_endpoints(loaded) as endpoints, self._executor(endpoints, scheduler.halt) as executor:
             writer.append(
                 Launched(
                     version=version("pairtrial"),
-                    limits=limits.model_dump(),
+                    limits=loaded.file.limits.model_dump(),
                     endpoints=["simulated"] if loaded.file.simulation else endpoints.urls,
                     sandbox=self.work_area.sandbox.name,
                     tasks_from=os.path.relpath(loaded.path.resolve(), self.out.resolve()),
@@ -132,25 +179,26 @@ class _Launch:
             resources = LaunchResources(endpoints.of, loaded.file.limits, self.progress.ask)
             yield LocalExecutor(loaded.arms, loaded.tasks, self.work_area, resources, halt)
             return
-        from harness.trial.cluster.connect import open_actors
-        from harness.trial.cluster.driver import Driver, open_cluster
-
         driver = Driver(loaded, self.out, self.work_area, endpoints, self.progress, halt)
         async with open_actors(self.ray) as actors, open_cluster(actors, driver) as cluster:
             yield cluster
 
 
 async def _judge(writer: LedgerWriter, grader: Grader, progress: Progress) -> None:
+    """Grade the finished runs, and close the ledger if none is pending."""
     await grader.grade_all(progress)
     if not (writer.ledger.closed or pending_groups(writer.ledger)):
         writer.append(TrialClosed())
 
 
 def _last_trial_file(ledger: Ledger) -> Path:
+    """Return the trial file that the last launch recorded."""
     if ledger.protocol.imported:
         raise BadInput(f"{ledger.folder}: holds imported results, which have no patches to grade.")
-    if not (launches := ledger.all(Launched)):
-        raise BadInput(f"{ledger.folder}: has no runs to grade yet. Use `pairtrial run`.")
-    if not (path := ledger.folder / (launches[-1].tasks_from or "")).is_file():
-        raise BadInput(f"{ledger.folder}: its trial file is not at {path}. Name it with --trial.")
+    launches = ledger.all(Launched)
+    if not launches:
+        raise BadInput(f"{ledger.folder}: has no runs to grade yet. Run the trial first (`pairtrial run`).")
+    path = ledger.folder / (launches[-1].tasks_from or "")
+    if not path.is_file():
+        raise BadInput(f"{ledger.folder}: its trial file is not at {path}. Give its new path (--trial).")
     return path

@@ -1,17 +1,15 @@
-"""A trial file with all that it names loaded and checked, before anything is spent."""
+"""Loading and checking a trial file, and everything that it names, before anything is spent."""
 
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeVar
 
 from harness.agents.arm import Arm, prompts_file, prompts_of, source_files
 from harness.config.protocol import FrozenArm, FrozenTask, FrozenTrial
-from harness.config.reader import validate
-from harness.config.tables import Role
+from harness.config.reader import refuse_unknown_settings, validate
 from harness.config.task import Task
 from harness.config.task_source import select_tasks
-from harness.config.trial_file import ArmTable, TrialFile, models_of, read_trial_file
+from harness.config.trial_file import ArmTable, TrialFile, read_trial_file
 from harness.endpoint.apis.registry import api_for
 from harness.endpoint.prices import with_frozen_price
 from harness.errors import BadInput
@@ -25,34 +23,42 @@ from harness.text import suggest
 
 PLUGINS_FOLDER = "plugins"
 
-Table = TypeVar("Table", ArmTable, Role)
-
 
 @dataclass(frozen=True)
 class LoadedTrial:
+    """A trial file, with its tasks read and its arms built."""
+
     path: Path
     file: TrialFile
     tasks: dict[str, Task]
     arms: dict[str, Arm]
     protocol: FrozenTrial
-    """As it would be frozen now, but for calibration."""
+    """The protocol as it would be frozen now, except that the tasks are not calibrated."""
     plugins: dict[str, bytes]
-    """Each plug-in file, by the path of its copy in the trial folder."""
+    """The content of each plug-in file, by the path of its copy in the trial folder."""
+    plugin_paths: dict[str, Path]
+    """The absolute path of each policy and API that the trial file names as "file.py:Class", by that name."""
 
     def sandbox(self, out: Path) -> Sandbox:
+        """Choose the trial's sandbox, with the folder `out` hidden from it."""
         return choose_sandbox(self.file.sandbox, list(self.tasks.values()), secrets=[out])
 
 
 def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
-    """If `out` holds the trial already, the prices that were looked up when it was frozen still stand."""
-    file = _priced(read_trial_file(path), out)
+    """Load a trial file, or raise BadInput.
+
+    If `out` holds the trial already, its models keep the prices that were looked up when it was frozen.
+    """
+    file = _with_prices(read_trial_file(path), out)
     arms = {name: load_arm(name, table, path) for name, table in file.arms.items()}
     _check_models(file, path)
     _check_faults(file, list(arms.values()), path)
     tasks = select_tasks(file.tasks, file.seed, path)
     for task in tasks:
-        judge_for(task)
-    plugins = {plugin_copy(source): source.read_bytes() for source in _plugin_files(file, tasks, path.parent)}
+        judge_for(task)  # This raises if the judge cannot be loaded.
+    plugin_paths = _resolve_plugins(file, path.parent)
+    sources = _files_to_freeze(file, tasks, plugin_paths, path.parent)
+    plugins = {plugin_copy(source): source.read_bytes() for source in sources}
     protocol = FrozenTrial(
         name=file.name,
         seed=file.seed,
@@ -63,49 +69,49 @@ def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
         faults=file.faults,
         simulation=file.simulation,
         run_ungradeable=file.tasks.run_ungradeable,
-        arms={name: _freeze_arm(arms[name], table, path.parent) for name, table in file.arms.items()},
+        arms={name: _freeze_arm(arms[name], table, plugin_paths) for name, table in file.arms.items()},
         plugins={name: sha256(content).hexdigest() for name, content in plugins.items()},
-        tasks=[
-            FrozenTask(id=t.id, digest=t.digest(), prompt=t.prompt, visible_test=t.visible_test)
-            for t in tasks
-        ],
+        tasks=[_freeze_task(task) for task in tasks],
     )
-    # Through JSON and back, so that it compares equal to the protocol.json that it becomes.
+    # The round trip through JSON makes the protocol compare equal to one that is read from protocol.json.
     protocol = FrozenTrial.model_validate_json(protocol.model_dump_json())
-    return LoadedTrial(path, file, {task.id: task for task in tasks}, arms, protocol, plugins)
+    return LoadedTrial(path, file, {task.id: task for task in tasks}, arms, protocol, plugins, plugin_paths)
 
 
 def load_arm(name: str, table: ArmTable, path: Path) -> Arm:
+    """Build the arm that a table of the trial file at `path` describes, or raise BadInput."""
     where = f"{path}: [arms.{name}]"
-    kind = load_plugin(table.policy, "pairtrial.arms", Arm, path.parent, f"{where} policy")  # type: ignore[type-abstract]
-    for key in kind.model_fields.keys() & ArmTable.model_fields.keys():
+    policy = load_plugin(table.policy, "pairtrial.arms", Arm, path.parent, f"{where} policy")  # type: ignore[type-abstract]
+    if reserved := policy.model_fields.keys() & ArmTable.model_fields.keys():
         raise BadInput(
-            f'{where}: "{key}" is a key of every arm, so {kind.__name__} must rename that setting.'
+            f'{where}: "{min(reserved)}" is a key of every arm, so {policy.__name__} must rename that setting.'
         )
-    for key in (settings := table.model_extra or {}).keys() - kind.model_fields.keys():
-        known = [*kind.model_fields, *ArmTable.model_fields]
-        raise BadInput(f'{where} has no setting "{key}". {suggest(key, known)}')
-    for role in table.roles if kind.role_names else ():
-        if kind.role_names and role not in kind.role_names:
-            raise BadInput(f'{where} has no role "{role}". {suggest(role, kind.role_names)}')
-    return validate(kind, settings, path, ("arms", name), folder=path.parent)
+    settings = table.model_extra or {}
+    refuse_unknown_settings(settings, policy, ArmTable, where)
+    if policy.role_names:
+        for role in table.roles:
+            if role not in policy.role_names:
+                raise BadInput(f'{where} has no role "{role}". {suggest(role, policy.role_names)}')
+    return validate(policy, settings, path, ("arms", name), folder=path.parent)
 
 
 def source_digest(arm: type[Arm]) -> str:
+    """Return the SHA-256 of an arm's source files."""
     return sha256(b"\0".join(file.read_bytes() for file in source_files(arm))).hexdigest()
 
 
 def plugin_copy(source: Path) -> str:
-    """Where a plug-in file is kept in the trial folder. Two files of one name do not collide."""
+    """Return the path of a plug-in's copy in the trial folder. A hash keeps files of the same name apart."""
     return f"{PLUGINS_FOLDER}/{sha256(source.read_bytes()).hexdigest()[:12]}/{source.name}"
 
 
-def _freeze_arm(arm: Arm, table: ArmTable, folder: Path) -> FrozenArm:
+def _freeze_arm(arm: Arm, table: ArmTable, plugin_paths: dict[str, Path]) -> FrozenArm:
+    source = plugin_paths.get(table.policy)
     origin, colon, class_name = table.policy.rpartition(":")
     return FrozenArm(
-        policy=Path(origin).name + colon + class_name,  # a file's folder is this machine's business
+        policy=Path(origin).name + colon + class_name,  # The folder differs from machine to machine.
         source_digest=source_digest(type(arm)),
-        source_file=plugin_copy(source) if (source := plugin_file(table.policy, folder)) else None,
+        source_file=plugin_copy(source) if source else None,
         settings=arm.model_dump(mode="json"),
         model=table.model,
         budget=table.budget,
@@ -114,32 +120,37 @@ def _freeze_arm(arm: Arm, table: ArmTable, folder: Path) -> FrozenArm:
     )
 
 
-def _priced(file: TrialFile, out: Path | None) -> TrialFile:
+def _freeze_task(task: Task) -> FrozenTask:
+    return FrozenTask(id=task.id, digest=task.digest(), prompt=task.prompt, visible_test=task.visible_test)
+
+
+def _with_prices(file: TrialFile, out: Path | None) -> TrialFile:
+    """Fill in each model's price, from the protocol in `out` if there is one, or else from the price list."""
     if file.simulation:
         return file
-    earlier = read_ledger(out).protocol.arms.values() if out and holds_trial(out) else ()
-    frozen = [model for arm in earlier for model in arm.models]
-
-    def priced(table: Table) -> Table:
-        return table.model_copy(update={"model": table.model and with_frozen_price(table.model, frozen)})
-
-    arms = {
-        name: priced(arm).model_copy(update={"roles": {role: priced(own) for role, own in arm.roles.items()}})
-        for name, arm in file.arms.items()
-    }
-    return file.model_copy(update={"arms": arms})
+    frozen_models = []
+    if out and holds_trial(out):
+        for arm in read_ledger(out).protocol.arms.values():
+            frozen_models += arm.models
+    return file.map_models(lambda model: with_frozen_price(model, frozen_models))
 
 
 def _check_faults(file: TrialFile, arms: list[Arm], path: Path) -> None:
-    if all(arm.role_names for arm in arms):
-        roles = {role for arm in arms for role in arm.role_names or ()}
-        for role in file.faults.keys() - roles:
-            raise BadInput(f"{path}: [faults.{role}] names a role that no arm has. {suggest(role, roles)}")
+    """Refuse faults for a role that no arm has. This can be checked only if every arm declares its roles."""
+    roles: set[str] = set()
+    for arm in arms:
+        if not arm.role_names:
+            return
+        roles.update(arm.role_names)
+    if unknown := file.faults.keys() - roles:
+        role = min(unknown)
+        raise BadInput(f"{path}: [faults.{role}] names a role that no arm has. {suggest(role, roles)}")
 
 
 def _check_models(file: TrialFile, path: Path) -> None:
+    """Refuse an API that cannot be loaded, and a cap in dollars on a model that has no price."""
     for name, arm in file.arms.items():
-        for model in models_of(arm):
+        for model in arm.models:
             api_for(model, path)
             if model.price is None and (arm.budget.cost_usd or file.limits.total_cost_usd):
                 raise BadInput(
@@ -148,10 +159,27 @@ def _check_models(file: TrialFile, path: Path) -> None:
                 )
 
 
-def _plugin_files(file: TrialFile, tasks: list[Task], folder: Path) -> list[Path]:
-    names = [arm.policy for arm in file.arms.values()] + [file.tasks.source or ""]
-    names += [model.api for arm in file.arms.values() for model in models_of(arm)]
-    files = {plugin_file(name, folder) for name in names}
-    files |= {plugin_file(task.judge, task.folder or Path()) for task in tasks if task.judge}
-    sources = sorted(filter(None, files))
-    return sources + list(filter(Path.exists, map(prompts_file, sources)))
+def _resolve_plugins(file: TrialFile, folder: Path) -> dict[str, Path]:
+    """Return the absolute path of each policy and API that is named as "file.py:Class"."""
+    policies = [arm.policy for arm in file.arms.values()]
+    apis = [model.api for model in file.models]
+    paths = {}
+    for name in policies + apis:
+        if path := plugin_file(name, folder):
+            paths[name] = path
+    return paths
+
+
+def _files_to_freeze(
+    file: TrialFile, tasks: list[Task], plugin_paths: dict[str, Path], folder: Path
+) -> list[Path]:
+    """Return the files of all policies, APIs, task sources and judges, followed by their prompt files."""
+    sources = set(plugin_paths.values())
+    if task_source := plugin_file(file.tasks.source or "", folder):
+        sources.add(task_source)
+    for task in tasks:
+        if judge := plugin_file(task.judge or "", task.folder or Path()):
+            sources.add(judge)
+    ordered = sorted(sources)
+    prompts = [prompts_file(source) for source in ordered]
+    return ordered + [path for path in prompts if path.exists()]

@@ -1,7 +1,7 @@
-"""Running a trial's pending pairs, a few at a time, in the frozen order."""
+"""Running a trial's pending run groups, a few at a time, in the frozen order."""
 
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import anyio
 
 from harness.agents.plan import RunPlan
+from harness.analysis.early_stop import EarlyStop
 from harness.concurrency import together
 from harness.config.tables import Limits
 from harness.ledger.reader import Ledger
@@ -23,72 +24,91 @@ from harness.trial.grader import Grader
 from harness.trial.spend_cap import SpendingCap
 
 MAX_STARTS = 4
-"""Of one run in one launch. A run that brings its node down must not spend without end."""
+"""How often one launch may start a run. A run that keeps crashing its node must not spend without limit."""
 
 
 def pending_groups(ledger: Ledger) -> list[RunGroup]:
-    protocol, finished, groups = ledger.protocol, ledger.finished(), []
-    for task in [] if ledger.all(StoppedEarly) or protocol.imported else protocol.tasks_to_run:
+    """Return the runs that have not finished, grouped by task and repeat, in the frozen order."""
+    protocol = ledger.protocol
+    finished = ledger.finished()
+    if ledger.all(StoppedEarly) or protocol.imported:
+        return []
+    groups = []
+    for task in protocol.tasks_to_run:
         for repeat in range(1, protocol.repeats + 1):
             arms = sorted(protocol.arms)
             random.Random(f"{protocol.seed}/{task.id}/{repeat}/order").shuffle(arms)
-            todo = [arm for arm in arms if RunKey(task.id, arm, repeat) not in finished]
-            groups.append([RunPlan.of(protocol, task, arm, repeat) for arm in todo])
-    return [group for group in groups if group]
+            pending = [arm for arm in arms if RunKey(task.id, arm, repeat) not in finished]
+            if pending:
+                groups.append([RunPlan.of(protocol, task, arm, repeat) for arm in pending])
+    return groups
 
 
 class Scheduler:
+    """Hands the pending groups to an executor until none is left, the claims are settled or the trial halts."""
+
     def __init__(self, writer: LedgerWriter, grader: Grader, limits: Limits, progress: Progress) -> None:
         self.halt = HaltSignal()
-        self._writer, self._grader, self._limits, self._progress = writer, grader, limits, progress
-        self._accepting, self._finished = True, writer.ledger.finished()
+        self._writer = writer
+        self._grader = grader
+        self._limits = limits
+        self._progress = progress
+        self._accepting = True
+        self._finished = writer.ledger.finished()
         self._warned_of_outage = False
-        most_usd = limits.total_cost_usd
-        self._cap = SpendingCap(most_usd, writer.ledger, self.halt) if most_usd else None
+        self._cap = None
+        if limits.total_cost_usd:
+            self._cap = SpendingCap(limits.total_cost_usd, writer.ledger, self.halt)
         self._early_stop = None
         if any(claim.stop == "early" for claim in writer.ledger.protocol.claims):
-            from harness.analysis.early_stop import (
-                EarlyStop,  # numpy is slow to load, and else not needed yet
-            )
-
             self._early_stop = EarlyStop(writer.ledger)
 
     def wind_down(self) -> None:
+        """Start no more groups, but let the running ones finish."""
         self._accepting = False
         self._progress.warn("letting the running pairs finish. Press Ctrl-C again to stop at once")
 
     async def run(self, executor: Executor) -> None:
-        protocol, groups = self._writer.ledger.protocol, pending_groups(self._writer.ledger)
-        total, left = len(protocol.tasks_to_run) * protocol.repeats, Counter(p[0].key.task for p in groups)
+        """Run the pending groups, up to [limits] concurrency at a time."""
+        protocol = self._writer.ledger.protocol
+        groups = pending_groups(self._writer.ledger)
+        groups_left = Counter(group[0].key.task for group in groups)
         for task in protocol.tasks_to_run:
-            if not left[task.id]:  # finished in an earlier launch
+            if not groups_left[task.id]:  # An earlier launch finished this task.
                 await self._stop_if_settled(task.id)
+        total = len(protocol.tasks_to_run) * protocol.repeats
         self._progress.begin("running", total, "pairs", done=total - len(groups))
-        queue = iter(groups)
+        queue = deque(groups)
 
         async def worker() -> None:
-            while self._accepting and not self.halt.reason and (group := next(queue, None)):
-                if await self._run_until_finished(executor, group):
-                    self._progress.advance()
-                    left[task := group[0].key.task] -= 1
-                    if not left[task]:
-                        await executor.release(task)
-                        await self._stop_if_settled(task)
+            while queue and self._accepting and not self.halt.reason:
+                group = queue.popleft()
+                if not await self._run_until_finished(executor, group):
+                    continue
+                self._progress.advance()
+                task_id = group[0].key.task
+                groups_left[task_id] -= 1
+                if not groups_left[task_id]:
+                    await executor.release(task_id)
+                    await self._stop_if_settled(task_id)
 
         await together(worker() for _ in range(min(self._limits.concurrency, len(groups))))
 
     async def _run_until_finished(self, executor: Executor, group: RunGroup) -> bool:
-        """Whether the pair finished. Runs that were lost with their node start again."""
+        """Run a group, restarting any run that was lost with its node. Return whether all runs finished."""
         for _ in range(MAX_STARTS):
             await executor.run_group(group, self._journal)
             group = [plan for plan in group if plan.key not in self._finished]
-            if not group or self.halt.reason:
-                return not group
+            if not group:
+                return True
+            if self.halt.reason:
+                return False
         self.halt.set(f"run {group[0].key} was cut off {MAX_STARTS} times in a row")
         return False
 
     @asynccontextmanager
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
+        """Start an attempt in the ledger, and seal it however the run ends."""
         log = await self._writer.start_attempt(key)
         try:
             yield _MonitoredJournal(log, self._call_ended, self._cap)
@@ -101,9 +121,10 @@ class Scheduler:
                 self._finished[key] = log.attempt
 
     def _call_ended(self, call: CallEnded) -> None:
+        """Show a call's spend, and warn the first time that the endpoint seems to be down."""
         self._progress.spend(call)
-        unserved = call.error and not call.late and (call.status is None or call.status >= 500)
-        if unserved and not self._warned_of_outage:
+        endpoint_failed = call.error and not call.late and (call.status is None or call.status >= 500)
+        if endpoint_failed and not self._warned_of_outage:
             self._warned_of_outage = True
             self._progress.warn(
                 "the endpoint failed a call. If it is down, runs wait for up to [limits] outage_seconds = "
@@ -111,7 +132,10 @@ class Scheduler:
             )
 
     async def _stop_if_settled(self, task: str) -> None:
-        """Only a trial that may stop early grades as it goes: tests would slow the runs beside them."""
+        """Grade a finished task, and stop the trial if its claims are now settled.
+
+        Only a trial that may stop early grades as it goes, because tests slow down the runs beside them.
+        """
         ledger = self._writer.ledger
         if self._early_stop is None or ledger.all(StoppedEarly):
             return
@@ -124,7 +148,7 @@ class Scheduler:
 
 @dataclass(frozen=True)
 class _MonitoredJournal:
-    """A run's log that also shows and caps its spend as it happens."""
+    """A run's journal that also passes its events to the progress display and the spending cap."""
 
     log: RunLog
     call_ended: Callable[[CallEnded], None]

@@ -1,29 +1,25 @@
 """Warning, before a trial starts, that it is too small to decide its claims."""
 
-from typing import TYPE_CHECKING
-
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
 from harness.stats.effects import FEWEST_REPEATS
 from harness.stats.power import USUAL_POWER, chance_to_decide, pairs_to_decide
 from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
+from harness.text import some
 
-if TYPE_CHECKING:
-    pass
-
-
-# A trial that would probably miss even this is too small.
-_WIDE_GAP, _USUAL_DISCORDANCE = 0.2, 0.3
+# A trial is too small if it would probably miss a true effect that is this far from min_effect.
+_WIDE_GAP = 0.2
+_USUAL_DISCORDANCE = 0.3
 
 
 def size_warnings(protocol: FrozenTrial) -> list[str]:
-    """A sentence for each way in which the trial is not fit to decide a claim."""
+    """Return a warning for each reason why the trial may be unable to decide a claim."""
     tasks = sum(task.gradeable for task in protocol.tasks)
     warnings = []
     for claim in protocol.claims:
         subject = f"{claim.candidate} against {claim.baseline}"
         within = claim.scope == "within_tasks"
-        per_task = protocol.repeats if within else 1  # across tasks, repeats are not extra tasks
+        per_task = protocol.repeats if within else 1  # Across tasks, repeats do not count as tasks.
         if within and protocol.repeats < FEWEST_REPEATS:
             warnings.append(
                 f"{subject}: a claim within tasks cannot be decided under {FEWEST_REPEATS} repeats"
@@ -36,19 +32,21 @@ def size_warnings(protocol: FrozenTrial) -> list[str]:
         if claim.max_cost_ratio is not None and claim.cost == "cost_usd":
             warnings += [
                 f'{subject}: "{name}" has no price, so max_cost_ratio cannot be judged. '
-                "Add price = { input = …, output = … } to [model], and choose a new --out"
+                "Add price = { input = …, output = … } to [model], and choose a new output folder (--out)"
                 for name in _unpriced(protocol, claim)
             ]
     return warnings
 
 
 def _unpriced(protocol: FrozenTrial, claim: Claim) -> list[str]:
+    """Return the names of the models in a claim's two arms that have no price."""
     models = protocol.arms[claim.baseline].models + protocol.arms[claim.candidate].models
     return sorted({model.name for model in models if model.price is None})
 
 
 def _too_few(claim: Claim, units: int, alpha: float) -> str | None:
-    # Of the two truths that lie a wide gap from the claim, take the one nearer to no difference.
+    """Return a warning if `units` tasks or pairs give too little power, or else None."""
+    # The true effect could lie on either side of min_effect. Assume the side that is nearer to zero.
     effect = claim.min_effect + (_WIDE_GAP if claim.min_effect <= 0 else -_WIDE_GAP)
     discordance = max(_USUAL_DISCORDANCE, abs(effect))
     chance = chance_to_decide(units, discordance, claim.min_effect, effect, alpha)
@@ -57,7 +55,7 @@ def _too_few(claim: Claim, units: int, alpha: float) -> str | None:
     needed = pairs_to_decide(discordance, claim.min_effect, effect, USUAL_POWER, alpha)
     unit = "pair" if claim.scope == "within_tasks" else "gradeable task"
     return (
-        f"with {units} {unit}{'s' * (units != 1)} the trial is probably too small to settle min_effect. "
+        f"with {some(units, unit)} the trial is probably too small to settle min_effect. "
         f"A true effect {_WIDE_GAP * 100:.0f} points from it takes about {needed} {unit}s (at one yes/no run "
         f"each, discordance {discordance:g}). See `pairtrial plan`"
     )

@@ -8,11 +8,13 @@ from harness.runtime.halt import HaltSignal
 
 
 class SpendingCap:
-    """Halts the trial once its calls have cost `most_usd`. A call of unknown cost counts at its bound."""
+    """Halts the trial once its calls have cost `most_usd`. A call of unknown cost counts at its upper bound."""
 
     def __init__(self, most_usd: float, ledger: Ledger, halt: HaltSignal) -> None:
-        self._most_usd, self._halt = most_usd, halt
+        self._most_usd = most_usd
+        self._halt = halt
         self._spent_usd = 0.0
+        # This holds the most that each unfinished call can cost, by attempt file and call number.
         self._bounds: defaultdict[str, dict[int, float | None]] = defaultdict(dict)
         for attempt in ledger.attempts.values():
             for event in ledger.events_of(attempt):
@@ -20,6 +22,7 @@ class SpendingCap:
             self.close(attempt.file)
 
     def watch(self, file: str, event: RunEvent) -> None:
+        """Account for one event of the attempt that is recorded in `file`."""
         if isinstance(event, CallStarted):
             self._bounds[file][event.call] = event.max_cost_usd
         elif isinstance(event, CallEnded):

@@ -60,7 +60,7 @@ def test_a_no_worse_than_claim_may_have_a_margin_beyond_the_discordance():
         ({"discordance": 30}, "--discordance"),
         ({"discordance": float("nan")}, "--discordance"),
         ({"discordance": None}, "--pilot"),
-        ({"discordance": 0.05}, "Raise --discordance"),
+        ({"discordance": 0.05}, r"Raise the discordance \(--discordance\)"),
         ({"min_effect": 10}, "--min-effect"),
         ({"min_effect": None}, "--min-effect"),
         ({"expected_effect": -0.5}, "--expected-effect"),
@@ -96,7 +96,7 @@ def test_a_pilot_gives_the_discordance_the_claim_and_the_cost(tmp_path):
 
 def test_a_pilot_of_ties_gives_costs_but_no_discordance(tmp_path):
     out, tokens = run_pilot(tmp_path, solo=FIX)
-    with pytest.raises(harness.BadInput, match="Add --discordance"):
+    with pytest.raises(harness.BadInput, match=r"Give the discordance \(--discordance\), such as"):
         harness.plan_trial(pilot=out)
     assert harness.plan_trial(0.3, pilot=out).pilot.tokens_per_pair == tokens / 3
 

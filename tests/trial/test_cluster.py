@@ -19,7 +19,7 @@ from support.trials import TWO_ARMS, make_task, make_trial, write
 
 @pytest.mark.parametrize("address", ["", "local", "head", ":6379", "head:0", "head:port", "ray://head:10001"])
 def test_only_the_address_of_a_running_cluster_is_taken(address, monkeypatch):
-    with pytest.raises(BadInput, match=r"--ray is .* HOST:PORT"):
+    with pytest.raises(BadInput, match=r"address \(--ray\) is .* HOST:PORT"):
         connect.checked_address(address)
     monkeypatch.setenv("RAY_ADDRESS", address or "local")
     with pytest.raises(BadInput, match=r"RAY_ADDRESS is .* HOST:PORT"):

@@ -21,18 +21,28 @@ CONNECT_SECONDS = 10.0
 
 
 def checked_address(given: str) -> str:
-    """Only an address at which Ray would join a cluster: given "local" or none, it starts one."""
-    address = os.environ.get("RAY_ADDRESS") or given if given == "auto" else given
+    """Return the address of a running cluster, or raise BadInput.
+
+    Other forms of address are refused because Ray, given "local" or nothing, would start a cluster of its own.
+    """
+    address = given
+    if given == "auto":
+        address = os.environ.get("RAY_ADDRESS") or "auto"
     host, _, port = address.rpartition(":")
-    if address != "auto" and not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16):
-        origin = "--ray" if address == given else "RAY_ADDRESS"
+    is_host_and_port = host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16
+    if address != "auto" and not is_host_and_port:
+        origin = "The Ray address (--ray)" if address == given else "RAY_ADDRESS"
         raise BadInput(
             f'{origin} is "{address}", but should be the HOST:PORT of a running cluster\'s head, or "auto". '
             "Start one with `ray start`, and run Pairtrial on one of its machines."
         )
     if not find_spec("ray"):
-        raise BadInput("--ray needs Ray, which is not installed. In Pairtrial's clone: pip install '.[ray]'")
-    if address != "auto":  # now, and not after calibrating. Ray itself would keep trying for many minutes
+        raise BadInput(
+            "Running on a cluster (--ray) needs Ray, which is not installed. "
+            "In Pairtrial's clone: pip install '.[ray]'"
+        )
+    if address != "auto":
+        # Fail now, before calibration. Ray itself would keep trying for many minutes.
         try:
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
         except (OSError, UnicodeError) as error:
@@ -42,9 +52,9 @@ def checked_address(given: str) -> str:
 
 @asynccontextmanager
 async def open_actors(address: str) -> AsyncIterator[list[Actor]]:
-    """A `Node` on each live machine that has CPUs. Ray ends them if this process dies."""
-    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # it takes SIGTERM for a crash
-    ray = import_module("ray")
+    """Start a `Node` actor on each live machine that has CPUs. Ray ends the actors if this process dies."""
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # Ray would treat SIGTERM as a crash.
+    ray = import_module("ray")  # Ray is an optional extra.
     pinned_to = import_module("ray.util.scheduling_strategies").NodeAffinitySchedulingStrategy
 
     async def call(handle: Any, method: str, *arguments: object) -> Any:
@@ -54,18 +64,21 @@ async def open_actors(address: str) -> AsyncIterator[list[Actor]]:
             raise NodeLost(_last_line(error)) from None
 
     with ExitStack() as stack:
-        if not ray.is_initialized():  # else the calling program's own connection serves
+        if not ray.is_initialized():  # If the calling program is connected already, its connection is used.
             stack.callback(ray.shutdown)
             await run_sync(_connect, ray, address, abandon_on_cancel=True)
         actors = []
         for node in sorted(ray.nodes(), key=lambda node: node["NodeName"]):
-            if node["Alive"] and (cpus := node["Resources"].get("CPU")):
+            cpus = node["Resources"].get("CPU")
+            if node["Alive"] and cpus:
                 strategy = pinned_to(node["NodeID"], soft=False)
                 handle = ray.remote(Node).options(num_cpus=0, scheduling_strategy=strategy).remote()
                 stack.callback(ray.kill, handle)
                 actors.append(Actor(node["NodeName"], cpus, partial(call, handle)))
         if not actors:
-            raise BadInput(f"--ray {address}: the cluster has no live node with a CPU. Add one: `ray start`.")
+            raise BadInput(
+                f"The cluster at {address} (--ray) has no live node with a CPU. Add one: `ray start`."
+            )
         yield actors
 
 
@@ -78,7 +91,7 @@ def _connect(ray: Any, address: str) -> None:
 
 def _cannot_join(address: str, error: Exception) -> BadInput:
     return BadInput(
-        f"--ray {address}: cannot join the cluster: {_last_line(error)}\n"
+        f"Pairtrial cannot join the cluster at {address} (--ray): {_last_line(error)}\n"
         "Check that `ray status` works on this machine, and that this machine is one of the nodes."
     )
 

@@ -1,4 +1,4 @@
-"""The driver's side of a cluster: it hands out pairs, and writes the one ledger for all the nodes."""
+"""The driver's side of a cluster. It hands run groups to the nodes, and writes the ledger for all of them."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -37,17 +37,17 @@ CLEANUP_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Actor:
-    """A `Node` on another machine."""
+    """A handle on a `Node`, which may be on another machine."""
 
     name: str
     cpus: float
     call: Callable[..., Awaitable[Any]]
-    """Calls one of its methods by name, or raises NodeLost."""
+    """A function that calls one of the node's methods by name, or raises NodeLost."""
 
 
 @dataclass(frozen=True)
 class Driver:
-    """What the nodes share, and so what stays on this machine."""
+    """The state that all nodes share, which therefore stays in the driver's process."""
 
     loaded: LoadedTrial
     out: Path
@@ -59,15 +59,18 @@ class Driver:
 
 @dataclass(frozen=True)
 class RayExecutor:
+    """Sends each run group to the live node that would have the fewest groups per CPU."""
+
     nodes: list["_RemoteNode"]
     halt: HaltSignal
 
     async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
-        if live := [node for node in self.nodes if not node.channel.closed]:
-            least_busy = min(live, key=lambda node: (node.running_groups + 1) / node.actor.cpus)
-            await least_busy.run_group(group, open_journal)
-        else:
+        live = [node for node in self.nodes if not node.channel.closed]
+        if not live:
             self.halt.set("no node of the Ray cluster is left")
+            return
+        least_busy = min(live, key=lambda node: (node.running_groups + 1) / node.actor.cpus)
+        await least_busy.run_group(group, open_journal)
 
     async def release(self, task: str) -> None:
         await together(node.release(task) for node in self.nodes)
@@ -75,7 +78,7 @@ class RayExecutor:
 
 @asynccontextmanager
 async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator[RayExecutor]:
-    """Refuses, by name, a node that could not run the trial as the driver would."""
+    """Prepare every node for the trial. Raise BadInput, naming the node, if one could not run it faithfully."""
     await together(map(_check_version, actors))
     payload = TrialPayload.pack(driver.loaded, driver.work_area.sandbox.name, driver.out)
     error = None
@@ -84,7 +87,7 @@ async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator
         try:
             await together(node.prepare(payload) for node in nodes)
             yield RayExecutor(nodes, driver.halt)
-        except Exception as failure:  # a task group would wrap it
+        except Exception as failure:  # It is raised below, so that the task group does not wrap it.
             error = failure
         finally:
             with anyio.move_on_after(CLEANUP_SECONDS, shield=True):
@@ -95,9 +98,8 @@ async def open_cluster(actors: Sequence[Actor], driver: Driver) -> AsyncIterator
 
 
 async def _check_version(actor: Actor) -> None:
-    advice = (
-        f"Install Pairtrial {(driver_version := version('pairtrial'))} in the Python that runs Ray there."
-    )
+    driver_version = version("pairtrial")
+    advice = f"Install Pairtrial {driver_version} in the Python that runs Ray there."
     try:
         node_version = await actor.call("version")
     except NodeLost as error:
@@ -107,18 +109,18 @@ async def _check_version(actor: Actor) -> None:
 
 
 class _RemoteNode:
-    """One node, as the driver sees it."""
+    """The driver's connection to one node. It sends the node work, and answers the node's calls."""
 
     def __init__(self, actor: Actor, driver: Driver, task_group: TaskGroup) -> None:
-        self.actor, self.running_groups, self._driver = actor, 0, driver
+        self.actor = actor
+        self.running_groups = 0
+        self._driver = driver
         self._attempts: dict[RunKey, _RemoteAttempt] = {}
         self._sent_tasks: set[str] = set()
         self._sending_locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        self._agents = (
-            SimulatedAgents(driver.loaded.protocol, driver.loaded.tasks)
-            if driver.loaded.file.simulation
-            else None
-        )
+        self._agents = None
+        if driver.loaded.file.simulation:
+            self._agents = SimulatedAgents(driver.loaded.protocol, driver.loaded.tasks)
         self.channel = Channel(
             task_group,
             {
@@ -129,7 +131,7 @@ class _RemoteNode:
                 "rate_limiter": self._rate_limiter,
                 "simulate": self._simulate,
                 "ask_user": driver.progress.ask,
-                "log": lambda level, fields: getattr(logger, level)(**fields, node=actor.name),
+                "log": self._log,
                 "halt": self._halt,
             },
         )
@@ -144,6 +146,7 @@ class _RemoteNode:
             raise BadInput(f"Ray node {self.actor.name}: {error}") from None
 
     async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
+        """Run a group on the node. Its attempts are sealed even if the node is lost."""
         self.running_groups += 1
         self._attempts |= {plan.key: _RemoteAttempt(plan.key, open_journal) for plan in group}
         try:
@@ -172,6 +175,7 @@ class _RemoteNode:
             await self.actor.call("stop")
 
     async def _send_task(self, task: Task) -> None:
+        """Send a task's files to the node, unless it has them already."""
         async with self._sending_locks[task.id]:
             if task.id not in self._sent_tasks:
                 payload = await run_sync(TaskPayload.pack, task, self._driver.work_area.folder)
@@ -207,17 +211,25 @@ class _RemoteNode:
         await self._driver.halt.wait()
         self.channel.tell("halt", self._driver.halt.reason)
 
+    def _log(self, level: str, fields: dict[str, str]) -> None:
+        getattr(logger, level)(**fields, node=self.actor.name)
+
     def _halt(self, reason: str) -> None:
         self._driver.halt.set(f"on Ray node {self.actor.name}: {reason}")
 
     def _append(self, key: RunKey, event: RunEvent) -> None:
-        if (attempt := self._attempts.get(key)) and (failure := attempt.append(event)):
+        attempt = self._attempts.get(key)
+        if attempt is None:
+            return
+        if failure := attempt.append(event):
             self._driver.halt.set(f"the ledger cannot be written: {failure.strerror}")
 
     async def _rate_limiter(
         self, arm_and_role: tuple[str, str | None], method: str, *arguments: float
     ) -> object:
-        return await getattr(self._driver.endpoints.by_role[arm_and_role].rate_limiter, method)(*arguments)
+        """Call a method of the driver's rate limiter, so that the limits hold across all nodes."""
+        rate_limiter = self._driver.endpoints.by_role[arm_and_role].rate_limiter
+        return await getattr(rate_limiter, method)(*arguments)
 
     async def _simulate(self, request: Request) -> Reply:
         assert self._agents, "only a simulated trial's nodes ask"
@@ -225,11 +237,16 @@ class _RemoteNode:
 
 
 class _RemoteAttempt:
-    """The journal of a run on a node. It is opened and sealed whole, whenever the node is lost."""
+    """The driver's journal for a run on a node.
+
+    A lock keeps sealing from overlapping with opening, because the node can be lost at any moment.
+    """
 
     def __init__(self, key: RunKey, open_journal: OpenJournal) -> None:
-        self._key, self._open_journal = key, open_journal
-        self._stack, self._lock = AsyncExitStack(), anyio.Lock()
+        self._key = key
+        self._open_journal = open_journal
+        self._stack = AsyncExitStack()
+        self._lock = anyio.Lock()
         self._failure: OSError | None = None
 
     async def open(self) -> int:
@@ -240,6 +257,7 @@ class _RemoteAttempt:
         return self._journal.attempt
 
     def append(self, event: RunEvent) -> OSError | None:
+        """Write an event, unless an earlier write has failed. Return the first failure, if there was one."""
         try:
             if not self._failure:
                 self._journal.append(event)
@@ -248,7 +266,8 @@ class _RemoteAttempt:
         return self._failure
 
     async def durable(self) -> None:
-        if self._failure:  # the call's start may be among the lost lines, so it must not leave
+        if self._failure:
+            # The start of a model call may be among the lost events, so the call must not be sent.
             raise self._failure
         await self._journal.durable()
 

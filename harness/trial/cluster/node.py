@@ -1,4 +1,4 @@
-"""A node's side of a cluster: `LocalExecutor`, with the driver's ledger, rate limits and terminal."""
+"""A node's side of a cluster. It runs a `LocalExecutor` with the driver's ledger, rate limits and terminal."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import anyio
 import structlog
@@ -25,21 +25,25 @@ from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
+from harness.simulator.script import Reply, Request
+from harness.simulator.server import Simulator
 from harness.trial.cluster.channel import Channel, Handlers
-from harness.trial.cluster.payload import TaskPayload, TrialPayload, with_models
-from harness.trial.endpoints import open_endpoints
+from harness.trial.cluster.payload import TaskPayload, TrialPayload
+from harness.trial.endpoints import open_endpoints, redirect_to_simulator
 from harness.trial.executor import LocalExecutor, RunGroup, allow_many_open_files
 from harness.trial.load import LoadedTrial
 
-if TYPE_CHECKING:
-    from harness.simulator.script import Reply, Request
-
 
 class Node:
-    """The actor. Sandboxes start from its event loop's thread, which lasts as long as its process does."""
+    """The Ray actor that carries out runs on one machine.
+
+    Its methods are async so that sandboxes start from the event loop's thread, which lives as long as the process.
+    """
 
     def __init__(self) -> None:
-        self._ready, self._cleaned_up, self._stack = asyncio.Event(), asyncio.Event(), AsyncExitStack()
+        self._ready = asyncio.Event()
+        self._cleaned_up = asyncio.Event()
+        self._stack = AsyncExitStack()
         self._tasks: dict[str, Task] = {}
         self._task_folders: dict[str, Path] = {}
 
@@ -51,12 +55,13 @@ class Node:
         self._halt = HaltSignal()
         self._stack.callback(self._cleaned_up.set)
         async with self._stack, anyio.create_task_group() as task_group:
-            jobs: Handlers = {
+            handlers: Handlers = {
                 "prepare": self._prepare,
                 "run_group": self._run_group,
                 "release": self._release,
+                "halt": self._halt.set,
             }
-            self._channel = Channel(task_group, {**jobs, "halt": self._halt.set})
+            self._channel = Channel(task_group, handlers)
             self._scope = task_group.cancel_scope
             self._ready.set()
             await self._halt.wait()
@@ -72,59 +77,61 @@ class Node:
         self._channel.incoming(batch)
 
     async def take_task(self, payload: TaskPayload) -> str | None:
-        """What went wrong, if anything. This bypasses the channel, where a large task would hold up calls."""
+        """Unpack a task's files, and return an error message if that fails.
+
+        The driver calls this directly, because a large task in the channel would delay model calls.
+        """
         try:
-            folder = self._task_folders[payload.task.id] = self._executor.work_area.new_folder()
+            folder = self._executor.work_area.new_folder()
+            self._task_folders[payload.task.id] = folder
             self._tasks[payload.task.id] = await run_sync(payload.unpack, folder)
         except Exception as error:
             return str(error)
         return None
 
     async def stop(self) -> None:
+        """Cancel all runs, and wait until the sandboxes and files are gone."""
         await self._ready.wait()
         self._channel.close()
         self._scope.cancel()
         await self._cleaned_up.wait()
 
     async def _prepare(self, payload: TrialPayload, name: str) -> None:
+        """Set up this node's work area, endpoints and executor for the trial."""
         allow_many_open_files()
-        secrets = filter(Path.is_dir, [*payload.secrets, Path(__file__).parents[2]])  # it holds a suite
-        work_area = self._stack.enter_context(
-            open_work_area(choose_sandbox(payload.sandbox, [], list(secrets)))
-        )
+        package_folder = Path(__file__).parents[2]  # It holds the starter suite's hidden tests.
+        secrets = [path for path in (*payload.secrets, package_folder) if path.is_dir()]
+        sandbox = choose_sandbox(payload.sandbox, [], secrets)
+        work_area = self._stack.enter_context(open_work_area(sandbox))
         loaded = payload.unpack(work_area.new_folder())
         if loaded.file.simulation:
-            loaded = self._simulated(loaded)
+            loaded = self._start_simulator(loaded)
         endpoints = await self._stack.enter_async_context(open_endpoints(loaded))
         for arm_and_role, endpoint in endpoints.by_role.items():
             endpoint.rate_limiter = _RemoteRateLimiter(self._channel, arm_and_role)
-        resources = LaunchResources(
-            endpoints.of, loaded.file.limits, partial(self._channel.ask, "ask_user"), node=name
-        )
+        ask_user = partial(self._channel.ask, "ask_user")
+        resources = LaunchResources(endpoints.of, loaded.file.limits, ask_user, node=name)
         self._executor = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
         structlog.configure(processors=[self._forward_log])
 
-    def _simulated(self, loaded: LoadedTrial) -> LoadedTrial:
-        """The node serves the endpoint, but the agents know the gold patch, so they stay with the driver."""
-        from harness.simulator.server import Simulator  # a real trial need not load a web server
+    def _start_simulator(self, loaded: LoadedTrial) -> LoadedTrial:
+        """Serve a simulated endpoint on this node, and return the trial with its models pointed at it.
 
+        The replies come from the driver, because simulated agents need the gold patches, which no node gets.
+        """
         loop = asyncio.get_running_loop()
 
-        def script(request: "Request") -> "Reply":
+        def script(request: Request) -> Reply:
             asking = self._channel.ask("simulate", replace(request, body={}, headers={}))
             reply: Reply = asyncio.run_coroutine_threadsafe(asking, loop).result()
             return reply
 
         simulator = Simulator(script).__enter__()
-        self._stack.push_async_callback(run_sync, simulator.__exit__)  # its script needs this loop running
-        local: dict[str, object] = {
-            "base_url": simulator.url,
-            "api_key_env": None,
-            "headers": {},
-            "proxy": "",
-        }
-        file = with_models(loaded.file, lambda _: local).model_copy(update={"simulation": None})
-        return replace(loaded, file=file)
+        # The simulator is stopped from another thread, because its script needs this loop to keep running.
+        self._stack.push_async_callback(run_sync, simulator.__exit__)
+        file = redirect_to_simulator(loaded.file, simulator.url)
+        # Clearing `simulation` keeps `open_endpoints` from starting a second simulator.
+        return replace(loaded, file=file.model_copy(update={"simulation": None}))
 
     async def _run_group(self, group: RunGroup) -> None:
         await self._executor.run_group(group, self._journal)
@@ -139,15 +146,18 @@ class Node:
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
         attempt = await self._channel.ask("open", key)
         yield _RemoteJournal(self._channel, key, attempt)
-        await self._channel.ask("seal", key)  # the driver seals a cut-off attempt by itself
+        await self._channel.ask("seal", key)  # If the run is cut off, the driver seals it unasked.
 
     def _forward_log(self, _: object, level: str, fields: EventDict) -> NoReturn:
+        """Send a structlog event to the driver instead of printing it here."""
         self._channel.tell("log", level, {name: str(value) for name, value in fields.items()})
         raise structlog.DropEvent
 
 
 @dataclass(frozen=True)
 class _RemoteJournal:
+    """A run's journal that forwards its events to the driver's ledger."""
+
     channel: Channel
     key: RunKey
     attempt: int
@@ -160,6 +170,8 @@ class _RemoteJournal:
 
 
 class _RemoteRateLimiter(RateLimiter):
+    """A rate limiter that forwards each call to the driver's."""
+
     def __init__(self, channel: Channel, arm_and_role: tuple[str, str | None]) -> None:
         self._ask = partial(channel.ask, "rate_limiter", arm_and_role)
         self._tell = partial(channel.tell, "rate_limiter", arm_and_role)

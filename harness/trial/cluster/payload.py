@@ -1,98 +1,100 @@
-"""What travels to a node, which shares no files with the driver. Hidden tests and gold patches never do."""
+"""The data sent to a node, which shares no files with the driver. It has no hidden tests or gold patches."""
 
 import os
 import re
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from harness.agents.arm import prompts_file
 from harness.checkout.source import copy_starting_files
 from harness.config.model import Model
-from harness.config.tables import Role
 from harness.config.task import Task
-from harness.config.trial_file import ArmTable, TrialFile
 from harness.errors import BadInput
 from harness.host import SandboxFault, run_program, stderr_tail
-from harness.plugins import plugin_file
-from harness.trial.endpoints import distinct_models
 from harness.trial.load import LoadedTrial, load_arm, source_digest
-
-Table = TypeVar("Table", ArmTable, Role)
 
 _NEEDED_TO_RUN = {"id", "prompt", "timeout_seconds", "requirements", "setup", "image", "variables", "workdir"}
 
 
 @dataclass(frozen=True)
 class TrialPayload:
+    """Everything but the tasks that a node needs in order to run a trial."""
+
     loaded: LoadedTrial
-    """Without its tasks, arms and plug-ins."""
+    """The trial, with its tasks, arms and plug-ins left out."""
     files: dict[Path, bytes]
     """Plug-in arms and APIs, their prompts, and CA files, by their paths on the driver."""
     paths: dict[str, Path]
-    """The path that each name in the trial file stands for."""
+    """The driver's absolute path for each plug-in and CA file, by its name in the trial file."""
     variables: dict[str, str]
     """The keys, and the other variables that [model] names."""
     sandbox: str
     secrets: list[Path]
-    """What no sandbox may show, should the node have it too."""
+    """Folders to hide from every sandbox, in case the node has them too."""
 
     @classmethod
     def pack(cls, loaded: LoadedTrial, sandbox: str, out: Path) -> Self:
-        folder, models = loaded.path.parent, distinct_models(loaded)
-        plugins = [arm.policy for arm in loaded.file.arms.values()] + [model.api for model in models]
-        paths = {name: file for name in plugins if (file := plugin_file(name, folder))}
+        """Collect the trial's files and environment variables on the driver."""
+        paths = dict(loaded.plugin_paths)
         prompts = [file for file in map(prompts_file, paths.values()) if file.exists()]
-        names: list[str] = []
-        for model in [] if loaded.file.simulation else models:
-            names += re.findall(r"\$\{(\w+)\}", " ".join([*model.headers.values(), model.proxy or ""]))
-            names += filter(None, [model.api_key_env])
-            if model.ca_file:
-                paths[model.ca_file] = (folder / Path(model.ca_file).expanduser()).resolve()
-        kept = [path for t in loaded.tasks.values() for path in (t.folder, t.hidden, t.repo) if path]
+        variable_names = []
+        if not loaded.file.simulation:
+            for model in loaded.file.models:
+                variable_names += _variables_named_by(model)
+                if model.ca_file:
+                    paths[model.ca_file] = (loaded.path.parent / Path(model.ca_file).expanduser()).resolve()
+        secrets = [out.resolve()]
+        for task in loaded.tasks.values():
+            secrets += [Path(path) for path in (task.folder, task.hidden, task.repo) if path]
         return cls(
-            replace(loaded, path=loaded.path.absolute(), tasks={}, arms={}, plugins={}),
-            {file: file.read_bytes() for file in (*paths.values(), *prompts)},
-            paths,
-            {name: os.environ[name] for name in names},
-            sandbox,
-            [out.resolve(), *map(Path, kept)],
+            loaded=replace(loaded, path=loaded.path.absolute(), tasks={}, arms={}, plugins={}),
+            files={file: file.read_bytes() for file in (*paths.values(), *prompts)},
+            paths=paths,
+            variables={name: os.environ[name] for name in variable_names},
+            sandbox=sandbox,
+            secrets=secrets,
         )
 
     def unpack(self, folder: Path) -> LoadedTrial:
-        """The trial as this node runs it, with its files under `home`."""
+        """Write the files under `folder` and set the variables. Return the trial as this node will run it."""
 
         def local_path(file: Path) -> Path:
             return folder / file.relative_to(file.anchor)
 
-        def plugin(name: str) -> str:
-            return (
-                f"{local_path(self.places[name])}:{name.rpartition(':')[2]}" if name in self.paths else name
-            )
+        def local_plugin(name: str) -> str:
+            if name not in self.paths:
+                return name
+            class_name = name.rpartition(":")[2]
+            return f"{local_path(self.paths[name])}:{class_name}"
 
-        def moved(model: Model) -> dict[str, object]:
-            authorities = self.paths.get(model.ca_file or "")
-            return {"api": plugin(model.api), "ca_file": authorities and str(local_path(authorities))}
+        def local_model(model: Model) -> Model:
+            ca_file = None
+            if model.ca_file in self.paths:
+                ca_file = str(local_path(self.paths[model.ca_file]))
+            return model.model_copy(update={"api": local_plugin(model.api), "ca_file": ca_file})
 
         for file, content in self.files.items():
             local_path(file).parent.mkdir(parents=True, exist_ok=True)
             local_path(file).write_bytes(content)
         os.environ.update(self.variables)
-        trial, arms = with_models(self.loaded.file, moved), {}
-        for name, table in trial.arms.items():
-            table = table.model_copy(update={"policy": plugin(table.policy)})
-            arms[name] = load_arm(name, table, self.loaded.path)
+        trial_file = self.loaded.file.map_models(local_model)
+        arms = {}
+        for name, table in trial_file.arms.items():
+            local_table = table.model_copy(update={"policy": local_plugin(table.policy)})
+            arms[name] = load_arm(name, local_table, self.loaded.path)
             if source_digest(type(arms[name])) != self.loaded.protocol.arms[name].source_digest:
                 raise BadInput(f"its code for [arms.{name}] is not the driver's. Install the same there.")
-        return replace(self.loaded, file=trial, arms=arms)
+        return replace(self.loaded, file=trial_file, arms=arms)
 
 
 @dataclass(frozen=True)
 class TaskPayload:
+    """One task and its starting files, as they are sent to a node."""
+
     task: Task
-    """With only what a run needs."""
+    """The task, with only the fields that a run needs."""
     trees: dict[str, bytes]
     """A tar archive for each of the task's folders, by its field."""
 
@@ -101,32 +103,31 @@ class TaskPayload:
         trees = {"image_context": _tar("-c", task.image_context, ".")} if task.image_context else {}
         if task.files or task.repo:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                copy_starting_files(task, files := Path(folder, "files"))
+                files = Path(folder, "files")
+                copy_starting_files(task, files)
                 trees["files"] = _tar("-c", files, ".")
+        # A task must have a test command, but the real one is hidden.
         return cls(Task(test="false", **task.model_dump(include=_NEEDED_TO_RUN)), trees)
 
     def unpack(self, folder: Path) -> Task:
+        """Extract the archives under `folder`, and return the task with its paths pointing there."""
         for name, archive in self.trees.items():
             (folder / name).mkdir()
             _tar("-xp", folder / name, "--no-same-owner", archive=archive)
         return self.task.model_copy(update={name: folder / name for name in self.trees})
 
 
-def with_models(trial: TrialFile, changes: Callable[[Model], dict[str, object]]) -> TrialFile:
-    def changed(table: Table) -> Table:
-        model = table.model and table.model.model_copy(update=changes(table.model))
-        return table.model_copy(update={"model": model})
-
-    arms = {
-        name: changed(arm).model_copy(
-            update={"roles": {role: changed(own) for role, own in arm.roles.items()}}
-        )
-        for name, arm in trial.arms.items()
-    }
-    return trial.model_copy(update={"arms": arms})
+def _variables_named_by(model: Model) -> list[str]:
+    """Return the names of the environment variables that a model's headers, proxy and key use."""
+    text = " ".join([*model.headers.values(), model.proxy or ""])
+    names = re.findall(r"\$\{(\w+)\}", text)
+    if model.api_key_env:
+        names.append(model.api_key_env)
+    return names
 
 
 def _tar(mode: str, folder: Path, argument: str, archive: bytes = b"") -> bytes:
-    if (done := run_program("tar", mode, "-f", "-", "-C", folder, argument, stdin=archive)).returncode:
+    done = run_program("tar", mode, "-f", "-", "-C", folder, argument, stdin=archive)
+    if done.returncode:
         raise SandboxFault(f"its files could not be sent to a node: {stderr_tail(done)}")
     return done.stdout
