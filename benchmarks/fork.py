@@ -16,7 +16,6 @@ import anyio
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import StartingFiles
-from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
@@ -65,7 +64,7 @@ async def tiny_runs(home: Path, command: str) -> None:
 
         async def run() -> None:
             checkout = await run_sync(starting_files.checkout)
-            async with work_area.shell(task, Budget(), checkout.path) as shell:
+            async with work_area.shell(task, checkout.path) as shell:
                 assert (await shell.run(command, 60)).ok
             await run_sync(checkout.patch)
             await run_sync(checkout.remove)

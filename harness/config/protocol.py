@@ -9,7 +9,8 @@ from harness.config.base import Settings
 from harness.config.model import Model
 from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation, models_by_role
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Each format only adds events and fields, and a field's default always means what earlier formats did."""
 
 
 class Calibration(Settings):
@@ -91,8 +92,8 @@ class FrozenTrial(Settings):
 
     def changes_to(self, other: "FrozenTrial") -> list[str]:
         """Describe each difference in `other`. Calibration is ignored, because it follows from the rest."""
-        before = self.model_dump(exclude={"tasks"})
-        after = other.model_dump(exclude={"tasks"})
+        before = self.model_dump(exclude={"format", "tasks"})
+        after = other.model_dump(exclude={"format", "tasks"})
         return [*differences(before, after), *self.task_changes_to(other)]
 
     def task_changes_to(self, other: "FrozenTrial") -> list[str]:

@@ -66,6 +66,8 @@ class Budget(Settings):
     """How much of a command's output an agent sees: its head and its tail."""
     memory_mb: Count = 8192
     processes: Count = 2048
+    disk_mb: Count | None = None
+    """The disk that a run may fill, beyond its copies of the starting files. A new trial gets 10,240."""
 
 
 class Limits(Settings):
@@ -73,6 +75,8 @@ class Limits(Settings):
 
     concurrency: Count = 4
     """Pairs at once."""
+    test_suites: Count | None = None
+    """Test suites at once, in calibrating and grading. By default, one for each CPU that the process may use."""
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
     max_attempts: Count = 6

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from harness.config.base import Count, Settings
 from harness.config.model import Model
+from harness.config.protocol import FORMAT_VERSION
 from harness.config.reader import read_toml, validate
 from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation, models_by_role
 from harness.text import suggest
@@ -16,6 +17,9 @@ from harness.text import suggest
 SandboxName = Literal["auto", "bubblewrap", "podman", "docker", "none"]
 _ARM_NAME = r"^\w[\w.+-]{0,63}$"
 ArmName = Annotated[str, Field(pattern=_ARM_NAME)]
+
+DEFAULTS_SINCE_FORMAT: dict[int, dict[str, dict[str, object]]] = {2: {"budget": {"disk_mb": 10_240}}}
+"""The defaults that apply only to trials frozen in that ledger format or a later one, by table and key."""
 
 
 class TaskSelection(Settings):
@@ -152,9 +156,15 @@ class TrialFile(SharedTables):
             raise ValueError('[claim] scope = "within_tasks" needs repeats = 3 or more')
 
 
-def read_trial_file(path: Path) -> TrialFile:
-    """Read and validate a trial file, filling in each arm's model and budget from the shared tables."""
+def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFile:
+    """Read and validate a trial file, filling in each arm's model and budget from the shared tables.
+
+    A trial that is already frozen keeps the defaults of its `ledger_format`.
+    """
     table = read_toml(path)
+    for since, defaults in DEFAULTS_SINCE_FORMAT.items():
+        if ledger_format >= since:
+            table |= {name: _overlay(settings, table.get(name, {})) for name, settings in defaults.items()}
     if "simulation" in table:
         table["model"] = _overlay({"name": "simulated"}, table.get("model", {}))
     # The shared tables are checked alone first, so that a mistake in one is not reported once per arm.

@@ -13,7 +13,6 @@ from harness.checkout.checkout import PatchRejected, PatchTooLarge
 from harness.checkout.patch import parse_patch
 from harness.checkout.source import COMMIT_ID
 from harness.config.protocol import Calibration
-from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
 from harness.grading.run_tests import JudgeFault, TestRun, gold_patch, run_tests
@@ -62,7 +61,7 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     if patch is None:
         # Build the files and the environment now, so that a broken task is found before any money is spent.
         await work_area.starting_files(task)
-        async with work_area.sandbox.for_run(task, Budget()):
+        async with work_area.sandbox.for_run(task, work_area.budget):
             pass
         targets, kept = required or ((), ())
         return Calibration(status="uncalibrated", targets=sorted(targets), kept=sorted(kept)), False

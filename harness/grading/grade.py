@@ -26,6 +26,9 @@ class Grade:
     tampered: list[str] = field(default_factory=list)
     visible_passed: bool | None = None
     reason: str | None = None
+    messages: dict[str, str] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+    canary_checked: bool = False
 
 
 async def grade_patch(

@@ -1,8 +1,7 @@
 """Running a task's tests on a patch, in a fresh sandboxed checkout."""
 
 import errno
-import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -10,7 +9,6 @@ import anyio
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import Checkout
-from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.grading.judge import Findings, judge_for
 from harness.grading.restore import restore
@@ -38,9 +36,12 @@ class TestRun:
     """Whether a command was ended early, as at a time-out."""
 
 
-async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
+async def run_tests(
+    work_area: WorkArea, task: Task, patch: bytes, prepare: Callable[[Checkout], None] | None = None
+) -> TestRun:
     """Apply a patch to a fresh checkout, restore the tests and run the judge.
 
+    `prepare` may change the checkout just before the tests run.
     Raise JudgeFault, PatchRejected or PatchTooLarge if there are no findings, and OSError for a full disk.
     """
     judge = judge_for(task)
@@ -48,6 +49,8 @@ async def run_tests(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
     try:
         async with _patched(work_area, task, patch) as checkout:
             restored = await run_sync(lambda: restore(task, checkout, checkout.changed() if patch else []))
+            if prepare:
+                await run_sync(prepare, checkout)
             room = free_bytes(work_area.folder)
             async with _judges_shell(work_area, task, checkout) as shell:
                 try:
@@ -72,7 +75,7 @@ async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> 
     assert task.visible_test
     async with (
         _patched(work_area, task, patch) as checkout,
-        work_area.shell(task, Budget(), checkout.path) as shell,
+        work_area.shell(task, checkout.path) as shell,
     ):
         return (await shell.run(task.visible_test, task.timeout_seconds, max_bytes=200)).ok
 
@@ -86,7 +89,7 @@ async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
         return None
     async with _patched(work_area, task, task.gold_patch or b"") as checkout:
         if task.gold_patch is None and task.solution:
-            async with work_area.shell(task, Budget(), checkout.path, {"/solution": task.solution}) as shell:
+            async with work_area.shell(task, checkout.path, {"/solution": task.solution}) as shell:
                 result = await shell.run(_SOLVE, task.timeout_seconds, 600)
             if not result.ok:
                 raise SandboxFault(f"its solution script failed: {result.output.strip()}")
@@ -108,7 +111,7 @@ async def _patched(work_area: WorkArea, task: Task, patch: bytes) -> AsyncIterat
 @asynccontextmanager
 async def _judges_shell(work_area: WorkArea, task: Task, checkout: Checkout) -> AsyncIterator[Shell]:
     shown = {"/judge-files": task.judge_files} if task.judge_files else {}
-    async with work_area.shell(task, Budget(), checkout.path, shown, blank=("/tests", "/logs")) as shell:
+    async with work_area.shell(task, checkout.path, shown, blank=("/tests", "/logs")) as shell:
         if shown:
             # The files are copied, since test scripts expect to write beside themselves.
             copied = await shell.run("cp -R /judge-files/. /tests", 300, 300)
@@ -119,8 +122,3 @@ async def _judges_shell(work_area: WorkArea, task: Task, checkout: Checkout) -> 
 
 def _is_full_disk(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
-def testing_slots() -> anyio.Semaphore:
-    """Allow one test run for each core. More would slow them, and a slow test can time out."""
-    return anyio.Semaphore(os.cpu_count() or 1)

@@ -190,6 +190,15 @@ class Stopped(Event, tag="stopped", kw_only=True):
     detail: str = ""
 
 
+class LeftOut(Record, kw_only=True):
+    """A new file or folder that is no part of a patch."""
+
+    path: str
+    """A folder's ends in a slash."""
+    kind: Literal["environment", "cache", "log", "too_large"]
+    """Only what is "too_large" might have been part of the fix."""
+
+
 class RunEnded(Event, tag="run_ended", kw_only=True):
     outcome: str
     detail: str = ""
@@ -200,6 +209,9 @@ class RunEnded(Event, tag="run_ended", kw_only=True):
     changed: list[str] = field(default_factory=list)
     patch: bytes = b""
     """A git patch from the starting files, in base64."""
+    left_out: list[LeftOut] = field(default_factory=list)
+    caps_met: list[str] = field(default_factory=list)
+    """Which of "memory_mb", "processes" and "disk_mb" the run's commands ran into."""
 
 
 RunEvent = (

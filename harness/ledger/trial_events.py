@@ -108,6 +108,22 @@ class Graded(AboutRun, tag="graded", kw_only=True):
     """Test files and test configuration that the patch touched. They were restored."""
     visible_passed: bool | None = None
     reason: str | None = None
+    messages: dict[str, str] = field(default_factory=dict)
+    """What each of the `failed` tests said, by its ID."""
+    flags: list[str] = field(default_factory=list)
+    """Signs that a pass may be forged. They change no grade."""
+    canary_checked: bool = False
+    """Whether the resolved patch was run again with a test that must fail."""
+
+
+class JudgeChanged(Event, tag="judge_changed", kw_only=True):
+    """From here on, these tasks are graded by other code than the judge that was frozen."""
+
+    judge: str
+    tasks: list[str]
+    sha256: str
+    kept_in: str | None = None
+    """For a judge in a file: the new code's copy in the trial folder."""
 
 
 class TornLine(Event, tag="torn_line", kw_only=True):
@@ -140,6 +156,7 @@ TrialEvent = (
     | Imported
     | JudgingStarted
     | Graded
+    | JudgeChanged
     | TornLine
     | TrialHalted
     | StoppedEarly

@@ -117,7 +117,7 @@ async def _check_sandbox(loaded: LoadedTrial) -> Check:
     try:
         sandbox = choose_sandbox(loaded.file.sandbox, list(loaded.tasks.values()))
         with open_work_area(sandbox) as work_area:
-            async with work_area.shell(task, loaded.file.budget, work_area.new_folder()) as shell:
+            async with work_area.shell(task, work_area.new_folder()) as shell:
                 result = await shell.run("echo written > file && cat file", 60, max_bytes=600)
     except (BadInput, SandboxFault, OSError) as error:
         return Check("sandbox", "failed", str(error))

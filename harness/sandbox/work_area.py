@@ -5,7 +5,7 @@ import fcntl
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -28,9 +28,13 @@ _PREFIX = "pairtrial-work-"
 class WorkArea:
     """A sandbox and a temporary folder. Each task's starting files are built once, at first use."""
 
-    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+    def __init__(self, sandbox: Sandbox, folder: Path, budget: Budget, test_suites: int) -> None:
         self.sandbox = sandbox
         self.folder = folder
+        self.budget = budget
+        """The caps on a task's set-up and on its tests."""
+        self.test_slots = anyio.Semaphore(test_suites)
+        """A slot is held for each task whose tests are running. More would slow them, and they could time out."""
         self._built: dict[str, StartingFiles] = {}
         self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -57,7 +61,6 @@ class WorkArea:
     async def shell(
         self,
         task: Task,
-        budget: Budget,
         checkout: Path,
         shown: Mapping[str, Path] | None = None,
         blank: tuple[str, ...] = (),
@@ -66,7 +69,7 @@ class WorkArea:
         mounts = Mounts(checkout, self.new_folder(), shown=shown or {}, blank=blank)
         try:
             async with (
-                self.sandbox.for_run(task, budget) as run_sandbox,
+                self.sandbox.for_run(task, self.budget) as run_sandbox,
                 aclosing(run_sandbox.shell(mounts)) as shell,
             ):
                 yield shell
@@ -79,7 +82,7 @@ class WorkArea:
         files = home / "files"
         tracked = await run_sync(self._fill, task, files)
         if task.setup:
-            async with self.shell(task, Budget(), files) as shell:
+            async with self.shell(task, files) as shell:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
@@ -95,8 +98,19 @@ class WorkArea:
 
 
 @contextmanager
-def open_work_area(sandbox: Sandbox) -> Iterator[WorkArea]:
-    """Open a work area that is deleted on exit, after removing what any killed harness left behind."""
+def open_work_area(
+    sandbox: Sandbox, budgets: Iterable[Budget] = (), test_suites: int | None = None
+) -> Iterator[WorkArea]:
+    """Open a work area that is deleted on exit, after removing what any killed harness left behind.
+
+    Set-up and tests get as much memory and as many processes as the most generous of the arms' `budgets`, and
+    never less than the default. By default, one test suite runs for each CPU.
+    """
+    candidates = [Budget(), *budgets]
+    budget = Budget(
+        memory_mb=max(each.memory_mb for each in candidates),
+        processes=max(each.processes for each in candidates),
+    )
     remove_orphan_groups()
     _remove_orphan_folders()
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
@@ -104,7 +118,7 @@ def open_work_area(sandbox: Sandbox) -> Iterator[WorkArea]:
         try:
             fcntl.flock(held, fcntl.LOCK_EX)
             (folder / "new").rename(folder / "in-use")  # only now may another launch try the lock
-            yield WorkArea(sandbox, folder)
+            yield WorkArea(sandbox, folder, budget, test_suites or os.cpu_count() or 1)
         finally:
             remove_tree(folder)
 

@@ -15,7 +15,7 @@ from harness.config.trial_file import SandboxName, TaskSelection
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.grading.judge import judge_for
-from harness.grading.run_tests import JudgeFault, run_tests, testing_slots
+from harness.grading.run_tests import JudgeFault, run_tests
 from harness.progress import show_progress
 from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
@@ -96,7 +96,7 @@ def check_tasks(
         open_work_area(sandbox_for(sandbox or usual_sandbox, tasks)) as work_area,
         show_progress() as progress,
     ):
-        slots = testing_slots()
+        slots = work_area.test_slots
 
         async def check(task: Task) -> TaskSummary:
             async with slots:

@@ -6,7 +6,6 @@ from harness.concurrency import together
 from harness.config.protocol import FrozenTask, FrozenTrial
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
-from harness.grading.run_tests import testing_slots
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import create_ledger, holds_trial
 from harness.progress import Progress
@@ -26,7 +25,7 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
         frozen = read_ledger(out).protocol
         refuse_changes(frozen.changes_to(loaded.protocol), loaded.path, out)
         return frozen
-    slots = testing_slots()
+    slots = work_area.test_slots
 
     async def calibrated(frozen: FrozenTask) -> FrozenTask:
         task = loaded.tasks[frozen.id]

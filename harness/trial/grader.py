@@ -8,7 +8,6 @@ from hashlib import sha256
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.grading.grade import Grade, grade_patch
-from harness.grading.run_tests import testing_slots
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Attempt
 from harness.ledger.run_events import RunEnded
@@ -39,7 +38,7 @@ class Grader:
         self._frozen = {task.id: task for task in writer.ledger.protocol.tasks}
         # The visible test's result is used only to work out a best-of-k from repeats.
         self._run_visible_test = writer.ledger.protocol.repeats > 1
-        self._slots = testing_slots()
+        self._slots = work_area.test_slots
 
     async def grade_all(self, progress: Progress) -> None:
         """Grade every finished run that has no grade in this pass."""

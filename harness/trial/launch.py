@@ -115,8 +115,13 @@ def _open_resources(
 ) -> Iterator[tuple[WorkArea, Progress]]:
     """Lock `out`, and open a work area and the progress display. Disk and sandbox faults become Halted."""
     sandbox = loaded.sandbox(out)
+    budgets = [arm.budget for arm in loaded.file.arms.values()]
     try:
-        with lock_folder(out), open_work_area(sandbox) as work_area, show_progress(verbose) as progress:
+        with (
+            lock_folder(out),
+            open_work_area(sandbox, budgets, loaded.file.limits.test_suites) as work_area,
+            show_progress(verbose) as progress,
+        ):
             if sandbox.name == "none":
                 progress.warn("there is no sandbox: agents and tests can read and change all that you can")
             yield work_area, progress

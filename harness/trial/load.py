@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from harness.agents.arm import Arm, prompts_file, prompts_of, source_files
-from harness.config.protocol import FrozenArm, FrozenTask, FrozenTrial
+from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenTask, FrozenTrial
 from harness.config.reader import refuse_unknown_settings, validate
 from harness.config.task import Task
 from harness.config.task_source import select_tasks
@@ -47,9 +47,10 @@ class LoadedTrial:
 def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
     """Load a trial file, or raise BadInput.
 
-    If `out` holds the trial already, its models keep the prices that were looked up when it was frozen.
+    If `out` holds the trial already, it keeps the defaults and the prices with which it was frozen.
     """
-    file = _with_prices(read_trial_file(path), out)
+    frozen = read_ledger(out).protocol if out and holds_trial(out) else None
+    file = _with_prices(read_trial_file(path, frozen.format if frozen else FORMAT_VERSION), frozen)
     arms = {name: load_arm(name, table, path) for name, table in file.arms.items()}
     _check_models(file, path)
     _check_faults(file, list(arms.values()), path)
@@ -124,13 +125,13 @@ def _freeze_task(task: Task) -> FrozenTask:
     return FrozenTask(id=task.id, digest=task.digest(), prompt=task.prompt, visible_test=task.visible_test)
 
 
-def _with_prices(file: TrialFile, out: Path | None) -> TrialFile:
-    """Fill in each model's price, from the protocol in `out` if there is one, or else from the price list."""
+def _with_prices(file: TrialFile, frozen: FrozenTrial | None) -> TrialFile:
+    """Fill in each model's price, from the frozen protocol if there is one, or else from the price list."""
     if file.simulation:
         return file
     frozen_models = []
-    if out and holds_trial(out):
-        for arm in read_ledger(out).protocol.arms.values():
+    if frozen:
+        for arm in frozen.arms.values():
             frozen_models += arm.models
     return file.map_models(lambda model: with_frozen_price(model, frozen_models))
 

@@ -4,7 +4,6 @@ import subprocess
 import pytest
 
 import harness
-from harness.config.tables import Budget
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.sandbox.base import MaskedFolders
@@ -77,9 +76,7 @@ async def test_an_image_is_built_and_its_requirements_are_installed_once(tmp_pat
     try:
         with open_work_area(podman) as work_area:
             first = podman.fingerprint(task)
-            async with work_area.shell(
-                task, Budget(), (await work_area.starting_files(task)).checkout().path
-            ) as shell:
+            async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
                 assert (
                     await shell.run("python -c 'import tiny; print(tiny.WHERE)'", 60)
                 ).output == "installed\n"

@@ -15,7 +15,6 @@ from harness.checkout.git import GitFailed
 from harness.checkout.patch import parse_patch
 from harness.concurrency import block_on, together
 from harness.config.reader import read_text, validate
-from harness.config.tables import Budget
 from harness.config.task import Task, TaskFile
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
@@ -177,7 +176,7 @@ class _Miner:
     async def _check_environment(self, empty_task: Task) -> None:
         """Fail early on a missing package or image, which would otherwise drop every commit in turn."""
         try:
-            async with self._work_area.shell(empty_task, Budget(), self._work_area.new_folder()) as shell:
+            async with self._work_area.shell(empty_task, self._work_area.new_folder()) as shell:
                 await shell.run("true", 60)
         except SandboxFault as error:
             raise BadInput(

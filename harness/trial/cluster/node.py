@@ -102,7 +102,8 @@ class Node:
         package_folder = Path(__file__).parents[2]  # It holds the starter suite's hidden tests.
         secrets = [path for path in (*payload.secrets, package_folder) if path.is_dir()]
         sandbox = choose_sandbox(payload.sandbox, [], secrets)
-        work_area = self._stack.enter_context(open_work_area(sandbox))
+        budgets = [arm.budget for arm in payload.loaded.file.arms.values()]
+        work_area = self._stack.enter_context(open_work_area(sandbox, budgets))
         loaded = payload.unpack(work_area.new_folder())
         if loaded.file.simulation:
             loaded = self._start_simulator(loaded)
