@@ -1,7 +1,7 @@
 """Compares two arms: pairs their runs, measures effect and cost, and reaches a verdict."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from harness.analysis.best_of_k import BestOfK, best_of_k
 from harness.analysis.cost import COSTS, Ratio, measure_ratio
@@ -9,7 +9,6 @@ from harness.analysis.effect import Effect, measure_effect
 from harness.analysis.pairs import (
     ByTask,
     Difference,
-    Pair,
     PairCounts,
     count_pairs,
     differences_between,
@@ -19,6 +18,7 @@ from harness.analysis.pairs import (
     unequal_work,
 )
 from harness.analysis.runs import Cost, Metric, RunSummary
+from harness.analysis.sensitivity import HangsOn, hangs_on, with_restarts_failed
 from harness.analysis.verdict import (
     ClaimStatus,
     Direction,
@@ -31,8 +31,6 @@ from harness.analysis.verdict import (
 )
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
-from harness.ledger.tally import Tally
-from harness.ledger.trial_events import RunKey
 
 EXPLORATORY_ALPHA = 0.05
 
@@ -60,10 +58,14 @@ class Comparison:
     left_out: str | None = None
     """The unequal work that `common_tasks` set aside."""
     verdict_if_restarts_failed: Verdict | None = None
-    """The verdict if each restarted run had failed and paid for all its attempts, or None if no run was
-    restarted.
+    """The verdict if the restarted runs of either arm, or of both, had failed and paid for all their attempts:
+    the first that differs. It is None if no run was restarted.
     """
     best_of_k: BestOfK | None = None
+    hangs_on: list[HangsOn] = field(default_factory=list)
+    """The limits, crashes, stalls and flagged passes without which the verdict would differ."""
+    direction_hangs_on: list[HangsOn] = field(default_factory=list)
+    """The same for the `direction` of a comparison that has no claim."""
 
 
 @dataclass(frozen=True)
@@ -113,20 +115,23 @@ class Evidence:
             best_of_k=best_of_k(tasks, metric, ratios[matched_cost].value),
         )
         if claim is None or unequal:
-            return replace(result, claim=None)
+            doubts = hangs_on(
+                pairs, (baseline, candidate), result.direction, partial(self._direction, metric=metric)
+            )
+            return replace(result, claim=None, direction_hangs_on=doubts)
         if self.interim and claim.stop == "fixed":
             # Short runs finish first, so the pairs so far are a biased sample.
             return replace(result, verdict="inconclusive")
         findings = findings_of(claim, effect, ratios[claim.cost])
         verdict = verdict_of(findings)
-        pessimistic_pairs = self._with_restarts_failed(pairs)
         undecided = verdict == "inconclusive" and tasks
         return replace(
             result,
             verdict=verdict,
             findings=findings,
             more_pairs=more_pairs(claim, tasks, effect, ratios[claim.cost], alpha) if undecided else None,
-            verdict_if_restarts_failed=self.verdict(pessimistic_pairs, claim) if pessimistic_pairs else None,
+            verdict_if_restarts_failed=self._verdict_if_restarts_failed(pairs, claim, verdict),
+            hangs_on=hangs_on(pairs, (baseline, candidate), verdict, partial(self.verdict, claim=claim)),
         )
 
     def pairs(self, baseline: str, candidate: str, claim: Claim | None) -> ByTask:
@@ -166,30 +171,16 @@ class Evidence:
             units = [[pair] for task in units for pair in task]
         return measure_ratio(units, cost, self._alpha(claim), sequential=self._sequential(claim))
 
-    def _with_restarts_failed(self, pairs: ByTask) -> ByTask | None:
-        """Return the pairs with each restarted run failed and charged for all its attempts, or None if none
-        was restarted.
-        """
-        cut_off: defaultdict[RunKey, list[RunSummary]] = defaultdict(list)
-        for run in self.runs:
-            if not run.finished:
-                cut_off[run.key].append(run)
-        if not any(run.key in cut_off for task in pairs.values() for pair in task for run in pair):
+    def _direction(self, pairs: ByTask, metric: Metric) -> Direction:
+        """Return only the direction of a comparison that has no claim."""
+        tasks = gradeable_pairs(pairs)
+        effect = measure_effect(
+            tasks, metric, EXPLORATORY_ALPHA, sequential=self._sequential(None), seed=None
+        )
+        return direction_of(in_scope(effect, None))
+
+    def _verdict_if_restarts_failed(self, pairs: ByTask, claim: Claim, verdict: Verdict) -> Verdict | None:
+        verdicts = [self.verdict(harsher, claim) for harsher in with_restarts_failed(pairs, self.runs)]
+        if not verdicts:
             return None
-
-        def failed_if_restarted(run: RunSummary) -> RunSummary:
-            if run.key not in cut_off:
-                return run
-            attempts = [run, *cut_off[run.key]]
-            return replace(
-                run,
-                resolved=False,
-                score=0.0,
-                tokens=Tally.sum(attempt.tokens for attempt in attempts),
-                wall_seconds=Tally.sum(attempt.wall_seconds for attempt in attempts),
-                cost_usd=Tally.sum(attempt.cost_usd for attempt in attempts),
-            )
-
-        return {
-            task: [Pair(*map(failed_if_restarted, pair)) for pair in found] for task, found in pairs.items()
-        }
+        return next((other for other in verdicts if other != verdict), verdict)

@@ -1,6 +1,6 @@
 """Collects the circumstances of a trial that a reader should know before trusting its figures."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from harness.config.protocol import FrozenArm
 from harness.config.tables import Faults
 from harness.ledger.outcomes import RUN_CAPS
 from harness.ledger.reader import Ledger
-from harness.ledger.trial_events import Launched, TrialHalted
+from harness.ledger.trial_events import JudgeChanged, Launched, TrialHalted
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,25 @@ class Flip:
 
 
 @dataclass(frozen=True)
+class CommonObstacle:
+    """A limit, crash or stall that half or more of an arm's runs met."""
+
+    arm: str
+    cause: str
+    runs: int
+    of: int
+
+
+@dataclass(frozen=True)
+class ChangedJudge:
+    """A judge whose code was not the frozen one when it graded these tasks."""
+
+    judge: str
+    tasks: list[str]
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Conditions:
     """The facts behind a report's warnings, such as halts, caps, injected faults and regrading."""
 
@@ -59,6 +78,10 @@ class Conditions:
     tampering: list[Tampering]
     judgings: int
     flips: list[Flip]
+    common_obstacles: list[CommonObstacle]
+    changed_judges: list[ChangedJudge]
+    one_sided_exclusions: dict[str, list[str]]
+    """By arm, the task of each imported run that was marked as not gradeable for that arm alone."""
 
 
 def conditions_of(ledger: Ledger, runs: list[RunSummary], interim: bool) -> Conditions:
@@ -90,7 +113,31 @@ def conditions_of(ledger: Ledger, runs: list[RunSummary], interim: bool) -> Cond
         tampering=tampering,
         judgings=judgings,
         flips=flips,
+        common_obstacles=_common_obstacles(runs),
+        changed_judges=[
+            ChangedJudge(judge=event.judge, tasks=event.tasks, sha256=event.sha256)
+            for event in ledger.all(JudgeChanged)
+        ],
+        one_sided_exclusions=_one_sided_exclusions(runs),
     )
+
+
+def _common_obstacles(runs: list[RunSummary]) -> list[CommonObstacle]:
+    totals = Counter(run.key.arm for run in runs)
+    met = Counter((run.key.arm, run.obstacle.cause) for run in runs if run.obstacle)
+    return [
+        CommonObstacle(arm=arm, cause=cause, runs=count, of=totals[arm])
+        for (arm, cause), count in sorted(met.items())
+        if 2 * count >= totals[arm]
+    ]
+
+
+def _one_sided_exclusions(runs: list[RunSummary]) -> dict[str, list[str]]:
+    tasks: dict[str, list[str]] = {}
+    for run in runs:
+        if run.excluded_alone:
+            tasks.setdefault(run.key.arm, []).append(run.key.task)
+    return tasks
 
 
 def _read_shared_cache(arm: FrozenArm, run: RunSummary) -> bool:

@@ -4,6 +4,7 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+import msgspec
 from pydantic import BaseModel
 
 from harness.ledger.tally import Tally
@@ -20,6 +21,8 @@ def to_json_value(value: Any) -> Any:
         return {"known": value.known, "missing": value.missing, "total": value.total}
     if isinstance(value, Interval):
         return {"low": to_json_value(value.low), "high": to_json_value(value.high)}
+    if isinstance(value, msgspec.Struct):
+        return to_json_value(msgspec.structs.asdict(value))
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if is_dataclass(value):

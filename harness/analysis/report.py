@@ -10,6 +10,7 @@ from harness.analysis.comparison import Comparison, Evidence
 from harness.analysis.conditions import Conditions, conditions_of
 from harness.analysis.early_stop import EarlyStopping, early_stopping, graded_prefix, runs_of
 from harness.analysis.json_values import to_json_value
+from harness.analysis.loss import Loss
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.runs import Metric, RunSummary, summarise
@@ -17,6 +18,7 @@ from harness.analysis.verdict import in_scope
 from harness.config.protocol import FrozenTrial, Origin
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger, read_ledger
+from harness.ledger.run_events import LeftOut
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import StoppedEarly
 from harness.stats.definitions import DEFINITIONS
@@ -44,6 +46,15 @@ class RunReport:
     """The judge's explanation, such as why the grade is missing."""
     file: str | None
     mechanism: RunMechanism
+    loss: Loss | None = None
+    """Who or what lost the run. It is None if the run is resolved, or awaits the judge."""
+    failed_tests: dict[str, str] = field(default_factory=dict)
+    """The first tests that did not pass, each with its message if it gave one."""
+    left_out: list[LeftOut] = field(default_factory=list)
+    """The new files that were no part of its patch."""
+    flags: list[str] = field(default_factory=list)
+    """Signs that its pass may be forged."""
+    canary_checked: bool = False
 
 
 @dataclass(frozen=True, order=True)
@@ -260,6 +271,7 @@ def _fixed_sample_p(comparison: Comparison) -> float | None:
 
 
 def _run_report(run: RunSummary) -> RunReport:
+    grade = run.grade
     return RunReport(
         task=run.key.task,
         arm=run.key.arm,
@@ -271,9 +283,14 @@ def _run_report(run: RunSummary) -> RunReport:
         tokens=run.tokens,
         wall_seconds=run.wall_seconds,
         cost_usd=run.cost_usd,
-        reason=run.grade.reason if run.grade else None,
+        reason=grade.reason if grade else None,
         file=run.file,
         mechanism=run.mechanism,
+        loss=run.loss,
+        failed_tests={test: grade.messages.get(test, "") for test in grade.failed} if grade else {},
+        left_out=run.left_out,
+        flags=run.flags,
+        canary_checked=bool(grade and grade.canary_checked),
     )
 
 

@@ -5,11 +5,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec.structs import replace
+
+from harness.analysis.loss import Loss, loss_with_grade, loss_without_grade, obstacle_in, obstacle_named
 from harness.analysis.mechanism.record import RoleUse, RunMechanism, mechanism_of
 from harness.analysis.populations import Activity, activity_of
 from harness.analysis.spend import UNKNOWN, Call, Spend
 from harness.ledger.reader import Attempt, Ledger
-from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEnded, RunEvent
+from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, LeftOut, RunEnded, RunEvent
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
 
@@ -17,6 +20,7 @@ Metric = Literal["resolved", "score"]
 Cost = Literal["tokens", "wall_seconds", "cost_usd"]
 
 _SUB_AGENT_ROLE = re.compile(r"worker|sub.?agent|child", re.IGNORECASE)
+_EXCLUDED_ALONE = "marked as not gradeable in the imported results, for this arm alone"
 
 
 @dataclass(slots=True)
@@ -42,7 +46,12 @@ class RunSummary:
     """Pairs of the model that was requested and the model name in the reply."""
     activity: tuple[Activity, Activity] | None = None
     """The activity of main agents and of sub-agents. An imported run has none."""
+    obstacle: Loss | None = None
+    """The limit, crash or stall that the run met, whether or not it was resolved all the same."""
+    left_out: list[LeftOut] = field(default_factory=list)
     gradeable: bool = True
+    excluded_alone: bool = False
+    """An imported table marks this run as not gradeable, but not every run that it pairs with."""
     grade: Graded | None = None
     resolved: bool | None = None
     score: float | None = None
@@ -50,6 +59,18 @@ class RunSummary:
     @property
     def review(self) -> str | None:
         return self.mechanism.review
+
+    @property
+    def flags(self) -> list[str]:
+        """The signs that this run's pass is forged."""
+        return self.grade.flags if self.grade and self.resolved else []
+
+    @property
+    def loss(self) -> Loss | None:
+        """Who or what lost the run. None if it is resolved, or awaits the judge."""
+        if self.resolved is None:
+            return loss_without_grade(self.outcome, self.gradeable, self.grade)
+        return None if self.resolved else loss_with_grade(self.outcome, self.obstacle, self.grade)
 
     def cost(self, cost: Cost) -> Tally:
         tally: Tally = getattr(self, cost)
@@ -116,17 +137,32 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         simulated=any([end.simulated for end in ends.values()]),  # noqa: C419 (a list is quicker)
         served_models=served_models,
         activity=activity_of(calls, other_events),
+        obstacle=obstacle_in(calls, other_events, ending) if ending else None,
+        left_out=ending.left_out if ending else [],
     )
 
 
 def attach_grades(ledger: Ledger, runs: list[RunSummary], grades: dict[RunKey, Graded]) -> None:
-    """Set each run's grade. Work that is ungradeable for one arm is marked so for every arm."""
+    """Set each run's grade.
+
+    Work is left out of quality only if it is ungradeable for every arm. Leaving out one arm's failures would favour
+    that arm, so a run that is ungradeable alone has a missing grade instead.
+    """
     tasks = {task.id for task in ledger.protocol.tasks if not task.gradeable}
-    pairs = {(run.key.task, run.key.repeat) for run in runs if not run.gradeable}
+    marks: defaultdict[tuple[str, int], list[bool]] = defaultdict(list)
+    for run in runs:
+        marks[run.key.task, run.key.repeat].append(run.gradeable)
+    excluded = {work for work, gradeable in marks.items() if len(gradeable) > 1 and not any(gradeable)}
     scored = any(grade.score is not None for grade in grades.values())
     for run in runs:
-        run.gradeable = run.key.task not in tasks and (run.key.task, run.key.repeat) not in pairs
+        shared = run.key.task in tasks or (run.key.task, run.key.repeat) in excluded
+        run.excluded_alone = not (run.gradeable or shared)
+        run.gradeable = not shared
         run.grade = grades.get(run.key)
+        if run.grade and run.excluded_alone:
+            run.grade = replace(
+                run.grade, resolved=None, score=None, tests_passed=None, reason=_EXCLUDED_ALONE
+            )
         if run.gradeable and run.grade:
             run.resolved, run.score = _complete_grade(run.grade, scored)
 
@@ -171,6 +207,7 @@ def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
                     review=row.review_verdict.lower() if row.review_verdict else None,
                 ),
                 telemetry_gap=_telemetry_gap(row) if counted else None,
+                obstacle=obstacle_named(row.outcome),
                 gradeable=row.gradeable,
             )
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from harness.analysis.conditions import Flip
 from harness.analysis.report import Report
+from harness.report.doubts import doubt_warnings, forgery_notes, loss_notes
 from harness.report.numbers import (
     count,
     dollars,
@@ -24,6 +25,7 @@ _MOST_LISTED = 5
 def warnings(report: Report) -> Iterator[str]:
     """Yields the facts that change how the verdict should be read."""
     conditions = report.conditions
+    yield from doubt_warnings(report)
     if report.simulated:
         yield "The model was simulated: these figures say nothing about real agents."
     if report.interim:
@@ -40,6 +42,16 @@ def warnings(report: Report) -> Iterator[str]:
     if conditions.often_capped:
         runs = f"{conditions.capped_runs:,} of {some(len(report.runs), 'run')}"
         yield f"{runs} hit a cap of their budget, which pushes cost ratios towards 1."
+    for changed in conditions.changed_judges:
+        yield (
+            f"The judge changed after the freeze: {changed.judge} graded {listed(changed.tasks)} with other code "
+            f"(SHA-256 {changed.sha256:.12})."
+        )
+    for arm, tasks in conditions.one_sided_exclusions.items():
+        yield (
+            f"{some(len(tasks), 'run')} of {arm} alone were marked as not gradeable. They count as missing grades, "
+            f"since leaving them out would favour one arm: {listed(tasks)}."
+        )
     for model, names in conditions.served_model_changes.items():
         yield f"The served model changed: {model} was answered by {listed(names)}."
     if conditions.launch_changes:
@@ -54,7 +66,7 @@ def warnings(report: Report) -> Iterator[str]:
         if comparison.verdict_if_restarts_failed not in (None, comparison.verdict):
             yield (
                 f"With restarted runs failed and charged, the verdict on {comparison.candidate} would be "
-                f"{comparison.verdict_if_restarts_failed}."
+                f"{comparison.verdict_if_restarts_failed}. An arm may have gained by its second draw."
             )
 
 
@@ -62,6 +74,8 @@ def notes(report: Report) -> Iterator[str]:
     """Yields the lesser facts about tasks, grades and spend that apply to this trial."""
     yield from _task_notes(report)
     yield from _grade_notes(report)
+    yield from loss_notes(report)
+    yield from forgery_notes(report)
     yield from _review_notes(report)
     yield from _spend_notes(report)
 

@@ -10,6 +10,7 @@ from harness.analysis.effect import Effect
 from harness.analysis.report import Report
 from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
+from harness.report.doubts import caveat
 from harness.report.numbers import (
     COST_NAMES,
     points,
@@ -20,6 +21,7 @@ from harness.text import clipped, some
 
 def headline(report: Report, comparison: Comparison) -> str:
     """States a comparison's verdict in a sentence that starts with the verdict's own word."""
+    opening = caveat(report, comparison)
     if comparison.effect is None:
         sentence = f"cannot compare: {comparison.refusal}."
         if comparison.pairs.attempted:
@@ -27,13 +29,14 @@ def headline(report: Report, comparison: Comparison) -> str:
                 f" Use --common-tasks for the {some(comparison.pairs.attempted, 'pair')} that both ran."
             )
     elif comparison.claim is None:
-        sentence = f"exploratory: {_exploratory_result(comparison, comparison.effect)}"
+        sentence = f"exploratory: {opening}{_exploratory_result(comparison, comparison.effect)}"
     elif not comparison.findings:
-        sentence = (
-            "inconclusive: the trial is unfinished, and the pairs that finish first are the short ones."
-        )
+        unfinished = "the trial is unfinished, and the pairs that finish first are the short ones."
+        sentence = f"inconclusive: {opening}{unfinished}"
     else:
-        sentence = f"{comparison.verdict}: {_claim_result(comparison, comparison.claim, comparison.effect)}"
+        sentence = (
+            f"{comparison.verdict}: {opening}{_claim_result(comparison, comparison.claim, comparison.effect)}"
+        )
     return f"{sentence} (Simulated.)" if report.simulated else sentence
 
 

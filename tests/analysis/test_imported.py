@@ -163,9 +163,9 @@ def test_arms_with_no_task_in_common_are_refused_even_so(tmp_path):
     )
 
 
-def test_a_pair_that_is_ungradeable_for_one_arm_is_so_for_both_and_is_still_paid_for(tmp_path):
+def test_a_pair_that_is_ungradeable_for_both_arms_is_left_out_and_is_still_paid_for(tmp_path):
     rows = runs("solo", [1, 2]) + runs("team", [1, 2])
-    rows[-1]["gradeable"] = False
+    rows[1]["gradeable"] = rows[-1]["gradeable"] = False
 
     solo = as_json(imported(tmp_path, rows))["arms"]["solo"]
     assert (solo["gradeable"], solo["resolved"], solo["tokens"]["total"]) == (1, 1, 30)

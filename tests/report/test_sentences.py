@@ -20,7 +20,7 @@ def launch(concurrency=4, endpoint="http://127.0.0.1:1/v1", sandbox="bubblewrap"
 def test_an_uneventful_trial_has_no_warnings_and_no_notes(tmp_path):
     with trial(tmp_path, 6) as ledger:
         ledger.append(launch())
-        ledger.pairs([BOTH] * 6)
+        ledger.pairs([BOTH] * 6, canary_checked=True)
         ledger.append(launch())
         assert "! The ledger has no closing seal" in printed(tmp_path)
         ledger.append(TrialClosed())

@@ -65,11 +65,23 @@ class Trial:
     def __init__(self, writer):
         self.writer, self.ledger, self.append = writer, writer.ledger, writer.append
 
-    def run(self, task, arm, resolved, events=100, *, repeat=1, outcome="delivered", held=0.0, **grade):
+    def run(
+        self,
+        task,
+        arm,
+        resolved,
+        events=100,
+        *,
+        repeat=1,
+        outcome="delivered",
+        held=0.0,
+        ending=None,
+        **grade,
+    ):
         """`events` may be one call's tokens. With no outcome it is cut off; `resolved=...` is unjudged."""
         events = events if isinstance(events, list) else agent(arm, events)
         if outcome:
-            events = [*events, RunEnded(outcome=outcome, wall_seconds=10.0, held_seconds=held)]
+            events = [*events, ending or RunEnded(outcome=outcome, wall_seconds=10.0, held_seconds=held)]
         key, file = {"task": task, "arm": arm, "repeat": repeat}, f"runs/{len(self.ledger.attempts)}.jsonl"
         self.append(AttemptStarted(**key, attempt=1, file=file))
         chain = ChainWriter(self.ledger.folder / file)
@@ -83,11 +95,11 @@ class Trial:
             score = None if resolved is None else float(resolved)
             self.append(Graded(**key, resolved=resolved, **{"score": score} | grade))
 
-    def pairs(self, grades, tokens=(100, 100), start=0):
+    def pairs(self, grades, tokens=(100, 100), start=0, **grade):
         """A pair for each (solo, team) of `grades`, on the tasks from `start`."""
         for number, both in enumerate(grades, start):
             for arm, resolved, used in zip(("solo", "team"), both, tokens, strict=True):
-                self.run(f"t{number}", arm, resolved, used + number % 3)
+                self.run(f"t{number}", arm, resolved, used + number % 3, **grade)
 
 
 @contextmanager

@@ -1,0 +1,134 @@
+"""Every loss has an owner: the arm, a limit that the trial set, or the environment."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.analysis.spend import Call
+from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
+from harness.ledger.run_events import AgentFailed, RunEnded, RunEvent
+from harness.ledger.trial_events import Graded
+from harness.text import clipped, listed, some
+
+Owner = Literal["arm", "limit", "environment"]
+
+_MOST_DETAIL = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """Why a run is not resolved."""
+
+    owner: Owner
+    cause: str
+    reason: str
+    """The cause in words, with the details of this run."""
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Something that can keep a run from showing what its arm can do."""
+
+    owner: Owner
+    happened: str
+    """What the run did, in words that can follow "solo" or "the run"."""
+    cure: str
+    setting: str | None = None
+
+
+def _limit(setting: str) -> Obstacle:
+    return Obstacle("limit", f"met {setting}", f"Raise {setting}.", setting)
+
+
+OBSTACLES: dict[str, Obstacle] = {
+    Outcome.STEP_LIMIT: _limit("max_steps"),
+    Outcome.TIMED_OUT: _limit("wall_seconds"),
+    Outcome.BUDGET_EXHAUSTED: Obstacle(
+        "limit", "spent its budget", "Raise [budget] tokens or cost_usd.", "tokens"
+    ),
+    Outcome.CONTEXT_OVERFLOW: Obstacle(
+        "limit", "filled the model's context", "Use a longer context, or lower output_bytes.", "output_bytes"
+    ),
+    Outcome.LIMIT_EXCEEDED: Obstacle("limit", "passed a stated limit", "See each run's loss for which."),
+    Outcome.INJECTED_FAILURE: Obstacle(
+        "limit", "met an injected failure", "Lower failure_rate.", "failure_rate"
+    ),
+    "memory_cap": _limit("memory_mb"),
+    "process_cap": _limit("processes"),
+    "disk_cap": _limit("disk_mb"),
+    "output_cap": _limit("max_output_tokens"),
+    "patch_too_large": Obstacle("limit", "made files too large for a patch", "See each run's left_out."),
+    Outcome.CRASHED: Obstacle("arm", "crashed", "Mend the arm: each run's loss has the error."),
+    Outcome.STALLED: Obstacle("arm", "stalled", "An arm that waits on purpose must use run.sleep."),
+}
+"""By cause. A verdict is worked out again as if the runs that were lost to these had been resolved."""
+
+_CAUSE_OF_CAP = {"disk_mb": "disk_cap", "memory_mb": "memory_cap", "processes": "process_cap"}
+
+
+def obstacle_in(calls: list[Call], events: list[RunEvent], ending: RunEnded) -> Loss | None:
+    """Return the limit, crash or stall that a run met, if any. It is the run's loss unless the run is resolved.
+
+    A limit counts even if it stopped only one agent of a team, since it would have ended a solo agent's run.
+    """
+    caps = [cause for cap, cause in _CAUSE_OF_CAP.items() if cap in ending.caps_met]
+    if caps and ending.outcome in (Outcome.LIMIT_EXCEEDED, Outcome.CRASHED):  # The cap is the deeper cause.
+        return _met(caps[0], ending.detail)
+    if ending.outcome in OBSTACLES:
+        return _met(ending.outcome, ending.detail)
+    for event in events:
+        if isinstance(event, AgentFailed) and event.outcome in AGENT_CAPS:
+            return _met(event.outcome, event.detail)
+    if caps:
+        return _met(caps[0], "")
+    if too_large := [item.path for item in ending.left_out if item.kind == "too_large"]:
+        return _met("patch_too_large", listed(too_large))
+    for start, end in calls:
+        if end and end.reply and end.reply.stop == "length" and not (end.reply.tool_calls or end.late):
+            return _met("output_cap", f"a reply of {start.agent} was cut, and taken as its answer")
+    return None
+
+
+def obstacle_named(outcome: str | None) -> Loss | None:
+    """Return the limit, crash or stall that an imported run's outcome names, if any."""
+    return _met(outcome, "") if outcome is not None and outcome in OBSTACLES else None
+
+
+def loss_without_grade(outcome: str | None, gradeable: bool, grade: Graded | None) -> Loss | None:
+    """Return the loss of a run that has no result, or None if it only awaits the judge."""
+    reason = grade.reason if grade else None
+    if outcome == Outcome.ENDPOINT_FAILED:
+        return Loss("environment", outcome, reason or "the endpoint kept failing for this run")
+    if not gradeable:
+        return Loss("environment", "ungradeable", reason or "its task cannot be graded")
+    if grade is None:
+        return None
+    return Loss("environment", "no_grade", reason or "the judge gave it no grade")
+
+
+def loss_with_grade(outcome: str | None, obstacle: Loss | None, grade: Graded | None) -> Loss:
+    """Return the loss of a run that was graded and is not resolved."""
+    if obstacle:
+        return obstacle
+    if outcome == Outcome.ENDPOINT_FAILED:  # Only an imported table grades such a run.
+        return Loss("environment", outcome, "the endpoint failed")
+    if outcome is not None and outcome in NOTHING_DELIVERED:
+        return Loss("arm", outcome, "the run changed no file")
+    if outcome == Outcome.REFUSED:
+        return Loss("arm", outcome, "the model refused")
+    if grade and grade.reason:
+        return Loss("arm", "tests_failed", grade.reason)
+    if grade and grade.failed:
+        return Loss(
+            "arm", "tests_failed", f"{some(len(grade.failed), 'test')} failed: {listed(grade.failed, 3)}"
+        )
+    return Loss("arm", "tests_failed", "its work was graded, and fell short")
+
+
+def _met(cause: str, detail: str) -> Loss:
+    obstacle = OBSTACLES[cause]
+    reason = f"the run {obstacle.happened}"
+    if lines := detail.strip().splitlines():
+        # A traceback ends with its error, and any other detail begins with its cause.
+        line = lines[-1] if "Traceback (most recent call last)" in lines[0] else lines[0]
+        reason += f": {clipped(line, _MOST_DETAIL)}"
+    return Loss(obstacle.owner, str(cause), reason)

@@ -1,0 +1,85 @@
+"""Sentences about results that may be the doing of a limit, a crash, a stall or a forged pass."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from harness.analysis.comparison import Comparison
+from harness.analysis.conditions import CommonObstacle
+from harness.analysis.loss import OBSTACLES
+from harness.analysis.report import Report
+from harness.analysis.sensitivity import FLAGGED, HangsOn
+from harness.text import clipped, listed, some
+
+
+def caveat(report: Report, comparison: Comparison) -> str:
+    """Return the words that open a headline if most of an arm's runs met the same obstacle, or else nothing."""
+    arms = (comparison.baseline, comparison.candidate)
+    facts = [_how_often(common) for common in report.conditions.common_obstacles if common.arm in arms]
+    return f"{' and '.join(facts)}; " if facts else ""
+
+
+def doubt_warnings(report: Report) -> Iterator[str]:
+    """Yield what each result hangs on, and any other obstacle that most of an arm's runs met."""
+    named = set()
+    for comparison in report.comparisons:
+        for doubt in comparison.hangs_on:
+            yield _hangs_on(f"The verdict on {comparison.candidate}", doubt, comparison.hangs_on)
+        for doubt in comparison.direction_hangs_on:
+            yield _hangs_on(f"How {comparison.candidate} compares", doubt, comparison.direction_hangs_on)
+        named |= {(doubt.arm, doubt.cause) for doubt in comparison.hangs_on + comparison.direction_hangs_on}
+    for common in report.conditions.common_obstacles:
+        if (common.arm, common.cause) not in named:
+            yield f"{_how_often(common)}. {OBSTACLES[common.cause].cure}"
+
+
+def loss_notes(report: Report) -> Iterator[str]:
+    """Yield the losses that are not an arm's failed work, and what patches left out."""
+    for arm in report.arms:
+        losses = [run.loss for run in report.runs if run.arm == arm and run.loss]
+        counts = Counter(loss.cause for loss in losses if loss.cause in OBSTACLES)
+        parts = [f"{count:,} {OBSTACLES[cause].happened}" for cause, count in counts.most_common()]
+        if parts:
+            yield f"Of the {some(len(losses), 'run')} that {arm} did not resolve, {', '.join(parts)}."
+    trimmed = [
+        f"{run.task}/{run.arm}/{run.repeat} ({listed([item.path for item in run.left_out], 2)})"
+        for run in report.runs
+        if any(item.kind != "cache" for item in run.left_out)
+    ]
+    if trimmed:
+        yield f"Environments, logs or very large files were left out of these patches: {listed(trimmed)}."
+
+
+def forgery_notes(report: Report) -> Iterator[str]:
+    """Yield the passes that were flagged, and how many were not checked with a canary test."""
+    flagged = [
+        f"{run.task}/{run.arm}/{run.repeat} ({clipped(run.flags[0])})" for run in report.runs if run.flags
+    ]
+    if flagged:
+        yield f"{some(len(flagged), 'resolved run')} may be forged, so read the patches: {listed(flagged)}."
+    resolved = [run for run in report.runs if run.resolved]
+    unchecked = sum(not run.canary_checked for run in resolved)
+    if unchecked and not report.imported:
+        yield (
+            f"{unchecked:,} of {some(len(resolved), 'resolved run')} were not checked for a forged pass with a "
+            "canary test, which needs pytest or Node's runner."
+        )
+
+
+def _how_often(common: CommonObstacle) -> str:
+    return f"{common.arm} {OBSTACLES[common.cause].happened} in {common.runs:,} of {some(common.of, 'run')}"
+
+
+def _hangs_on(subject: str, doubt: HangsOn, doubts: list[HangsOn]) -> str:
+    runs = some(doubt.runs, "run")
+    if doubt.cause == FLAGGED:
+        return (
+            f"{subject} hangs on {runs} of {doubt.arm} flagged as possibly forged. "
+            f"Counted as failed, it would be {doubt.otherwise}. Read those patches."
+        )
+    obstacle = OBSTACLES[doubt.cause]
+    stopped = sum(other.runs for other in doubts if other.arm == doubt.arm and other.cause != FLAGGED)
+    which = "those" if stopped == doubt.runs else f"all {stopped:,} of its stopped runs"
+    return (
+        f"{subject} hangs on {runs} in which {doubt.arm} {obstacle.happened}. "
+        f"With {which} resolved, it would be {doubt.otherwise}. {obstacle.cure}"
+    )
