@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from harness.grading.judge import Findings as Findings
     from harness.grading.judge import Judge as Judge
     from harness.importers.results import import_results as import_results
-    from harness.ledger.events import read_events as read_events
+    from harness.ledger.read_events import read_events as read_events
     from harness.ledger.run_events import ToolCall as ToolCall
     from harness.ledger.run_events import Turn as Turn
     from harness.ledger.run_events import Usage as Usage
@@ -84,7 +84,7 @@ _HOMES = {
     "run_trial": "trial.launch",
     "judge_trial": "trial.launch",
     "load_report": "analysis.report",
-    "read_events": "ledger.events",
+    "read_events": "ledger.read_events",
     "replay_trial": "replay.replay",
     "run_demo": "trial.demo",
     "plan_trial": "preflight.plan",

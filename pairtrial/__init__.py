@@ -9,5 +9,9 @@ if TYPE_CHECKING:
     from harness import __version__ as __version__
 else:
     __all__ = harness.__all__
-    __getattr__ = harness.__getattr__
     __dir__ = harness.__dir__
+
+    def __getattr__(name):
+        if name not in (*__all__, "__version__"):
+            raise AttributeError(f"module 'pairtrial' has no attribute {name!r}")
+        return getattr(harness, name)

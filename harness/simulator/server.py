@@ -132,7 +132,7 @@ class Simulator:
         headers = httpx.Headers(http.raw_headers)
         labels = {name: unquote(headers.get(f"x-pairtrial-{name}", "")) for name in ("run", "agent", "role")}
         try:
-            reply = self.script(Request(body, headers, **(labels | api.read(body))))
+            reply = _as_reply(self.script(Request(body, headers, **(labels | api.read(body)))))
         except Exception as error:
             reply = Reply(f"the script raised {error!r}", status=400)
         await asyncio.sleep(reply.seconds)
@@ -182,3 +182,12 @@ def _error_response(reply: Reply) -> web.Response:
     response = web.Response(body=text.encode(), status=reply.status, content_type="application/json")
     response.headers.update(reply.headers)
     return response
+
+
+def _as_reply(answer: object) -> Reply:
+    """Take a script's answer, which may be a plain text."""
+    if isinstance(answer, str):
+        return Reply(answer)
+    if not isinstance(answer, Reply):
+        raise TypeError(f"a script returns a Reply or a string, not {type(answer).__name__}")
+    return answer

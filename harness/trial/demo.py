@@ -42,5 +42,6 @@ def run_demo(out: str | Path | None = None) -> Report:
                 "Run it as a trial (`pairtrial run`), or choose another output folder (--out)."
             )
     report = run_trial(trial_file, folder)
-    logger.info("The demo's ledger is in %s", folder)
+    # A caller who named no folder has no other way to learn it, so that notice must not be filtered out.
+    logger.log(logging.INFO if out else logging.WARNING, "The demo's ledger is in %s", folder)
     return report

@@ -1,4 +1,3 @@
-import base64
 import json
 import shutil
 from pathlib import Path
@@ -13,14 +12,14 @@ LEDGER = Path(__file__).parents[1] / "e2e/released/every-arm/ledger"
 
 def test_the_events_are_the_files_lines_with_their_defaults_and_their_run():
     written = [*map(json.loads, (LEDGER / "trial.jsonl").open()), *lines(LEDGER)]
-    events = list(harness.read_events(LEDGER))
+    events = json.loads(json.dumps(list(harness.read_events(LEDGER))))
     assert [event["event"] for event in events] == [line["event"] for line in written]
     for event, line in zip(events, written, strict=True):
         if event["event"] == "call_ended":
             assert event["usage"]["input"] == line["usage"]["input"] and event["late"] is False
             assert event["arm"] in event["file"]
         if event["event"] == "run_ended":
-            assert event["patch"] == base64.b64decode(line.get("patch", ""))
+            assert event["patch"] == line.get("patch", "")
 
 
 def test_an_edited_run_is_refused(tmp_path):

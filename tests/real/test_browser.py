@@ -85,7 +85,7 @@ def test_a_transcript_opens_by_keyboard_without_javascript(browser, demo_page):
             page.keyboard.press(key)  # the link to the pairs; their first group, first pair, task and agent
 
         expect(page.locator(".pair[open] .timeline")).to_have_count(2)
-        expect(page.locator(".pair[open] .voice[open] .reply").first).to_be_visible()
+        expect(page.locator(".pair[open] .agent-log[open] .reply").first).to_be_visible()
 
 
 def test_dark_is_dark_on_screen_and_print_is_on_white_with_the_methods_open(browser, demo_page):
@@ -139,7 +139,7 @@ def test_view_follows_a_trial_without_losing_the_readers_place(browser, tmp_path
         with viewing(out) as address, opened(browser, address) as page:
             pair = page.locator(".pair", has_text="t9")
             pair.locator("> summary").click()
-            pair.locator(".voice > summary").click()
+            pair.locator(".agent-log > summary").click()
             step = pair.locator(".tool summary").nth(20)
             step.click()
             top = step.bounding_box()["y"]

@@ -110,7 +110,7 @@ def test_a_run_that_is_still_going_is_shown_as_far_as_it_has_come(tmp_path):
         made.append(AttemptStarted(task="t0", arm="solo", repeat=1, attempt=1, file="runs/live.jsonl"))
         with viewing(out) as address, httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
             pair, versions = re.search(r'data-from="([^"]+)"', client.get("/").text)[1], set()
-            expected = ["voice", "no reply is recorded", "no result", "word word"]
+            expected = ["agent-log", "no reply is recorded", "no result", "word word"]
             for line, words in zip(talk("solo", 1), expected, strict=True):
                 assert words not in client.get(pair).text
                 chain.append(line)

@@ -123,7 +123,7 @@ class Api(ABC):
 
     @abstractmethod
     def user(self, text: str) -> list[Json]:
-        """Return the history items for a user message."""
+        """Return the history items for a user message whose content is `text`."""
 
     @abstractmethod
     def assistant(self, body: Json, turn: Turn) -> list[Json]:
@@ -139,7 +139,7 @@ class Api(ABC):
 
     @abstractmethod
     def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
-        """Return the history items for one reply's tool calls, each given with its output."""
+        """Return the history items for `results`, which pair each of one reply's tool calls with its output."""
 
     def stream(self) -> Stream:
         """Return a new `Stream` for one reply. Override this if `request` asks for server-sent events.

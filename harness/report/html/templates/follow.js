@@ -53,7 +53,7 @@ function landmark() {
   };
   const find = (selector) => [...main.querySelectorAll(selector)].find(inView);
   if (scrollY === 0) return null;
-  return find(".voice[open]") || find(".pair[open]") || find("h2, .pair");
+  return find(".agent-log[open]") || find(".pair[open]") || find("h2, .pair");
 }
 
 function update(element, fresh) {

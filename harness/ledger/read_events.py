@@ -18,7 +18,7 @@ def read_events(folder: str | Path) -> Iterator[dict[str, Any]]:
     Yields:
         One dictionary for each line. "event" is its kind, and every field of that kind is there, with its
         default if the line leaves it out. A run's events also have its "task", "arm", "repeat" and "file".
-        A patch is bytes.
+        Every value is one that JSON can hold, so a patch is in base64.
 
     Raises:
         BadInput: The folder holds no trial.
@@ -44,4 +44,4 @@ def _as_plain(value: Any) -> Any:
         return _as_dict(value)
     if isinstance(value, list):
         return [_as_plain(item) for item in value]
-    return value
+    return msgspec.to_builtins(value)
