@@ -7,16 +7,15 @@ only when something has changed. Every function here blocks, so call it from a w
 
 import contextlib
 import hashlib
-import math
 import os
 import re
 import secrets
 import shutil
 import stat
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.checkout.git import (
@@ -28,15 +27,20 @@ from harness.checkout.git import (
     make_repository,
     split_paths,
 )
-from harness.checkout.scan import FileScanner, FileStatus
+from harness.checkout.litter import Kind, is_log
+from harness.checkout.scan import FileScanner, FileStatus, Listing
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
+from harness.checkout.shed import folders_above, outermost, shed
 from harness.host import SandboxFault, read_plain_file, run_program, stderr_tail
 from harness.host import remove_tree as remove_tree
 
 MAX_PATCH_BYTES = 16 * 2**20
 MAX_CHANGED_BYTES = 64 * 2**20
 """The limit on the total size of the files that a patch adds or changes."""
+MAX_NEW_FILES = 100_000
 
+_HEADER_BYTES = 150
+"""About how much of a patch each file takes, beside its content and its path, which appears three times."""
 _ABSENT = f"0 {'0' * 40}"
 """The index entry that tells git to remove a path."""
 _SPACED_HEADER = re.compile(rb"^diff --git (a/.* /.*)$", re.MULTILINE)
@@ -52,6 +56,19 @@ class Patch:
 
     content: bytes
     paths: list[str]
+    left_out: Mapping[str, Kind] = field(default_factory=dict)
+    """The new files and folders that are no part of it, with the reason. A folder's path ends in a slash."""
+
+
+@dataclass
+class _Changes:
+    """How a checkout differs from its origin."""
+
+    entries: dict[str, str]
+    """The new index entry of each path."""
+    left_out: dict[str, Kind]
+    new_bytes: int = 0
+    """About how much of a patch the new files take."""
 
 
 @dataclass(frozen=True)
@@ -67,19 +84,23 @@ class Tree:
 class StartingFiles:
     """A task's starting files, after set-up, with one fresh commit and no other history."""
 
-    def __init__(self, files: Path, home: Path, tracked: Iterable[str] = ()) -> None:
+    def __init__(
+        self, files: Path, home: Path, tracked: Iterable[str] = (), keeps_litter: bool = False
+    ) -> None:
         """Take over the folder `files`. `home` is for the store and the checkouts; the caller removes it.
 
-        Paths in `tracked` count even if an ignore rule matches them.
+        Paths in `tracked` count even if an ignore rule matches them. With `keeps_litter`, patches hold
+        new environments, caches and logs too, because making one may be the task.
         """
         self.files = files.resolve()
         self.home = home
+        self.keeps_litter = keeps_litter
         self.store = home / "store"
         make_repository(self.store, "bare = true\nlooseCompression = 0\n")
         (self.store / "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
         self.scanner = FileScanner(self.files, self.store, tracked)
         index = self.new_path()
-        paths = list(self.scanner.scan(self.files, math.inf))
+        paths = self.scanner.starting_paths
         self.git("update-index", "--add", "-z", "--stdin", index=index, at=files, stdin=join_paths(paths))
         rows = [row.split("\t", 1) for row in split_paths(self.git("ls-files", "-sz", index=index))]
         entries = {path: entry.removesuffix(" 0") for entry, path in rows}
@@ -122,12 +143,12 @@ class StartingFiles:
             draft.replace(target)
         return id
 
-    def diff(self, old: str, new: str) -> bytes:
+    def diff(self, old: str, new: str, max_bytes: int) -> bytes:
         """Return the patch from one tree ID to another, or raise PatchTooLarge."""
         flags = ("-r", "-p", "--binary", "--full-index", "--no-renames")
-        content = git_with_output_cap(MAX_PATCH_BYTES, "diff-tree", *flags, old, new, store=self.store)
+        content = git_with_output_cap(max_bytes, "diff-tree", *flags, old, new, store=self.store)
         if content is None:
-            raise PatchTooLarge(f"the patch is larger than the limit of {MAX_PATCH_BYTES:,} bytes")
+            raise PatchTooLarge(f"the patch is larger than the limit of {max_bytes:,} bytes")
         return _SPACED_HEADER.sub(_quote_header, content) if b" /" in content else content
 
     def _commit_for_agents(self) -> None:
@@ -158,33 +179,39 @@ class Checkout:
         # A file that was not copied does not count as changed.
         if errors and source == starting_files.files:
             raise SandboxFault(f"a checkout could not be copied: {errors}")
-        self._first_scan = self._scan()
+        self._first_scan = starting_files.scanner.scan(self.path, not starting_files.keeps_litter)
         self._latest: tuple[dict[str, str], Tree] = {}, origin
         """The changes at the last snapshot, and the tree that they made."""
         self._patches = {origin.id: b""}
+        self._left_in_forks: dict[str, Kind] = {}
+        """What the merged forks left out."""
 
     def changed(self) -> list[str]:
-        """Return the paths that have changed since this checkout was made."""
-        return sorted(self._changes())
+        """Return the paths that have changed since this checkout was made, litter included."""
+        return sorted(self._changes(skip_litter=False).entries)
 
     def snapshot(self) -> Tree:
-        """Store the files as they are now, and return their tree."""
-        changes = self._changes()
-        if changes != self._latest[0]:
-            index = self.starting_files.copy_index(self.origin)
-            rows = sorted(f"{entry}\t{path}" for path, entry in changes.items())  # removals come first
-            self.starting_files.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
-            updated = {**self.origin.entries, **changes}
-            entries = {path: entry for path, entry in updated.items() if entry != _ABSENT}
-            self._latest = changes, Tree(self.starting_files.write_tree(index), index, entries)
-        return self._latest[1]
+        """Store the files as they are now, without litter, and return their tree."""
+        return self._tree_with(self._changes().entries)
 
-    def patch(self) -> Patch:
-        """Return what has changed since this checkout was made, or raise PatchTooLarge."""
-        id = self.snapshot().id
-        if id not in self._patches:
-            self._patches = {self.origin.id: b"", id: self.starting_files.diff(self.origin.id, id)}
-        return Patch(self._patches[id], sorted(self._latest[0]))
+    def patch(self, without: Collection[str] = ()) -> Patch:
+        """Return what has changed since this checkout was made, apart from litter and the paths in `without`.
+
+        New files are left out until the patch fits. Raise PatchTooLarge if it does not fit without them.
+        """
+        allowance = MAX_CHANGED_BYTES
+        while True:
+            changes = self._changes(allowance)
+            entries = {path: entry for path, entry in changes.entries.items() if path not in without}
+            try:
+                content = self._diff_to(self._tree_with(entries))
+            except PatchTooLarge:
+                if not changes.new_bytes:
+                    raise
+                allowance = min(changes.new_bytes, MAX_PATCH_BYTES) * 3 // 4
+            else:
+                from_forks = {path: kind for path, kind in self._left_in_forks.items() if path not in entries}
+                return Patch(content, sorted(entries), from_forks | changes.left_out)
 
     def apply(self, patch: bytes) -> None:
         """Apply the whole patch, or change nothing and raise PatchRejected."""
@@ -204,11 +231,44 @@ class Checkout:
     def merge(self, forks: Sequence["Checkout"]) -> list[str]:
         """Bring in the changes of all the forks. If any conflict, change nothing and return their paths."""
         patches = [fork.patch() for fork in forks]
-        patches = [patch for patch in patches if patch.content]
-        if not patches:
-            return []
+        if any(patch.content for patch in patches):
+            own = self._changes()
+            before = self._tree_with(own.entries)
+            patches = self._without_contested_logs(before, forks, patches)
+            if conflicts := self._merge(before, [patch for patch in patches if patch.content], own.left_out):
+                return conflicts
+        for patch in patches:
+            self._left_in_forks |= patch.left_out
+        return []
+
+    def remove(self) -> None:
+        remove_tree(self.path.parent)
+
+    def _without_contested_logs(
+        self, own: Tree, forks: Sequence["Checkout"], patches: list[Patch]
+    ) -> list[Patch]:
+        """Take from each fork's patch the new logs that another side wrote too, so that they cause no conflict."""
+        if self.starting_files.keeps_litter:
+            return patches
+        old_paths = self.starting_files.scanner.old_paths
+        written: set[str] = set()
+        result = []
+        for fork, patch in zip(forks, patches, strict=True):
+            logs = {path for path in patch.paths if path not in old_paths and is_log(path)}
+            contested: dict[str, Kind] = {
+                path: "log"
+                for path in logs
+                if path in written or own.entries.get(path) != fork.origin.entries.get(path)
+            }
+            written |= logs
+            if contested:
+                patch = fork.patch(without=contested)
+            result.append(Patch(patch.content, patch.paths, {**patch.left_out, **contested}))
+        return result
+
+    def _merge(self, before: Tree, patches: list[Patch], left_out: Collection[str]) -> list[str]:
+        """Apply the patches to these files, whose tree is `before`, and return the paths that conflict."""
         starting_files = self.starting_files
-        before = self.snapshot()
         merged = starting_files.copy_index(before)
         scratch = self.path.with_name("scratch")
         for patch in patches:
@@ -220,38 +280,92 @@ class Checkout:
             except GitFailed:
                 unmerged = split_paths(starting_files.git("ls-files", "--unmerged", "-z", index=merged))
                 return sorted({entry.split("\t", 1)[1] for entry in unmerged}) or patch.paths
+        paths = {path for patch in patches for path in patch.paths}
+        # The forks may pass the limit together. What does not fit is left out of this checkout's own patch.
+        most = MAX_CHANGED_BYTES * len(patches)
+        content = starting_files.diff(before.id, starting_files.write_tree(merged), most)
+        for path in paths:
+            if path in left_out and path not in before.entries:  # Git would refuse to write over it.
+                remove_tree(self.path / path)
         try:
-            self.apply(starting_files.diff(before.id, starting_files.write_tree(merged)))
+            self.apply(content)
         except PatchRejected:
-            return sorted({path for patch in patches for path in patch.paths})
+            return sorted(paths)
         return []
 
-    def remove(self) -> None:
-        remove_tree(self.path.parent)
+    def _tree_with(self, changes: dict[str, str]) -> Tree:
+        """Store the origin with these changes, and return the tree."""
+        if changes != self._latest[0]:
+            index = self.starting_files.copy_index(self.origin)
+            rows = sorted(f"{entry}\t{path}" for path, entry in changes.items())  # removals come first
+            self.starting_files.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
+            updated = {**self.origin.entries, **changes}
+            entries = {path: entry for path, entry in updated.items() if entry != _ABSENT}
+            self._latest = changes, Tree(self.starting_files.write_tree(index), index, entries)
+        return self._latest[1]
 
-    def _scan(self) -> dict[str, FileStatus]:
-        return self.starting_files.scanner.scan(self.path, len(self.starting_files.tree.entries))
+    def _diff_to(self, tree: Tree) -> bytes:
+        if tree.id not in self._patches:
+            content = self.starting_files.diff(self.origin.id, tree.id, MAX_PATCH_BYTES)
+            self._patches = {self.origin.id: b"", tree.id: content}
+        return self._patches[tree.id]
 
-    def _changes(self) -> dict[str, str]:
-        """Return the new index entry of each path that differs from the origin."""
-        now = self._scan()
+    def _changes(self, allowance: int = MAX_CHANGED_BYTES, skip_litter: bool = True) -> _Changes:
+        """Compare the files with the origin. New files are left out until they take at most `allowance` bytes."""
+        scanner = self.starting_files.scanner
+        now = scanner.scan(self.path, skip_litter and not self.starting_files.keeps_litter)
         known = self.origin.entries
+        changes = _Changes(dict.fromkeys(self._removed(now), _ABSENT), now.left_out)
         bytes_left = MAX_CHANGED_BYTES
-        changes = {path: _ABSENT for path in self._first_scan if path not in now and path in known}
-        for path, status in now.items():
-            first = self._first_scan.get(path)
+        new_files = {}
+        for path, status in now.files.items():
+            first = self._first_scan.files.get(path)
             # A second write within the same clock tick leaves the status unchanged, so such a file is read.
             if status == first and status.mtime != status.ctime:
                 continue
-            if status.size > bytes_left:
-                if first and first.size == status.size and self._large_entry(path, status) == known.get(path):
-                    continue
+            if path not in scanner.old_paths:
+                new_files[path] = status
+            elif status.size <= bytes_left:
+                if (entry := self._entry(path, status)) != known.get(path, _ABSENT):
+                    changes.entries[path] = entry
+                    bytes_left -= status.size
+            elif not (
+                first and first.size == status.size and self._large_entry(path, status) == known.get(path)
+            ):
                 raise PatchTooLarge(f"changed files pass the limit of {MAX_CHANGED_BYTES:,} bytes at {path}")
-            entry = self._entry(path, status)
-            if entry != known.get(path, _ABSENT):
-                changes[path] = entry
-                bytes_left -= status.size
+        self._add_what_fits(changes, new_files, min(allowance, bytes_left), now)
         return changes
+
+    def _removed(self, now: Listing) -> list[str]:
+        """Return the origin's files that are gone. One that has only become litter stays as it was."""
+        return [
+            path
+            for path in self._first_scan.files
+            if path not in now.files
+            and path in self.origin.entries
+            and now.left_out.keys().isdisjoint([path, *folders_above(path)])
+        ]
+
+    def _add_what_fits(
+        self, changes: _Changes, new_files: dict[str, FileStatus], allowance: int, now: Listing
+    ) -> None:
+        """Add the new files to `changes`, except for those that must go for the rest to be within the limits."""
+        old_paths = self.starting_files.scanner.old_paths
+        given_up = shed(dict.fromkeys(new_files, 1), MAX_NEW_FILES, old_paths)
+        sizes = {
+            path: status.size + _HEADER_BYTES + 3 * len(path)
+            for path, status in new_files.items()
+            if path not in given_up
+        }
+        given_up |= shed(sizes, allowance, old_paths)
+        if given_up:
+            changes.left_out |= dict.fromkeys(outermost(given_up, now.files, old_paths), "too_large")
+        for path, status in new_files.items():
+            if path in given_up:
+                continue
+            if (entry := self._entry(path, status)) != self.origin.entries.get(path, _ABSENT):
+                changes.entries[path] = entry
+                changes.new_bytes += sizes[path]
 
     def _entry(self, path: str, status: FileStatus) -> str:
         """Store a file or link, and return its index entry. One that cannot be read counts as absent."""

@@ -1,18 +1,24 @@
-"""Lists the files of a checkout, except `.git` and what the starting files' own ignore rules match."""
+"""Lists the files of a checkout, except `.git`, litter and what the starting files' own ignore rules match."""
 
 import contextlib
 import errno
+import math
 import os
 import stat
 import tempfile
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.checkout.git import git, join_paths, split_paths
+from harness.checkout.litter import Kind, kind_of_file, kind_of_folder
+from harness.checkout.shed import folders_above
 from harness.host import read_plain_file, run_program
 
-MAX_NEW_FILES = 100_000
+MAX_WALKED_ENTRIES = 500_000
+"""A new folder with more entries than this, at all its depths, is left out without being walked further."""
 MAX_PATH_BYTES = 2000
 
 
@@ -30,6 +36,14 @@ class FileStatus(NamedTuple):
     ctime: int
 
 
+@dataclass
+class Listing:
+    """What a scan found. A folder's path ends in a slash."""
+
+    files: dict[str, FileStatus] = field(default_factory=dict)
+    left_out: dict[str, Kind] = field(default_factory=dict)
+
+
 class FileScanner:
     """Lists checkouts under the starting files' ignore rules, which an agent's edits cannot change."""
 
@@ -42,40 +56,70 @@ class FileScanner:
         self._rules: dict[str, bytes | None] = {}
         for path in tracked:
             self._ignored[path] = False
-            self._ignored.update(dict.fromkeys(_folders_above(path), False))
+            self._ignored.update(dict.fromkeys(folders_above(path), False))
+        self.old_paths: set[str] = set()
+        """The starting files and the folders that hold them. None of these is ever left out."""
+        starting = self._scan(files, None, skip_litter=False)
+        self.starting_paths = list(starting.files)
+        self.old_paths.update(starting.files, *map(folders_above, starting.files))
 
-    def scan(self, root: Path, most: float) -> dict[str, FileStatus]:
-        """Return the status of each file and link that is not ignored. Ignored folders are not entered.
+    def scan(self, root: Path, skip_litter: bool) -> Listing:
+        """Return the status of each file and link that counts. Ignored folders and litter are not entered."""
+        return self._scan(root, MAX_WALKED_ENTRIES, skip_litter)
 
-        Raise PatchTooLarge if there are over `MAX_NEW_FILES` more than `most`, the number of starting files.
-        """
+    def _scan(self, root: Path, most: int | None, skip_litter: bool) -> Listing:
         try:
-            return self._walk(root, most)
+            return self._walk(str(root), most, skip_litter, strict=True)
         except PermissionError:
             run_program("chmod", "-R", "u+rX", root)
-            return self._walk(root, most, strict=False)
+            return self._walk(str(root), most, skip_litter, strict=False)
 
-    def _walk(self, root: Path, most: float, strict: bool = True) -> dict[str, FileStatus]:
+    def _walk(self, root: str, most: int | None, skip_litter: bool, strict: bool) -> Listing:
         """Walk the tree one level at a time, so that git is asked about ignore rules once for each level."""
-        files: dict[str, FileStatus] = {}
+        listing = Listing()
+        entries_under: Counter[str] = Counter()
         folders = [""]
-        seen = 0
         while folders:
             level: dict[str, FileStatus | None] = {}
             for folder in folders:
-                _scan_folder(f"{root}/{folder}", folder, level, most + 10 * MAX_NEW_FILES - seen, strict)
-            seen += len(level)
+                top = self._outermost_new_folder(folder)
+                if top in listing.left_out:
+                    continue
+                room = math.inf if most is None else most + len(self.old_paths) - entries_under[top]
+                entries = _scan_folder(f"{root}/{folder}", folder, room, strict)
+                if len(entries) <= room:
+                    level |= entries
+                    entries_under[top] += len(entries) if top else 0
+                elif top:
+                    listing.left_out[top] = "too_large"
+                else:
+                    raise PatchTooLarge(f"./{folder} has more new entries than the limit of {most:,}")
             self._check_ignored([path for path in level if path not in self._ignored])
-            counted = {path: status for path, status in level.items() if not self._ignored[path]}
-            files |= {path: status for path, status in counted.items() if status}
-            folders = [path for path, status in counted.items() if not status]
-            if len(files) > most + MAX_NEW_FILES:
-                raise _too_many_files()
-        return files
+            folders = []
+            for path, status in level.items():
+                if self._ignored[path]:
+                    continue
+                if path not in self.old_paths and (kind := _why_left_out(root, path, status, skip_litter)):
+                    listing.left_out[path] = kind
+                elif status:
+                    listing.files[path] = status
+                else:
+                    folders.append(path)
+        if abandoned := tuple(top for top in entries_under if top in listing.left_out):
+            listing.files = {
+                path: status for path, status in listing.files.items() if not path.startswith(abandoned)
+            }
+        return listing
+
+    def _outermost_new_folder(self, folder: str) -> str:
+        """Return the outermost new folder that is or holds `folder`, or "" if `folder` is an old one."""
+        if not folder or folder in self.old_paths:
+            return ""
+        return next((above for above in folders_above(folder) if above not in self.old_paths), folder)
 
     def _check_ignored(self, paths: list[str]) -> None:
         """Record whether each of these paths is ignored."""
-        parents = {folder for path in paths for folder in ("", *_folders_above(path))}
+        parents = {folder for path in paths for folder in ("", *folders_above(path))}
         rules = {}
         for folder in parents:
             if text := self._rules_in(folder):
@@ -114,22 +158,28 @@ class FileScanner:
         return self._rules[folder]
 
 
-def _scan_folder(
-    place: str, prefix: str, found: dict[str, FileStatus | None], most: float, strict: bool
-) -> None:
-    """Add a folder's entries to `found`, with None for each subfolder.
+def _why_left_out(root: str, path: str, status: FileStatus | None, skip_litter: bool) -> Kind | None:
+    """Return why a new file or folder is no part of a patch, or None if it counts."""
+    if status:
+        return kind_of_file(path, status.size) if skip_litter else None
+    if len(os.fsencode(path)) > MAX_PATH_BYTES:
+        return "too_large"
+    return kind_of_folder(root, path) if skip_litter else None
+
+
+def _scan_folder(place: str, prefix: str, most: float, strict: bool) -> dict[str, FileStatus | None]:
+    """Return a folder's entries, with None for each subfolder. Stop once there are more than `most`.
 
     A process in the sandbox may be changing them meanwhile, so entries that vanish are skipped.
     """
-    if len(os.fsencode(prefix)) > MAX_PATH_BYTES:
-        raise PatchTooLarge(f"a path is longer than the limit of {MAX_PATH_BYTES:,} bytes")
+    found: dict[str, FileStatus | None] = {}
     try:
         with os.scandir(place) as entries:
             for entry in entries:
                 if entry.name.lower() == ".git":
                     continue
                 if len(found) > most:
-                    raise _too_many_files()
+                    break
                 try:
                     status = entry.stat(follow_symlinks=False)
                 except FileNotFoundError:
@@ -150,12 +200,4 @@ def _scan_folder(
     except PermissionError:
         if strict:
             raise
-
-
-def _folders_above(path: str) -> list[str]:
-    parts = path.rstrip("/").split("/")
-    return ["/".join(parts[:depth]) + "/" for depth in range(1, len(parts))]
-
-
-def _too_many_files() -> PatchTooLarge:
-    return PatchTooLarge(f"the checkout has more new files than the limit of {MAX_NEW_FILES:,}")
+    return found

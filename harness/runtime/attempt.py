@@ -17,7 +17,7 @@ from harness.checkout.checkout import Patch, PatchTooLarge
 from harness.config.task import Task
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
-from harness.ledger.run_events import RunEnded, RunStarted
+from harness.ledger.run_events import LeftOut, RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
@@ -25,6 +25,7 @@ from harness.runtime.live import LaunchResources, LiveBackend
 from harness.sandbox.work_area import WorkArea
 
 DRAIN_SECONDS_AT_A_HALT = 10.0
+MAX_LEFT_OUT_LISTED = 50
 MIN_FREE_BYTES = 2**20
 
 
@@ -94,9 +95,16 @@ async def run_attempt(
         held_seconds=round(held_seconds, 4),
         changed=patch.paths,
         patch=patch.content,
+        left_out=_left_out(patch),
     )
     journal.append(ending)
     return ending
+
+
+def _left_out(patch: Patch) -> list[LeftOut]:
+    """List what a patch left out. What might have been part of the fix comes first, in case the list is cut."""
+    paths = sorted(patch.left_out, key=lambda path: (patch.left_out[path] != "too_large", path))
+    return [LeftOut(path=path, kind=patch.left_out[path]) for path in paths[:MAX_LEFT_OUT_LISTED]]
 
 
 async def _solve_in_time(

@@ -25,14 +25,13 @@ from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
+from harness.runtime.diff_text import diff_text
 from harness.runtime.gateway.program import run_program
 from harness.runtime.gateway.server import Gateway
 from harness.runtime.journal import GuardedJournal, Journal
 from harness.runtime.meter import Meter
 from harness.runtime.request import Request, cache_key, label_headers
 from harness.sandbox.base import SandboxFault
-
-MAX_DIFF_BYTES = 60_000
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ class LiveBackend:
                 return replace(request, paths=patch.paths)
             case "diff":
                 patch = await self.checkouts.patch(workspace)
-                return replace(request, text=_as_text(patch.content))
+                return replace(request, text=diff_text(patch.content))
             case "run":
                 budget = self.plan.budget
                 shell = self.checkouts.shell(workspace, user="")
@@ -189,11 +188,3 @@ class LiveSession:
                     self._agent.workspace, self._agent.agent, self._agent.read_only
                 )
                 return await use_shell_tool(call, shell, backend.plan.budget)
-
-
-def _as_text(patch: bytes) -> str:
-    """Return as much of a patch as a model should read."""
-    text = patch[:MAX_DIFF_BYTES].decode(errors="replace")
-    if len(patch) > MAX_DIFF_BYTES:
-        text += f"\n[{len(patch) - MAX_DIFF_BYTES:,} more bytes]"
-    return text

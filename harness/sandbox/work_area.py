@@ -86,7 +86,7 @@ class WorkArea:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
-        return await run_sync(StartingFiles, files, home, tracked)
+        return await run_sync(lambda: StartingFiles(files, home, tracked, keeps_litter=not task.protected))
 
     def _fill(self, task: Task, files: Path) -> list[str]:
         """Put the starting files in place, and return those that count whatever the ignore rules say."""

@@ -286,10 +286,12 @@ def test_files_that_an_agent_made_unreadable_are_still_in_its_patch_and_are_remo
     assert as_plain_user(program) == "[] ['d/g', 'f']\nFalse"
 
 
-def test_a_file_of_any_size_is_refused_by_name_without_being_read(tmp_path):
+def test_a_file_of_any_size_is_left_out_if_new_and_refused_if_old_without_being_read(tmp_path):
     checkout = starting_files_of(tmp_path, {"f": ""}).checkout()
-    sh(checkout.path, "truncate -s 1T core.dump")
-    with pytest.raises(PatchTooLarge, match=r"limit of 67,108,864 bytes at core\.dump"):
+    sh(checkout.path, "truncate -s 1T core.dump; echo 1 >f")
+    assert (checkout.patch().paths, checkout.patch().left_out) == (["f"], {"core.dump": "too_large"})
+    sh(checkout.path, "mv core.dump f")
+    with pytest.raises(PatchTooLarge, match=r"limit of 67,108,864 bytes at f"):
         checkout.patch()
 
 
@@ -317,11 +319,23 @@ def test_a_large_file_that_was_only_touched_is_no_change(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "script", ["touch $(seq 30)", "mkdir $(seq 300)", "mkdir -p $(printf 'folder/%.0s' $(seq 400))"]
+    ("script", "first_left_out"),
+    [
+        ("touch $(seq 30)", "1"),
+        ("mkdir new/data; cd new/data; touch $(seq 30)", "new/data/"),
+        ("mkdir many; cd many; touch file; mkdir $(seq 600)", "many/"),
+        ("mkdir -p $(printf 'folder/%.0s' $(seq 400))", "folder/" * 286),
+        ("for n in $(seq 15); do seq 500 >new/$n.dat; done", "new/1.dat"),
+        ("seq 3000 >new/a.py; seq 3001 >new/b.py", "new/b.py"),
+    ],
+    ids=["files", "files in a folder", "folders", "depth", "a swarm's bytes", "two files' bytes"],
 )
-def test_too_many_or_too_deep_paths_are_refused_by_name(tmp_path, monkeypatch, script):
+def test_what_is_past_a_limit_is_left_out_and_the_fix_is_kept(tmp_path, monkeypatch, script, first_left_out):
     checkout = starting_files_of(tmp_path, {"f": ""}).checkout()
-    monkeypatch.setattr(scan, "MAX_NEW_FILES", 20 if "seq 400" not in script else 1000)
-    sh(checkout.path, script)
-    with pytest.raises(PatchTooLarge, match="than the limit of"):
-        checkout.patch()
+    monkeypatch.setattr(checkout_module, "MAX_NEW_FILES", 20)
+    monkeypatch.setattr(checkout_module, "MAX_PATCH_BYTES", 30_000)
+    monkeypatch.setattr(scan, "MAX_WALKED_ENTRIES", 500)
+    sh(checkout.path, f"echo 1 >f; mkdir new; seq 600 | tee fix.py new/fix.py; {script}")
+    patch = checkout.patch()
+    assert [path for path in patch.paths if path != "new/a.py"] == ["f", "fix.py", "new/fix.py"]
+    assert min(patch.left_out.items()) == (first_left_out, "too_large")

@@ -169,7 +169,7 @@ class TooLate(Arm):
 
 class Bulky(Arm):
     async def solve(self, run):
-        await run.workspace.run("truncate -s 2G big")
+        await run.workspace.run("truncate -s 2G answer.txt")
 """
 
 
