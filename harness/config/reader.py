@@ -1,6 +1,8 @@
 """Reading hand-written files, with errors that say where the mistake is and how to fix it."""
 
 import codecs
+import re
+import stat
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +14,17 @@ from pydantic_core import ErrorDetails
 from harness.errors import BadInput
 from harness.text import suggest
 
+MAX_TOML_BYTES = 4 * 2**20
+MAX_PROMPT_BYTES = 8 * 2**20
+MAX_GOLD_PATCH_BYTES = 64 * 2**20
+MAX_FILE_BYTES = 2**30
+"""The limit for a file of any other kind, such as a task source's rows."""
+MAX_NESTING = 100
+
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_DOTTED_KEY = re.compile(
+    rf"(?:^[ \t\[]*+|[{{,][ \t]*+)(?:{_KEY_PART}[ \t]*\.[ \t]*){{{MAX_NESTING}}}", re.M
+)
 _MAY_BE_SECRET = {"api_key_env", "base_url", "proxy", "headers"}
 _NOT_A_TABLE = {"model_type", "dict_type"}
 
@@ -19,26 +32,86 @@ _NOT_A_TABLE = {"model_type", "dict_type"}
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def read_text(path: Path) -> str:
-    """Read a UTF-8 or UTF-16 file, dropping any byte order mark and normalising line endings."""
+class WrongEncoding(BadInput):
+    """A file's bytes are not text in the encoding that was expected."""
+
+
+def check_file(path: Path, max_bytes: int) -> None:
+    """Raise BadInput unless `path` is a regular file of at most `max_bytes`. The file is not opened."""
     try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        status = path.stat()
     except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+        raise _unreadable(path, error) from None
+    if stat.S_ISDIR(status.st_mode):
+        raise BadInput(f"{path}: is a folder. Name a file.")
+    if not stat.S_ISREG(status.st_mode):
+        raise BadInput(f"{path}: is a pipe or a device. Save its content in a file, and name that.")
+    if status.st_size > max_bytes:
+        raise BadInput(
+            f"{path}: holds {status.st_size:,} bytes, and the limit for such a file is {max_bytes // 2**20:,} MiB. "
+            "Check that it is the right file, or make it smaller."
+        )
+
+
+def read_bytes(path: Path, max_bytes: int = MAX_FILE_BYTES) -> bytes:
+    """Read a regular file of at most `max_bytes`, or raise BadInput."""
+    check_file(path, max_bytes)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError) -> BadInput:
+    return BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.")
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES, encoding: str = "UTF-8") -> str:
+    """Read a text file and normalise its line endings. A byte order mark overrides `encoding`, and is dropped."""
+    raw = read_bytes(path, max_bytes)
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "UTF-16"
+    elif raw.startswith(codecs.BOM_UTF8):
+        encoding = "UTF-8"
+    try:
+        return raw.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+        raise WrongEncoding(f"{path}: line {line} is not {encoding}. Save the file as UTF-8.") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Parse a TOML file, or raise BadInput."""
+    text = read_text(path, MAX_TOML_BYTES)
+    # The parser's memory grows with the square of a dotted key's length, so such a key must not reach it.
+    if _LONG_DOTTED_KEY.search(text):
+        raise nested_too_deeply(path)
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise nested_too_deeply(path) from None
+    except ValueError as error:
         hint = "Text takes straight quotes and doubled backslashes, and a number takes no commas."
         raise BadInput(f"{path}: not valid TOML: {error}. {hint}") from None
+    check_nesting(table, path)
+    return table
+
+
+def check_nesting(value: object, place: object) -> None:
+    """Raise BadInput if parsed TOML or JSON is nested more deeply than the code that uses it can follow."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [part for item in containers for part in (item.values() if isinstance(item, dict) else item)]
+    raise nested_too_deeply(place)
+
+
+def nested_too_deeply(place: object) -> BadInput:
+    return BadInput(
+        f"{place}: is nested more than {MAX_NESTING} levels deep. Check that it is the right file, or flatten it."
+    )
 
 
 def validate(

@@ -9,7 +9,14 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from harness.config.base import Positive, Settings
-from harness.config.reader import read_text, read_toml, validate
+from harness.config.reader import (
+    MAX_GOLD_PATCH_BYTES,
+    MAX_PROMPT_BYTES,
+    read_bytes,
+    read_text,
+    read_toml,
+    validate,
+)
 from harness.errors import BadInput
 
 TEST_CONFIGURATION = [
@@ -130,7 +137,7 @@ class Task(TaskFile):
             raise BadInput(
                 f"{folder}: has no starting files. Add repo/, or name repo and commit in task.toml."
             )
-        prompt = read_text(folder / "prompt.md").strip()
+        prompt = read_text(folder / "prompt.md", MAX_PROMPT_BYTES).strip()
         if not prompt:
             raise BadInput(f"{folder / 'prompt.md'}: is empty. Write what the agent is to do.")
         folder = folder.resolve()
@@ -151,7 +158,7 @@ class Task(TaskFile):
             folder=folder,
             files=folder / "repo" if (folder / "repo").is_dir() else None,
             hidden=folder / "hidden" if (folder / "hidden").is_dir() else None,
-            gold_patch=gold.read_bytes() if gold.is_file() else None,
+            gold_patch=read_bytes(gold, MAX_GOLD_PATCH_BYTES) if gold.exists() else None,
         )
 
     def digest(self) -> str:
