@@ -86,7 +86,10 @@ def replay(
 
 def import_(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines, xlsx or SWE-bench results.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH", help="CSV, TSV, JSON Lines, xlsx or SWE-bench results, or a folder of them."
+        ),
     ],
     out: Out,
     name: Annotated[str | None, typer.Option(help="The trial's name. By default the first file's.")] = None,
@@ -96,10 +99,15 @@ def import_(
     decimal: Annotated[
         str | None, typer.Option(metavar=".|,", help="The decimal mark, if it is unclear.")
     ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The encoding of a CSV that is not UTF-8, such as cp1252."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a ledger from results recorded elsewhere."""
-    show(harness.import_results(files, out, name=name, credit=credit, decimal=decimal), as_json)
+    result = harness.import_results(files, out, name=name, credit=credit, decimal=decimal, encoding=encoding)
+    show(result, as_json)
 
 
 def export(

@@ -65,7 +65,7 @@ def yes_or_no(cell: object) -> bool | None:
         return None
     word = str(cell).strip().lower()
     if word not in _YES | _NO:
-        raise BadCell("should be yes or no, true or false, or 1 or 0")
+        raise BadCell("should be yes or no, true or false, or 1 or 0. Leave it blank if it is unknown")
     return word in _YES
 
 

@@ -10,6 +10,7 @@ from harness.analysis.report import Report, load_report
 from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTrial, Origin
 from harness.config.tables import Simulation
 from harness.errors import BadInput
+from harness.importers.files import result_files
 from harness.importers.rows import COLUMNS, ImportedRun, gather_runs
 from harness.importers.tables import read_table
 from harness.ledger.trial_events import TrialClosed
@@ -26,17 +27,22 @@ def import_results(
     name: str | None = None,
     credit: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Report:
     """Import results into a new ledger. If any row is refused, nothing is imported.
 
     Columns that are not recognised are named in a warning on the "pairtrial" logger.
 
     Args:
-        files: One or more tables (CSV, TSV, JSON, JSON Lines or xlsx) or SWE-bench result files.
+        files: One or more tables (CSV, TSV, JSON, JSON Lines or xlsx) or SWE-bench result files, or
+            folders that hold them.
         out: The folder for the new ledger.
-        name: The trial's name. The default is the first file's name without its suffix.
+        name: The trial's name. The default is the first file's name without its suffix, or its folder's
+            if a folder was named.
         credit: The source of the results, which every report will name.
         decimal: The decimal mark, "." or ",". By default it is inferred from each table.
+        encoding: The encoding of CSV and TSV files that have no byte order mark, such as "cp1252". The
+            default is UTF-8.
 
     Returns:
         The report of the new ledger.
@@ -47,20 +53,20 @@ def import_results(
     """
     if isinstance(files, str | Path):
         files = [files]
-    paths = [Path(file) for file in files]
+    paths = result_files([Path(file) for file in files])
     out = Path(out)
-    if not paths:
-        raise BadInput("Name at least one file to import.")
     if decimal not in (None, ".", ","):
         raise BadInput('The decimal mark (--decimal) must be "." or ",".')
-    tables = [read_table(path) for path in paths]
+    _check_encoding(encoding)
+    tables = [read_table(path, encoding) for path in paths]
     columns = {column for table in tables for column in table.columns}
     unread = sorted(columns - {*COLUMNS, ""})
     if unread:
         logger.warning(printable_lines(f"warning: these columns are not read: {', '.join(unread):.300}"))
     runs = gather_runs(tables, decimal)
+    first = Path(files[0])
     protocol = FrozenTrial(
-        name=name or paths[0].stem,
+        name=name or (first.resolve().name if first.is_dir() else paths[0].stem),
         repeats=max(Counter(run.key[:2] for run in runs).values()),
         simulation=Simulation() if any(run.facts.get("simulated") for run in runs) else None,
         imported=Origin(files=_digests(paths), credit=credit),
@@ -71,6 +77,15 @@ def import_results(
     with lock_folder(out):
         create_ledger(out, protocol, plugins={}, events=[*events, TrialClosed()])
     return load_report(out)
+
+
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode(encoding or "UTF-8")
+    except (LookupError, ValueError):
+        raise BadInput(
+            f'The encoding "{encoding}" is not known (--encoding). Name one such as cp1252, cp1250 or shift_jis.'
+        ) from None
 
 
 def _digests(paths: list[Path]) -> dict[str, str]:

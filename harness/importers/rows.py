@@ -43,6 +43,7 @@ class ImportedRun:
     places: dict[str, str] = field(default_factory=dict)
     """The row that first gave each fact or role."""
     has_reported_tokens: bool = False
+    why_unknown: str | None = None
 
     def add_row(self, place: str, values: dict[str, Any]) -> None:
         """Add one role's row, or raise `BadCell` if it repeats or contradicts an earlier one."""
@@ -94,6 +95,7 @@ class ImportedRun:
             score = passed / total if score != 0 else 0.0
         if resolved and score is not None and score < 1:
             raise BadCell(f"is resolved, but its score is only {score:g}")
+        why_unknown = self.why_unknown or "blank in the imported table"
         return Graded(
             **self.key._asdict(),
             resolved=resolved,
@@ -101,7 +103,7 @@ class ImportedRun:
             tests_passed=passed,
             tests_total=total,
             visible_passed=self.facts.get("visible_passed"),
-            reason="blank in the imported table" if resolved is None and score is None else None,
+            reason=why_unknown if resolved is None and score is None else None,
         )
 
 
@@ -119,6 +121,7 @@ def gather_runs(tables: Iterable[Table], decimal: str | None) -> list[ImportedRu
                 key = RunKey(values["task"], values["arm"], values.get("repeat", 1))
                 run = runs.setdefault(key, ImportedRun(key))
                 run.has_reported_tokens |= has_reported_tokens
+                run.why_unknown = row.why_unknown
                 run.add_row(row.place, values)
             except BadCell as problem:
                 problems.append(f"{row.place}: {problem}.")

@@ -1,5 +1,10 @@
-"""Reads SWE-bench result files as rows. Each file holds one arm, which is named after the file."""
+"""Reads SWE-bench result files. Each file holds one arm, which is named after the file.
 
+SWE-bench's own score counts whatever is not resolved as a failure. Here an instance fails only if its patch was
+empty or was tested, because a stopped or broken evaluation says nothing about the arm.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,30 +13,54 @@ from harness.ledger.outcomes import Outcome
 
 _COMMON_NAMES = ("results", "report", "per_instance_details")
 
-# By SWE-bench's own rule, all but the resolved count as not resolved.
-_OUTCOMES: dict[str, str | None] = {
-    "submitted_ids": None,
-    "generated": None,
-    "unresolved_ids": Outcome.DELIVERED.value,
-    "error_ids": "evaluation_error",
-    "no_logs": "evaluation_error",
-    "empty_patch_ids": Outcome.EMPTY_PATCH.value,
-    "no_generation": Outcome.EMPTY_PATCH.value,
-    "resolved_ids": Outcome.DELIVERED.value,
-    "resolved": Outcome.DELIVERED.value,
+
+@dataclass(frozen=True)
+class Result:
+    """What a file says about one instance. `resolved` and `cost_usd` are cells, which are checked later."""
+
+    resolved: object = None
+    outcome: str | None = None
+    why_unknown: str | None = None
+    cost_usd: object = None
+
+
+_RESOLVED = Result(True, Outcome.DELIVERED.value)
+_FAILED = Result(False, Outcome.DELIVERED.value)
+_EMPTY = Result(False, Outcome.EMPTY_PATCH.value)
+_NOT_EVALUATED = Result(why_unknown="not evaluated: SWE-bench has no result for it")
+# The summary does not say whether the patch did not apply, the tests timed out or the evaluation was stopped.
+_ERROR = Result(
+    outcome="evaluation_error", why_unknown="not evaluated: SWE-bench met an error or was stopped"
+)
+_BROKEN = Result(outcome="evaluation_error", why_unknown="not evaluated: SWE-bench's environment failed")
+
+# An instance may be in several lists, and the last of them decides. `incomplete_ids` is not read: it holds the
+# data set's instances that have no prediction, which the arm never ran.
+_LISTS = {
+    "submitted_ids": _NOT_EVALUATED,
+    "completed_ids": _FAILED,
+    "unresolved_ids": _FAILED,
+    "error_ids": _ERROR,
+    "infra_failure_ids": _BROKEN,
+    "empty_patch_ids": _EMPTY,
+    "resolved_ids": _RESOLVED,
+    # These are the lists of the leaderboard's results.json.
+    "generated": _FAILED,
+    "no_logs": _NOT_EVALUATED,
+    "test_errored": _ERROR,
+    "install_fail": _BROKEN,
+    "reset_failed": _BROKEN,
+    "no_generation": _EMPTY,
+    "resolved": _RESOLVED,
 }
 
 
-def swebench_rows(path: Path, content: dict[str, Any]) -> list[dict[str, Any]] | None:
+def swebench_results(path: Path, content: dict[str, Any]) -> dict[str, Result] | None:
     """Read an evaluation's summary or a map from instance to result. Return None for any other JSON."""
-    folder = next((part for part in reversed(path.resolve().parent.parts) if part != "results"), "")
-    arm = folder if path.stem in _COMMON_NAMES else path.stem
-    if content and all(isinstance(result, dict) and "resolved" in result for result in content.values()):
-        return [
-            {"task": task, "arm": arm, "resolved": result["resolved"], "cost_usd": result.get("cost")}
-            for task, result in content.items()
-        ]
-    lists = {key: list(map(str, content[key])) for key in _OUTCOMES if isinstance(content.get(key), list)}
+    entries = content.values()
+    if all(isinstance(entry, dict) for entry in entries) and any("resolved" in entry for entry in entries):
+        return {task: _instance_result(entry) for task, entry in content.items()}
+    lists = {key: content[key] for key in _LISTS if isinstance(content.get(key), list)}
     if not lists.keys() & {"resolved_ids", "resolved"}:
         return None
     if not lists.keys() & {"submitted_ids", "unresolved_ids", "generated"}:
@@ -39,9 +68,23 @@ def swebench_rows(path: Path, content: dict[str, Any]) -> list[dict[str, Any]] |
             f"{path}: lists what was resolved but not what was tried, so there is no denominator. "
             "Import the evaluation's own report, or per_instance_details.json."
         )
-    resolved = {*lists.get("resolved_ids", ()), *lists.get("resolved", ())}
-    outcomes = {task: _OUTCOMES[key] for key, tasks in lists.items() for task in tasks}
-    return [
-        {"task": task, "arm": arm, "resolved": task in resolved, "outcome": outcome}
-        for task, outcome in outcomes.items()
-    ]
+    return {str(task): _LISTS[key] for key, tasks in lists.items() for task in tasks}
+
+
+def arm_name(path: Path, results: dict[str, Result]) -> str:
+    """Name the arm after the file or, if every evaluation has a file of that name, after its folder."""
+    if path.stem not in _COMMON_NAMES:
+        return path.stem
+    # An instance's own report.json lies in MODEL/INSTANCE/.
+    folders = reversed(path.resolve().parent.parts)
+    return next((name for name in folders if name != "results" and name not in results), "")
+
+
+def _instance_result(entry: dict[str, Any]) -> Result:
+    resolved = entry.get("resolved")
+    cost_usd = entry.get("cost")
+    if not resolved and (entry.get("patch_is_None") or entry.get("patch_exists") is False):
+        return Result(False, _EMPTY.outcome, cost_usd=cost_usd)
+    if not resolved and entry.get("infra_failure"):
+        return Result(None, _BROKEN.outcome, _BROKEN.why_unknown, cost_usd)
+    return Result(resolved, why_unknown=_NOT_EVALUATED.why_unknown, cost_usd=cost_usd)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import warnings
 import zipfile
@@ -13,14 +14,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from harness.config.reader import read_text
+from harness.config.reader import WrongEncoding, check_file, check_nesting, nested_too_deeply, read_text
 from harness.errors import BadInput
-from harness.importers.swebench import swebench_rows
+from harness.importers.swebench import Result, arm_name, swebench_results
 
 MAX_TABLE_BYTES = 100 * 2**20
 MAX_ROWS = 500_000
 MAX_COLUMNS = 1000
 MAX_TITLE_ROWS = 50
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 _ALIASES = {"task_id": "task", "instance_id": "task", "cost": "cost_usd", "cost_$": "cost_usd"}
 
@@ -34,6 +38,8 @@ class Row:
     place: str
     """The file and the row, for messages."""
     cells: dict[str, object]
+    why_unknown: str | None = None
+    """Why the row has no grade, if it has none and its file tells."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +53,15 @@ class Table:
         return {name for row in self.rows for name in row.cells}
 
 
-def read_table(path: Path) -> Table:
-    if not path.is_file():
-        raise BadInput(f"{path}: there is no such file. Check the path.")
-    _check_size(path, path.stat().st_size)
-    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods") or zipfile.is_zipfile(path):
+def read_table(path: Path, encoding: str | None = None) -> Table:
+    """Read a file of results. `encoding` is that of delimited text, and is UTF-8 by default."""
+    if os.path.isfile(path):
+        _check_size(path, path.stat().st_size)
+    check_file(path, MAX_TABLE_BYTES)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES or zipfile.is_zipfile(path):
         table = _read_workbook(path)
     else:
-        text = read_text(path)
+        text = _read_text(path, encoding)
         is_json = text.lstrip().startswith(("{", "[{", "[\n", "[ ", "[]"))
         table = Table(_read_json(path, text)) if is_json else _read_delimited(path, text)
     if not table.rows:
@@ -72,6 +79,17 @@ def column_name(header: object) -> str:
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_TABLE_BYTES:
         raise BadInput(f"{path}: holds {size:,} bytes, and a table may hold {MAX_TABLE_BYTES:,}. Split it.")
+
+
+def _read_text(path: Path, encoding: str | None) -> str:
+    if path.suffix.lower() in JSON_SUFFIXES:
+        return read_text(path)
+    try:
+        return read_text(path, encoding=encoding or "UTF-8")
+    except WrongEncoding as error:
+        raise BadInput(
+            f"{error} Or name its encoding: Excel in Western Europe and the Americas writes --encoding cp1252."
+        ) from None
 
 
 def _read_delimited(path: Path, text: str) -> Table:
@@ -154,23 +172,43 @@ def _rows_under_header(place: str, lines: Iterator[tuple[int, Sequence[object]]]
 
 def _read_json(path: Path, text: str) -> list[Row]:
     try:
-        whole = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        whole = _parse_json(path, text)
+    except ValueError as error:
         if not str(error).startswith("Extra data"):
             raise BadInput(f"{path}: is not valid JSON: {error}.") from None
         lines = [(f"{path}: line {number}", line) for number, line in enumerate(text.split("\n"), 1)]
         return _objects((place, _parse_line(place, line)) for place, line in lines if line.strip())
-    results = swebench_rows(path, whole) if isinstance(whole, dict) else None
+    results = swebench_results(path, whole) if isinstance(whole, dict) else None
     if results is not None:
-        return _objects((f"{path}: {row['task']}", row) for row in results)
+        return _swebench_rows(path, results)
     items = whole if isinstance(whole, list) else [whole]
     return _objects((f"{path}: item {number}", item) for number, item in enumerate(items, 1))
 
 
+def _swebench_rows(path: Path, results: dict[str, Result]) -> list[Row]:
+    if len(results) > MAX_ROWS:
+        raise BadInput(f"{path}: a table may have {MAX_ROWS:,} rows. Split it.")
+    arm = arm_name(path, results)
+    rows = []
+    for task, result in results.items():
+        cells = {"resolved": result.resolved, "outcome": result.outcome, "cost_usd": result.cost_usd}
+        rows.append(Row(f"{path}: {task}", {"task": task, "arm": arm, **cells}, result.why_unknown))
+    return rows
+
+
+def _parse_json(place: object, text: str) -> object:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise nested_too_deeply(place) from None
+    check_nesting(value, place)
+    return value
+
+
 def _parse_line(place: str, line: str) -> object:
     try:
-        return json.loads(line)
-    except (ValueError, RecursionError) as error:
+        return _parse_json(place, line)
+    except ValueError as error:
         raise BadInput(f"{place}: is not valid JSON: {getattr(error, 'msg', error)}.") from None
 
 
