@@ -45,7 +45,7 @@ def export_trial(folder: str | Path, format: str = "csv", out: str | Path | None
         if format == "csv":
             return write_csv(ledger, runs, simulated, target)
         if format == "swebench":
-            return write_predictions(ledger, target)
+            return write_predictions(ledger, simulated, target)
         if format == "otel":
             return write_spans(ledger, simulated, target)
         return write_binary_spans(ledger, simulated, target)

@@ -9,9 +9,9 @@ from harness.ledger.reader import Ledger
 from harness.ledger.run_events import RunEnded
 
 
-def write_predictions(ledger: Ledger, folder: Path) -> list[Path]:
+def write_predictions(ledger: Ledger, simulated: bool, folder: Path) -> list[Path]:
     """Write a file for each arm and repeat, because SWE-bench keeps only an instance's last prediction."""
-    label = "simulated." if ledger.protocol.simulation else ""
+    label = "simulated." if simulated else ""
     predictions: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
     for key, attempt in sorted(ledger.finished().items(), key=lambda run: run[0]):
         (patch,) = [event.patch for event in ledger.events_of(attempt) if isinstance(event, RunEnded)]

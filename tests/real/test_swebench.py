@@ -4,8 +4,6 @@ import os
 import pytest
 
 import harness
-from harness.exporters.swebench import write_predictions
-from harness.ledger.reader import read_ledger
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from harness.tasks.swebench import SweBench, official_image
@@ -42,7 +40,7 @@ def test_rows_are_graded_in_a_given_environment_and_swebench_reads_the_predictio
         "solo": False,
         "supervisor": True,
     }
-    _, file = write_predictions(read_ledger(out), tmp_path / "predictions")
+    _, file = harness.export_trial(out, "swebench", tmp_path / "predictions")
     (prediction,) = get_predictions_from_file(str(file), str(tmp_path / "rows.jsonl"), "test")
     assert prediction["instance_id"] == "acme__calc-1" and "+    return n / 2" in prediction["model_patch"]
 
