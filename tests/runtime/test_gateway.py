@@ -107,6 +107,8 @@ def test_nothing_but_a_bounded_model_call_of_this_run_is_passed_on(tmp_path):
                 "a stored item": call("/v1/responses", input=[{{"type": "item_reference", "id": "x"}}]),
                 "a stored file": call("/v1/messages", messages=part(type="document", source={{"file_id": "x"}})),
                 "a linked image": call(messages=part(type="image_url", image_url={{"url": "{server.url}"}})),
+                "a linked video": call(messages=part(type="video_url", video_url="{server.url}")),
+                "a linked sound": call(messages=part(type="audio_url", audio_url="{server.url}")),
                 "odd history": call(messages=7),
             }}
             direct = socket.socket().connect_ex(("127.0.0.1", {server.url.split(":")[2][:-3]}))

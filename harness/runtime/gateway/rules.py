@@ -19,6 +19,8 @@ _CLIENT_TOOL_PREFIXES = (
     *("bash_", "text_editor_", "memory_", "computer"),
 )
 """Type prefixes of client-side tools. They are prefixes because Anthropic's types end in a date."""
+_MEDIA_KEYS = ("image_url", "video_url", "audio_url")
+"""Each of these holds either a URL or an object with one."""
 
 
 class Refused(Exception):
@@ -80,12 +82,12 @@ def _parts(value: object) -> Iterator[Json]:
     """Yield messages and all the parts inside them, but not the arguments of tool calls."""
     for part in objects(value):
         yield part
-        for key in ("content", "output", "source", "file", "image_url", "video_url", "audio_url"):
+        for key in ("content", "output", "source", "file", *_MEDIA_KEYS):
             yield from _parts(part.get(key))
 
 
 def _is_reference(part: Json) -> bool:
     """Return whether a part points to content by ID or URL instead of holding it."""
-    urls = [part.get(key) for key in ("url", "image_url", "file_url")]
+    urls = [part.get(key) for key in ("url", "file_url", *_MEDIA_KEYS)]
     remote = any(isinstance(url, str) and not url.startswith("data:") for url in urls)
     return remote or bool(part.get("file_id")) or part.get("type") == "item_reference" or set(part) == {"id"}
