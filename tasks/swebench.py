@@ -1,6 +1,7 @@
 """SWE-bench rows as tasks, in the official images or in an environment that the trial file gives."""
 
 import glob
+import os
 import re
 import shlex
 from pathlib import Path
@@ -23,6 +24,15 @@ _CONDA_PATH = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:/usr/local/b
 _TEST_COMMAND = re.compile(r"Start Test Output'?\n(.*?)\n[^\n]*End Test Output", re.S)
 # Task sources may import only the public API, so this one cannot use the harness's reader of diffs.
 _PATCHED_PATHS = re.compile(r"^diff --git a/(.*) b/(.*?)\r?$|^\+\+\+ b/([^\t\r\n]*)", re.M)
+_REMOVED_PATHS = re.compile(r"^(?:rename from |--- a/(?=.*\n\+\+\+ /dev/null))(.*)", re.M)
+# Git quotes a path that holds a quote, a backslash, a control character or anything beyond ASCII.
+_ESCAPED = r'((?:[^"\\\n]|\\[abtnvfr"\\]|\\[0-3][0-7]{2})*)'
+_QUOTED_PATCHED_PATHS = re.compile(
+    rf'^diff --git (?=.*")(?:"a/{_ESCAPED}"|a/([^"\n]*)) (?:"b/{_ESCAPED}"|b/([^"\r\n]*))\r?$'
+    rf'|^\+\+\+ "b/{_ESCAPED}"',
+    re.M,
+)
+_QUOTED_REMOVED_PATHS = re.compile(rf'^(?:rename from "|--- "a/(?=.*\n\+\+\+ /dev/null)){_ESCAPED}"', re.M)
 
 
 class Environment(BaseModel):
@@ -69,7 +79,7 @@ class SweBench(Environment, TaskSource):
         own = self.repos.get(row.repo, Environment())
         given = self.model_copy(update=own.model_dump(exclude_unset=True))
         official = given.requirements is None and given.image is None
-        paths = sorted({path for found in _PATCHED_PATHS.findall(row.test_patch) for path in found if path})
+        paths = _patched_paths(row.test_patch)
         details = row.model_dump(exclude={"patch", "problem_statement", "image", "image_assets"})
         details["log_parser"] = given.log_parser or row.log_parser
         if given.test or not official:
@@ -98,7 +108,7 @@ class SweBench(Environment, TaskSource):
         """Return the row's repository as a URL or an absolute path."""
         owner, _, name = row.repo.partition("/")
         location = pattern.replace("{owner}", owner).replace("{name}", name)
-        return location if ":" in location else str((self.folder / Path(location).expanduser()).resolve())
+        return location if ":" in location else str((self.folder / os.path.expanduser(location)).resolve())
 
 
 def official_image(instance_id: str) -> str:
@@ -109,8 +119,25 @@ def _test_command(row: Row, given: str | None, paths: list[str]) -> str:
     """Return the user's test command, or else the row's own, or else the usual one for its repository."""
     if not given and (official := _TEST_COMMAND.search(row.eval_script or "")):
         return official[1]
-    gone = re.findall(r"^(?:rename from |--- a/(?=.*\n\+\+\+ /dev/null))(.*)", row.test_patch, re.M)
+    gone = _removed_paths(row.test_patch)
     files = [path for path in paths if path.endswith(".py") and path not in gone]
     modules = [file.removeprefix("tests/").removesuffix(".py").replace("/", ".") for file in files]
     command = given or _OWN_RUNNERS.get(row.repo, _PYTEST)
     return command.replace("{files}", shlex.join(files)).replace("{modules}", shlex.join(modules))
+
+
+def _patched_paths(patch: str) -> list[str]:
+    """Return every path that a patch names, before or after its change."""
+    plain = {path for found in _PATCHED_PATHS.findall(patch) for path in found}
+    quoted = {_unescape(path) for found in _QUOTED_PATCHED_PATHS.findall(patch) for path in found}
+    return sorted((plain | quoted) - {""})
+
+
+def _removed_paths(patch: str) -> list[str]:
+    """Return the paths that a patch deletes or renames."""
+    return [*_REMOVED_PATHS.findall(patch), *map(_unescape, _QUOTED_REMOVED_PATHS.findall(patch))]
+
+
+def _unescape(path: str) -> str:
+    """Undo git's escapes, which stand for the bytes of UTF-8."""
+    return path.encode().decode("unicode_escape").encode("latin-1", "replace").decode(errors="replace")

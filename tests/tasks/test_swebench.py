@@ -5,7 +5,7 @@ import pytest
 
 import harness
 from harness.tasks.swebench import SweBench
-from support.histories import swebench_row
+from support.histories import commit, git, swebench_row
 from support.trials import write
 
 
@@ -76,3 +76,19 @@ def test_without_the_extra_rows_are_listed_and_all_else_names_the_cure(tmp_path,
     ):
         with pytest.raises(harness.BadInput, match=r"pip install '\.\[swebench\]'"):
             attempt()
+
+
+def test_paths_that_git_quotes_are_protected_and_run_unless_they_are_removed(tmp_path, row):
+    repo = tmp_path / "repo"
+    commit(repo, "Start", {"gone_é.py": "a = 1\n", "old_é.py": "b = 2\n", "plain.py": "c = 3\n"})
+    git(repo, "rm", "gone_é.py")
+    git(repo, "mv", "old_é.py", "moved.py")
+    git(repo, "mv", "plain.py", "moved_é.py")
+    commit(repo, "Test", {'new "é" one.py': "d = 4\n"})
+    patch = git(repo, "-c", "core.quotePath=true", "diff", "--find-renames", "HEAD~")
+
+    (task,) = load(tmp_path, row | {"test_patch": patch})
+
+    assert task.test == """python -m pytest -rA moved.py 'moved_é.py' 'new "é" one.py'"""
+    names = ["gone_é.py", "moved.py", "moved_é.py", 'new "é" one.py', "old_é.py", "plain.py"]
+    assert [pattern[1:] for pattern in task.protected if pattern.startswith("/")] == names
