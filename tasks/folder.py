@@ -40,4 +40,6 @@ class Starter(TaskSource):
 
 
 def _has_task_part(folder: Path) -> bool:
+    if folder.name == "__MACOSX":  # A Mac's zip file mirrors every folder here, to hold its "._" files.
+        return False
     return any((folder / part).exists() for part in _PARTS)

@@ -139,9 +139,10 @@ def _unsupported_keys(config: _Config) -> Iterator[str]:
 def _unsupported_files(folder: Path, config: _Config, workdir: str) -> Iterator[str]:
     """Name each part of the task's environment that cannot be reproduced."""
     environment = folder / "environment"
-    compose = [f"environment/{file.name}" for file in environment.glob("*compose.y*ml")]
+    files = [file for file in environment.glob("*") if not file.name.startswith(("._", ".DS_Store"))]
+    compose = [f"environment/{file.name}" for file in files if file.match("*compose.y*ml")]
     yield from compose
-    has_files = any(environment.glob("*")) and not compose and not (environment / "Dockerfile").exists()
+    has_files = bool(files) and not compose and not (environment / "Dockerfile").exists()
     if config.environment.docker_image and has_files:
         yield "files in environment/ without a Dockerfile"
     if "$" in workdir or not re.match("/.", workdir):

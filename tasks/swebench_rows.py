@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,12 +12,17 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from harness import BadInput, TaskSource
 
+MAX_ROWS_BYTES = 2**30
+
 _NOT_SPACE = re.compile(r"\S")
 
 
 def _decode_json_string(value: object) -> object:
     """Decode a string as JSON, since the hub's data sets store lists and tables that way."""
-    return json.loads(value or "null") if isinstance(value, str) else value
+    try:
+        return json.loads(value or "null") if isinstance(value, str) else value
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 TestIds = Annotated[list[str], BeforeValidator(_decode_json_string)]
@@ -45,7 +51,14 @@ class Row(BaseModel):
 
 
 def read_rows(path: Path) -> list[Row]:
-    if path.suffix.lower() == ".parquet":
+    """Read a file of rows. A folder whose name ends in .parquet is read as one table."""
+    if os.path.isfile(path) and path.stat().st_size > MAX_ROWS_BYTES:
+        raise BadInput(
+            f"{path}: holds {path.stat().st_size:,} bytes, and the limit for a file of rows is "
+            f"{MAX_ROWS_BYTES // 2**20:,} MiB. Save only the rows that the trial needs."
+        )
+    is_stream = os.path.exists(path) and not (path.is_file() or path.is_dir())
+    if path.suffix.lower() == ".parquet" and not is_stream:  # read_text refuses a pipe or a device by name.
         parquet = _import("pyarrow.parquet")
         try:
             return _validate_rows(parquet.read_table(path).to_pylist(), path)
@@ -78,6 +91,12 @@ def _parse(text: str, path: Path) -> list[Any]:
             raise BadInput(
                 f"{path}: line {error.lineno} is not JSON: {error.msg}. "
                 "SWE-bench rows come as JSON, JSON Lines or a .parquet file."
+            ) from None
+        except (RecursionError, ValueError) as error:
+            line = text.count("\n", 0, start.start()) + 1
+            cause = "is nested too deeply" if isinstance(error, RecursionError) else "has too long a number"
+            raise BadInput(
+                f"{path}: the JSON from line {line} {cause}. Is it a file of SWE-bench rows?"
             ) from None
         if isinstance(value, dict) and value and all(isinstance(row, dict) for row in value.values()):
             value = list(value.values())

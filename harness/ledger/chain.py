@@ -7,10 +7,11 @@ The first line has no previous hash, and the newline is not hashed.
 import errno
 import json
 import os
+import stat
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import msgspec
 
@@ -107,7 +108,7 @@ class ChainReader(Generic[AnyEvent]):
         previous = b""
         number = 0
         try:
-            with self._path.open("rb") as file:
+            with open_regular_file(self._path) as file:
                 while line := file.readline(MAX_LINE_BYTES):
                     if line[-1] != _NEWLINE:
                         if len(line) == MAX_LINE_BYTES:
@@ -129,6 +130,13 @@ class ChainReader(Generic[AnyEvent]):
     def damage(self, line: int, what: str) -> DamagedLedger:
         """Make the error for a damaged line of this file."""
         return DamagedLedger(f"{self._file}: line {line} {what}")
+
+
+def open_regular_file(path: Path) -> BinaryIO:
+    """Open a file for reading. Anything else raises OSError, because a pipe or a device may never end."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return path.open("rb")
 
 
 def _why_broken(line: bytes) -> str:

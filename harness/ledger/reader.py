@@ -1,6 +1,7 @@
 """Reads a trial folder, and verifies it while reading."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +13,9 @@ import msgspec
 from pydantic import ValidationError
 
 from harness.config.protocol import FORMAT_VERSION, FrozenTrial
+from harness.config.reader import MAX_FILE_BYTES
 from harness.errors import BadInput, DamagedLedger
-from harness.ledger.chain import ChainReader
+from harness.ledger.chain import ChainReader, open_regular_file
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import (
     AboutRun,
@@ -136,7 +138,7 @@ def read_ledger(folder: Path) -> Ledger:
     if not any((folder / name).exists() for name in (PROTOCOL_FILE, TRIAL_FILE)):
         raise BadInput(f"{folder}: holds no trial. Name the trial's output folder (--out).")
     # List the run files first, so that even in a running trial each is already named in trial.jsonl.
-    present = {f"{RUNS_FOLDER}/{path.name}" for path in (folder / RUNS_FOLDER).glob("*.jsonl")}
+    present = {f"{RUNS_FOLDER}/{path.name}" for path in run_files(folder)}
     chain = ChainReader(folder, TRIAL_FILE, _TRIAL_EVENTS)
     events = iter(chain)
     opening = next(events, None)
@@ -158,18 +160,26 @@ def read_ledger(folder: Path) -> Ledger:
     return ledger
 
 
+def run_files(folder: Path) -> list[Path]:
+    """List a trial folder's run files. Hidden files, such as a Mac's "._NAME.jsonl", are not among them."""
+    return sorted((folder / RUNS_FOLDER).glob("[!.]*.jsonl"))
+
+
 def _read_protocol(folder: Path, digest: str) -> FrozenTrial:
     content = _read_pinned(folder, PROTOCOL_FILE, digest, f"line 1 of {TRIAL_FILE}")
     try:
         return FrozenTrial.model_validate(json.loads(content))
-    except (ValidationError, ValueError) as error:
+    except (ValidationError, ValueError, RecursionError) as error:
         raise DamagedLedger(f"{PROTOCOL_FILE}: is no protocol that this version knows: {error}") from None
 
 
 def _read_pinned(folder: Path, file: str, digest: str, pinned_by: str) -> bytes:
     """Read a file, and check it against the hash that `pinned_by` holds for it."""
     try:
-        content = (folder / file).read_bytes()
+        with open_regular_file(folder / file) as opened:
+            if os.fstat(opened.fileno()).st_size > MAX_FILE_BYTES:
+                raise DamagedLedger(f"{file}: is longer than {MAX_FILE_BYTES:,} bytes")
+            content = opened.read()
     except OSError as error:
         raise DamagedLedger(f"{file}: cannot be read: {error.strerror}") from None
     if sha256(content).hexdigest() != digest:

@@ -14,7 +14,15 @@ from harness.config.protocol import FrozenTrial
 from harness.errors import BadInput
 from harness.ledger.chain import ChainWriter
 from harness.ledger.fsync import GroupSync, sync_data, sync_folder
-from harness.ledger.reader import PROTOCOL_FILE, RUNS_FOLDER, TRIAL_FILE, Attempt, Ledger, read_ledger
+from harness.ledger.reader import (
+    PROTOCOL_FILE,
+    RUNS_FOLDER,
+    TRIAL_FILE,
+    Attempt,
+    Ledger,
+    read_ledger,
+    run_files,
+)
 from harness.ledger.run_events import RunEnded, RunEvent
 from harness.ledger.trial_events import (
     AttemptSealed,
@@ -57,7 +65,7 @@ def create_ledger(
     folder: Path, protocol: FrozenTrial, plugins: Mapping[str, bytes], events: Iterable[TrialEvent] = ()
 ) -> None:
     """Start a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no partial trial."""
-    if holds_trial(folder) or any((folder / RUNS_FOLDER).glob("*.jsonl")):
+    if holds_trial(folder) or run_files(folder):
         raise BadInput(f"{folder}: already holds a trial's files. Choose another output folder (--out).")
     frozen = protocol.model_dump_json(indent=1).encode() + b"\n"
     for name, content in {PROTOCOL_FILE: frozen, ".gitattributes": b"* -text\n", **plugins}.items():

@@ -22,7 +22,7 @@ from aiohttp.typedefs import Handler
 from harness.analysis.report import build_report
 from harness.analysis.runs import Metric
 from harness.errors import BadInput, PairtrialError
-from harness.ledger.reader import RUNS_FOLDER, TRIAL_FILE
+from harness.ledger.reader import TRIAL_FILE, run_files
 from harness.report.html.environment import content_policy
 from harness.report.html.page import Page, read_page
 
@@ -102,8 +102,7 @@ class _PageCache:
 
     def _version_on_disk(self) -> str:
         digest = sha256()
-        run_files = sorted((self._folder / RUNS_FOLDER).glob("*.jsonl"))
-        for path in (self._folder / TRIAL_FILE, *run_files):
+        for path in (self._folder / TRIAL_FILE, *run_files(self._folder)):
             with suppress(OSError):  # Reading the ledger will report what is wrong.
                 status = path.stat()
                 digest.update(f"{status.st_size} {status.st_mtime_ns};".encode())
