@@ -2,13 +2,17 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
+import logging
 import os
 import secrets
 import shutil
 import stat
 import subprocess
+import tempfile
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -16,6 +20,7 @@ import filelock
 
 _NO_ROOM = (b"No space left on device", b"Disk quota exceeded")
 _NEARLY_FULL_BYTES = 2**20
+_CHOOSING_CACHE = threading.Lock()
 
 
 class SandboxFault(Exception):
@@ -58,9 +63,35 @@ def require_room(folder: Path) -> None:
 
 
 def cache_folder() -> Path:
+    """Return the folder that the user chose, or else the usual one, or else a private temporary one."""
     if chosen := os.environ.get("PAIRTRIAL_CACHE"):
         return Path(chosen).resolve()
-    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pairtrial").resolve()
+    # If the user has no home, the "~" stays and the path is not absolute.
+    caches = os.environ.get("XDG_CACHE_HOME")
+    usual = Path(os.path.abspath(caches) if caches else os.path.expanduser("~/.cache"), "pairtrial")
+    with contextlib.suppress(OSError):
+        if usual.is_absolute():
+            usual.mkdir(parents=True, exist_ok=True)
+            if os.access(usual, os.W_OK | os.X_OK):
+                return usual.resolve()
+    with _CHOOSING_CACHE:
+        return _temporary_cache(usual)
+
+
+@functools.cache
+def _temporary_cache(instead_of: Path) -> Path:
+    """Return this user's cache under the temporary folder, and say so once."""
+    folder = Path(tempfile.gettempdir(), f"pairtrial-cache-{os.geteuid()}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    status = folder.lstat()
+    # The cache holds programs and calibrations, so one that another user could have filled is not used.
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        folder = Path(tempfile.mkdtemp(prefix=f"{folder.name}-"))
+    logging.getLogger("pairtrial").warning(
+        f"warning: {instead_of} cannot be written, so the cache is in {folder}. Set PAIRTRIAL_CACHE to move it."
+    )
+    return folder.resolve()
 
 
 def remove_tree(path: Path) -> None:
