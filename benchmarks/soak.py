@@ -51,7 +51,7 @@ arms = { solo = { policy = "solo" }, supervisor = { policy = "supervisor" } }
 
 # Launches are forked with the modules loaded, so that the moments fall on the work and not on imports.
 LAUNCHER = multiprocessing.get_context("forkserver")
-LAUNCHER.set_forkserver_preload(["__main__", "harness.trial.launch", "harness.cli"])
+LAUNCHER.set_forkserver_preload(["__main__", "harness.trial.launch", "harness.cli.commands"])
 
 
 def solves(task, arm):

@@ -1,75 +1,73 @@
-"""The `pairtrial` command. Each subcommand is a thin wrapper around a public function.
+"""The entry point of the `pairtrial` command. It takes over Ctrl-C before it imports anything slow.
 
-Commands reach the library as `harness.NAME`, which is imported at first use. That keeps `--help` quick.
+The subcommands are listed in `commands.py`. While a trial runs, `concurrency.py` handles Ctrl-C instead.
 """
 
-import io
-import logging
 import os
+import signal
 import sys
-from importlib import metadata
-from typing import Annotated
+from types import FrameType
 
-import typer
-
-from harness.cli import preflight, results, tasks, trial
-from harness.errors import PairtrialError
-from harness.text import printable_lines
-
-app = typer.Typer(
-    help="Does a team of coding agents beat one agent on your tasks, and at what true cost?",
-    no_args_is_help=True,
-    rich_markup_mode=None,  # Importing rich would double the time that --help takes.
-    pretty_exceptions_enable=False,
-)
-
-app.command("demo")(trial.demo)
-app.command("init")(preflight.init)
-app.command("doctor")(preflight.doctor)
-app.command("plan")(preflight.plan)
-app.command("freeze")(trial.freeze)
-app.command("run")(trial.run)
-app.command("judge")(trial.judge)
-app.command("report")(results.report)
-app.command("view")(results.view)
-app.command("replay")(results.replay)
-app.command("import")(results.import_)
-app.command("export")(results.export)
-app.add_typer(tasks.tasks, name="tasks")
-app.command("schema")(preflight.schema)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"pairtrial {metadata.version('pairtrial')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
+from harness.errors import Halted
 
 
 def main() -> None:
-    """Runs the command, and turns a PairtrialError into its message and exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Output must not fail in an ASCII locale.
-    # Otherwise numpy and scipy start a thread for each core, and those threads spin while idle.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    _print_library_messages()
+    """Runs the command. Ctrl-C ends it with one line and the exit status of a halt."""
+    ctrl_c = _CtrlC()
+    # A shell starts a background job with Ctrl-C ignored, and that must stay so.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, ctrl_c.handle)
+        sys.unraisablehook = _stop_if_interrupted
     try:
-        app(prog_name="pairtrial")
-    except PairtrialError as error:
-        print(printable_lines(str(error)), file=sys.stderr)
-        sys.exit(error.exit_status)
+        try:
+            from harness.cli.commands import run_command
+
+            run_command()
+        finally:
+            ctrl_c.command_ended = True
+    except BaseException as error:
+        # Libraries turn KeyboardInterrupt into errors of their own. For `view`, Ctrl-C is the normal end.
+        succeeded = isinstance(error, SystemExit) and not error.code
+        if succeeded or not ctrl_c.pressed:
+            raise
+        _say_interrupted()
+        sys.exit(Halted.exit_status)
 
 
-def _print_library_messages() -> None:
-    """Sends what the library logs to standard error, with no prefix."""
-    logger = logging.getLogger("pairtrial")
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
+class _CtrlC:
+    """Raises KeyboardInterrupt where the command can clean up after it, and otherwise exits at once."""
+
+    pressed = False
+    command_ended = False
+
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        self.pressed = True
+        if self.command_ended or _is_importing(frame):
+            _stop_now()
+        raise KeyboardInterrupt
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Returns whether a module is being imported. Compiled modules print or swallow an exception raised there."""
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _stop_if_interrupted(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Handles a Ctrl-C that arrived in a finaliser, where Python would print it and carry on."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        _stop_now()
+    sys.__unraisablehook__(unraisable)
+
+
+def _stop_now() -> None:
+    """Exits without cleaning up. That is safe, because a ledger survives a crash at any moment."""
+    try:
+        _say_interrupted()
+    finally:
+        os._exit(Halted.exit_status)
+
+
+def _say_interrupted() -> None:
+    os.write(2, b"interrupted. Run the same command again to go on.\n")

@@ -9,7 +9,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from harness.cli import app
+from harness.cli.commands import app
 from support.trials import PAIRTRIAL
 
 LEDGER = Path(__file__).parents[2] / "ledgers/swe-arena"

@@ -33,7 +33,7 @@ def test_the_testing_names_are_these():
 
 
 def test_the_command_starts_without_loading_a_heavy_library():
-    code = "import sys, harness.cli; print(*sys.modules)"
+    code = "import sys, harness.cli.commands; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "typer" in loaded and not loaded & {"pydantic", "numpy", "httpx", "rich", "asyncio"}
 
