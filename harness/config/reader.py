@@ -4,6 +4,7 @@ import codecs
 import re
 import stat
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -91,10 +92,20 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise nested_too_deeply(path) from None
     except ValueError as error:
-        hint = "Text takes straight quotes and doubled backslashes, and a number takes no commas."
-        raise BadInput(f"{path}: not valid TOML: {error}. {hint}") from None
+        raise BadInput(f"{path}: not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
     check_nesting(table, path)
     return table
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """Return the likely cure for a syntax error. Text pasted from a page or a chat has causes of its own."""
+    place = re.search(r"at line (\d+), column (\d+)", error)
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :] if place else ""
+    if rest.startswith("```"):
+        return "Remove the lines of Markdown that start with ```."
+    if rest and unicodedata.category(rest[0]) in ("Zs", "Cf") and rest[0] != " ":
+        return f"It has an invisible {unicodedata.name(rest[0]).lower()} there. Type that part again."
+    return "Text takes straight quotes and doubled backslashes, and a number takes no commas."
 
 
 def check_nesting(value: object, place: object) -> None:
