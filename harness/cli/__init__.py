@@ -3,6 +3,7 @@
 The subcommands are listed in `commands.py`. While a trial runs, `concurrency.py` handles Ctrl-C instead.
 """
 
+import atexit
 import os
 import signal
 import sys
@@ -18,6 +19,8 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, ctrl_c.handle)
         sys.unraisablehook = _stop_if_interrupted
+        # Otherwise a Ctrl-C while Python unloads its modules would replace the command's exit status.
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
     try:
         try:
             from harness.cli.commands import run_command

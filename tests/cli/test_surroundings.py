@@ -89,6 +89,21 @@ def test_ctrl_c_at_any_moment_gives_one_line_and_the_status_of_a_halt(tmp_path, 
     assert (process.returncode, errors) == (3, "interrupted. Run the same command again to go on.\n")
 
 
+def test_ctrl_c_while_python_exits_leaves_the_commands_status(tmp_path):
+    held = (
+        "import os\n\nclass Held:\n    def __del__(_, kill=os.kill, me=os.getpid()):\n        kill(me, 2)\n"
+    )
+    write(tmp_path, {"sitecustomize.py": f"{held}\nheld = Held()\n"})
+
+    done = pairtrial(
+        "--version",
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def make_huge(path):
     with path.open("wb") as file:
         file.truncate(3 * 2**30)
@@ -123,6 +138,14 @@ def test_a_huge_or_endless_file_is_refused_unread(tmp_path, name, make, cause):
     make(tmp_path / name)
     with pytest.raises(harness.BadInput, match=cause):
         read(tmp_path, name)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("```toml\nseed = 1\n```", "lines of Markdown"), ("seed =\u00a01", "no-break space")]
+)
+def test_toml_pasted_from_a_page_is_refused_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(harness.BadInput, match=cause):
+        read(write(tmp_path, {"trial.toml": text}), "trial.toml")
 
 
 def nested(depth):
