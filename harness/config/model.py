@@ -29,7 +29,9 @@ def _http_url(url: str) -> str:
     return url
 
 
-def _variable_name(name: str) -> str:
+def _variable_name(name: str | None) -> str | None:
+    if not name:
+        return None
     if not (name.isidentifier() and name.isascii()):
         raise ValueError('it should name an environment variable, such as "MY_KEY", and not hold the key')
     return name
@@ -70,8 +72,8 @@ class Model(Settings):
 
     base_url: Url | None = Field(default=None, exclude=True)
     """The endpoint, such as "http://127.0.0.1:8080/v1"."""
-    api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(default=None, exclude=True)
-    """The environment variable that holds the key. The key itself is never stored."""
+    api_key_env: Annotated[str | None, AfterValidator(_variable_name)] = Field(default=None, exclude=True)
+    """The environment variable that holds the key, or "" for none. The key itself is never stored."""
     headers: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
     """Further headers for every request. "${NAME}" is read from the environment. None is stored."""
     proxy: str | None = Field(default=None, exclude=True, repr=False)

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from harness.config.base import Count, Settings
 from harness.config.model import Model
+from harness.config.origin import origin_of, without_credentials
 from harness.config.protocol import FORMAT_VERSION
 from harness.config.reader import read_toml, validate
 from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation, models_by_role
@@ -174,24 +175,46 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
     arms = table.get("arms")
     if isinstance(arms, dict):
         inherited = {"model": {"name": "unset"}, "budget": {}} | shared
-        table["arms"] = {name: _inherit(inherited, arm) for name, arm in arms.items()}
+        origin = _shared_origin(inherited["model"], list(arms.values()))
+        table["arms"] = {name: _inherit(inherited, origin, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)
 
 
-def _inherit(shared: dict[str, Any], arm: object) -> object:
+def _shared_origin(model: object, arms: list[object]) -> str | None:
+    """Return the origin that [model]'s credentials are for: its own, or else one that all arms name."""
+    if origin := _origin_in(model):
+        return origin
+    origins = {_origin_in(arm.get("model")) for arm in arms if isinstance(arm, dict)}
+    return origins.pop() if len(origins) == 1 else None
+
+
+def _origin_in(model: object) -> str | None:
+    return origin_of(model.get("base_url")) if isinstance(model, dict) else None
+
+
+def _inherit(shared: dict[str, Any], shared_origin: str | None, arm: object) -> object:
     """Merge the shared tables into an arm's, and the arm's model into its roles' models.
 
     A value of the wrong type is passed through, so that validation reports it.
     """
     if not isinstance(arm, dict):
         return arm
-    merged = arm | {key: _overlay(table, arm.get(key, {})) for key, table in shared.items()}
+    merged = arm | {"budget": _overlay(shared["budget"], arm.get("budget", {}))}
+    merged["model"] = _overlay_model(shared["model"], shared_origin, arm.get("model", {}))
     roles = merged.get("roles")
     if isinstance(roles, dict):
         for role in roles.values():
             if isinstance(role, dict) and "model" in role:
-                role["model"] = _overlay(merged["model"], role["model"])
+                role["model"] = _overlay_model(merged["model"], _origin_in(merged["model"]), role["model"])
     return merged
+
+
+def _overlay_model(base: object, origin: str | None, override: object) -> object:
+    """Merge two model tables. The credentials in `base` are for `origin`, and follow no URL to another."""
+    moves = isinstance(override, dict) and "base_url" in override and _origin_in(override) != origin
+    if moves and isinstance(base, dict):
+        base = without_credentials(base)
+    return _overlay(base, override)
 
 
 def _overlay(base: object, override: object) -> object:
