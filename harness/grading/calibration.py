@@ -17,7 +17,7 @@ from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
 from harness.grading.run_tests import JudgeFault, TestRun, gold_patch, run_tests
 from harness.host import SandboxFault, cache_folder
-from harness.plugins import source_file
+from harness.plugin_code import code_of
 from harness.sandbox.base import Sandbox
 from harness.sandbox.work_area import WorkArea
 from harness.text import printable, some
@@ -160,14 +160,13 @@ def _ungradeable(reason: str) -> Calibration:
 
 def _cache_file(sandbox: Sandbox, task: Task) -> Path:
     """Return the cache entry, whose name changes with the task, the sandbox, the judge and the grading code."""
-    judges = [kind for kind in type(judge_for(task)).__mro__ if issubclass(kind, Judge)]
     parts = [
         task.digest().encode(),
         sandbox.name.encode(),
         sandbox.fingerprint(task).encode(),
         _grading_code_digest(),
     ]
-    parts += [source_file(judge).read_bytes() for judge in judges]
+    parts += [digest.encode() for digest in code_of(type(judge_for(task)), Judge).values()]
     key = hashlib.sha256(b"\0".join(parts)).hexdigest()
     return cache_folder() / "calibrations" / f"{key}.json"
 
