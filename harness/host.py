@@ -152,9 +152,14 @@ def read_plain_file(path: str | Path, max_bytes: int) -> bytes | None:
         os.close(descriptor)
 
 
+def cache_entry(kind: str, key: object) -> Path:
+    """Return the cache folder for a key. It holds a file named "ready" once it has been built."""
+    return cache_folder() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+
+
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     """Return the cache folder for a key, calling `build` to fill it unless an earlier build finished."""
-    folder = cache_folder() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+    folder = cache_entry(kind, key)
     ready = folder / "ready"
     if not ready.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)

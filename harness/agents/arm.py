@@ -11,7 +11,7 @@ from harness.agents.run import Run
 from harness.config.base import Settings
 from harness.config.reader import read_toml
 from harness.errors import BadInput
-from harness.plugins import source_file
+from harness.plugins import prompts_file, source_file
 from harness.templates import compile_template
 
 
@@ -58,11 +58,6 @@ def source_files(arm: type[Arm]) -> list[Path]:
     """Return the files that define an arm and the arms that it extends, base class first."""
     kinds = [kind for kind in reversed(arm.__mro__) if issubclass(kind, Arm) and kind is not Arm]
     return list(dict.fromkeys(map(source_file, kinds)))
-
-
-def prompts_file(source: Path) -> Path:
-    """Return where the prompts for an arm's source file would be. The file need not exist."""
-    return source.with_suffix(".prompts.toml")
 
 
 def prompts_of(arm: type[Arm]) -> dict[str, str]:

@@ -40,6 +40,13 @@ def copy_starting_files(task: Task, target: Path) -> None:
             git(f"--git-dir={store}", "--work-tree=.", "read-tree", "--reset", "-u", commit, cwd=target)
 
 
+def commit_id(task: Task) -> str | None:
+    """Return the full ID of the commit that the task starts from, if it has one. Raise GitFailed if it is gone."""
+    if task.files or not (task.repo and task.commit):
+        return None
+    return _find_commit(task.repo, task.commit)[1]
+
+
 def all_paths(folder: Path) -> list[str]:
     """Return the relative paths of the files and links under a folder."""
     paths = []

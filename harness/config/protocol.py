@@ -1,6 +1,7 @@
 """The protocol, which holds everything that is fixed before the first call. It is saved as protocol.json."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any, Literal
 
 from pydantic import Field
@@ -8,6 +9,8 @@ from pydantic import Field
 from harness.config.base import Settings
 from harness.config.model import Model
 from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation, models_by_role
+from harness.config.task import Pins
+from harness.plugin_code import changed_names
 
 FORMAT_VERSION = 2
 """Each format only adds events and fields, and a field's default always means what earlier formats did."""
@@ -26,11 +29,26 @@ class Calibration(Settings):
     """Tests set aside for all arms, because their result varied."""
 
 
+class FrozenJudge(Settings):
+    """The code that grades a task."""
+
+    name: str
+    code: dict[str, str]
+    """The SHA-256 of each of the judge's files and modules, by name."""
+    source_file: str | None = None
+    """For a judge in a file: its copy in the trial folder."""
+
+
 class FrozenTask(Settings):
     id: str
     digest: str | None = None
     prompt: str | None = None
     visible_test: str | None = None
+    parts: dict[str, str] = Field(default_factory=dict)
+    """A digest of each part of the task, blind to line ends. It serves only to say what has changed."""
+    pins: Pins | None = None
+    """None in format 1, and for a task that is ungradeable because it could not be resolved."""
+    judge: FrozenJudge | None = None
     calibration: Calibration = Calibration(status="uncalibrated")
 
     @property
@@ -45,6 +63,12 @@ class FrozenArm(Settings):
     source_digest: str | None = None
     source_file: str | None = None
     """For a policy in a file: its copy in the trial folder."""
+    source_modules: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each module that the arm imports from its own package, and of each one's prompts file."""
+    base_url_origin: str | None = None
+    """The scheme, host and port of the arm's endpoint at the freeze, unless they were those of [model]."""
+    role_base_url_origins: dict[str, str] = Field(default_factory=dict)
+    """The same for each role whose endpoint was not its arm's."""
     settings: dict[str, Any] = Field(default_factory=dict)
     model: Model | None = None
     budget: Budget | None = None
@@ -82,6 +106,8 @@ class FrozenTrial(Settings):
     arms: dict[str, FrozenArm]
     plugins: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of each plug-in file's copy, by its path in the trial folder."""
+    api_code: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For each plug-in API, the SHA-256 of each of its files and modules."""
     tasks: list[FrozenTask]
     """In the seeded random order in which they are run, and in which early stopping reads them."""
 
@@ -91,24 +117,55 @@ class FrozenTrial(Settings):
         return [task for task in self.tasks if task.gradeable or self.run_ungradeable]
 
     def changes_to(self, other: "FrozenTrial") -> list[str]:
-        """Describe each difference in `other`. Calibration is ignored, because it follows from the rest."""
-        before = self.model_dump(exclude={"format", "tasks"})
-        after = other.model_dump(exclude={"format", "tasks"})
-        return [*differences(before, after), *self.task_changes_to(other)]
-
-    def task_changes_to(self, other: "FrozenTrial") -> list[str]:
-        """Describe each task that `other` adds, removes or changes."""
-        before = {task.id: task.digest for task in self.tasks}
-        after = {task.id: task.digest for task in other.tasks}
-        changes = []
-        for task_id in sorted(before | after):
-            if task_id not in before:
-                changes.append(f"task {task_id} was added")
-            elif task_id not in after:
-                changes.append(f"task {task_id} was removed")
-            elif before[task_id] != after[task_id]:
-                changes.append(f"task {task_id} was changed")
+        """Describe each difference in `other`, apart from its tasks and their judges."""
+        pinned = self.format >= 2
+        changes = list(differences(self._settings(pinned), other._settings(pinned)))
+        if pinned:
+            changes += self._code_changes_to(other)
+            if self.arms.keys() == other.arms.keys():
+                changes += self._endpoint_changes_to(other)
         return changes
+
+    def _settings(self, pinned: bool) -> dict[str, Any]:
+        """Return the fields that must stay equal. If judges are `pinned`, their files are compared elsewhere."""
+        per_arm = {"source_modules", "base_url_origin", "role_base_url_origins"}
+        settings = self.model_dump(exclude={"format", "tasks", "api_code", "arms"})
+        settings["arms"] = {name: arm.model_dump(exclude=per_arm) for name, arm in self.arms.items()}
+        if pinned:
+            judges = {task.judge.source_file for task in self.tasks if task.judge and task.judge.source_file}
+            settings["plugins"] = {
+                file: digest for file, digest in self.plugins.items() if file not in judges
+            }
+        return settings
+
+    def _code_changes_to(self, other: "FrozenTrial") -> Iterator[str]:
+        for name in sorted(self.arms.keys() & other.arms.keys()):
+            for module in changed_names(self.arms[name].source_modules, other.arms[name].source_modules):
+                yield f"arms.{name}: its code was changed, in {module}"
+        for api in sorted(self.api_code.keys() & other.api_code.keys()):
+            for module in changed_names(self.api_code[api], other.api_code[api]):
+                yield f"the API {api}: its code was changed, in {module}"
+
+    def _endpoint_changes_to(self, other: "FrozenTrial") -> Iterator[str]:
+        """An endpoint may move, but the report's list of differences rests on which models share one."""
+        before = self._origins()
+        after = other._origins()
+        for first, second in combinations(sorted(before.keys() & after.keys()), 2):
+            shared = before[first] == before[second]
+            if shared != (after[first] == after[second]):
+                how = "shared one server, and now do not" if shared else "had two servers, and now share one"
+                yield f"base_url: {first} and {second} {how}"
+
+    def _origins(self) -> dict[str, str | None]:
+        """Return the origin of each arm's and role's endpoint. None stands for that of [model]."""
+        origins = {}
+        for name, arm in self.arms.items():
+            origins[f"arms.{name}"] = arm.base_url_origin
+            for role, table in arm.roles.items():
+                if table.model:
+                    origin = arm.role_base_url_origins.get(role, arm.base_url_origin)
+                    origins[f"arms.{name}.roles.{role}"] = origin
+        return origins
 
 
 def differences(before: Any, after: Any, at: str = "") -> Iterator[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,7 +40,18 @@ TEST_CONFIGURATION = [
 # Python creates these folders beside a task's files, so they are neither digested nor copied.
 BYTECODE_FOLDER = "__pycache__"
 
-_FOLDER_FIELDS = ("files", "hidden", "solution", "judge_files", "image_context")
+FOLDER_FIELDS = ("files", "hidden", "solution", "judge_files", "image_context")
+
+
+class Pins(Settings):
+    """What the names in a task stood for when its trial was frozen."""
+
+    commit: str | None = None
+    """The full ID of the commit that the task starts from."""
+    image: str | None = None
+    """The ID of the image, if the sandbox is a container."""
+    packages: dict[str, str] = Field(default_factory=dict)
+    """The version of each package that `requirements` installed. One from a URL or a path also has a digest."""
 
 
 class TaskFile(Settings):
@@ -105,13 +117,15 @@ class Task(TaskFile):
     """What the task needs that Pairtrial lacks. A trial that selects it is refused."""
     details: dict[str, Any] = Field(default_factory=dict)
     """JSON values that the task's source hands to its judge."""
+    pins: Pins | None = Field(default=None, exclude=True)
+    """The commit, image and packages that a frozen trial uses. Pairtrial sets this, and a source does not."""
 
     @model_validator(mode="before")
     @classmethod
     def _name_the_image_by_its_content(cls, fields: Any) -> Any:
         if not isinstance(fields, dict) or fields.get("image") or not fields.get("image_context"):
             return fields
-        digest = _digest_tree(Path(fields["image_context"])).hex()
+        digest = digest_tree(Path(fields["image_context"])).hex()
         return fields | {"image": f"localhost/pairtrial-task:{digest[:24]}"}
 
     @classmethod
@@ -163,17 +177,31 @@ class Task(TaskFile):
 
     def digest(self) -> str:
         """Return a SHA-256 of the task's settings and files, which does not depend on where they are kept."""
-        excluded = {"folder", "gold_patch", "repo", *_FOLDER_FIELDS}
-        digest = hashlib.sha256(self.model_dump_json(exclude=excluded, exclude_defaults=True).encode())
-        digest.update(hashlib.sha256(self.gold_patch or b"").digest())
-        for name in _FOLDER_FIELDS:
-            tree = getattr(self, name)
-            digest.update(_digest_tree(tree) if tree else b"-")
-        return digest.hexdigest()
+        return _digest_task(self, bytes)
 
 
-def _digest_tree(folder: Path) -> bytes:
-    """Hash a folder's names, contents, link targets and executable bits."""
+def with_lf(content: bytes) -> bytes:
+    """Undo what git's autocrlf does to a file. Like git, this takes one with a NUL byte as binary."""
+    return content if b"\0" in content else content.replace(b"\r\n", b"\n")
+
+
+def digest_with_lf(task: Task) -> str:
+    """Return the digest that the task would have if all of its lines ended in LF."""
+    return _digest_task(task, with_lf)
+
+
+def _digest_task(task: Task, convert: Callable[[bytes], bytes]) -> str:
+    excluded = {"folder", "gold_patch", "repo", *FOLDER_FIELDS}
+    digest = hashlib.sha256(task.model_dump_json(exclude=excluded, exclude_defaults=True).encode())
+    digest.update(hashlib.sha256(convert(task.gold_patch or b"")).digest())
+    for name in FOLDER_FIELDS:
+        tree = getattr(task, name)
+        digest.update(digest_tree(tree, convert) if tree else b"-")
+    return digest.hexdigest()
+
+
+def digest_tree(folder: Path, convert: Callable[[bytes], bytes] = bytes) -> bytes:
+    """Hash a folder's names, contents, link targets and executable bits. Contents go through `convert`."""
     digest = hashlib.sha256()
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name in (".git", BYTECODE_FOLDER):
@@ -181,9 +209,9 @@ def _digest_tree(folder: Path) -> bytes:
         if entry.is_symlink():
             content = b"link" + os.fsencode(os.readlink(entry))
         elif entry.is_dir():
-            content = b"folder" + _digest_tree(Path(entry))
+            content = b"folder" + digest_tree(Path(entry), convert)
         else:
             kind = b"program" if entry.stat().st_mode & stat.S_IXUSR else b"file"
-            content = kind + Path(entry).read_bytes()
+            content = kind + convert(Path(entry).read_bytes())
         digest.update(os.fsencode(entry.name) + b"\0" + hashlib.sha256(content).digest())
     return digest.digest()

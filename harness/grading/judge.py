@@ -60,8 +60,13 @@ class Judge(ABC):
         return None
 
 
+def judge_name(task: Task) -> str:
+    """Return the judge that the task names, or else the one that suits its test command."""
+    return task.judge or ("junit" if "{junit}" in task.test else "exit_code")
+
+
 def judge_for(task: Task) -> Judge:
-    """Create the judge that the task names, or else the one that suits its test command."""
-    name = task.judge or ("junit" if "{junit}" in task.test else "exit_code")
+    """Create the task's judge."""
+    name = judge_name(task)
     where = f"task {task.id}: judge"
     return load_plugin(name, "pairtrial.judges", Judge, task.folder or Path(), where)()  # type: ignore[type-abstract]

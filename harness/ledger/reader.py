@@ -23,6 +23,7 @@ from harness.ledger.trial_events import (
     AttemptStarted,
     Graded,
     Imported,
+    JudgeChanged,
     JudgingStarted,
     RunKey,
     TrialClosed,
@@ -153,6 +154,9 @@ def read_ledger(folder: Path) -> Ledger:
     ledger.torn = chain.torn
     for file, digest in ledger.protocol.plugins.items():
         _read_pinned(folder, _checked_path(file), digest, PROTOCOL_FILE)
+    for change in ledger.all(JudgeChanged):
+        if change.kept_in:
+            _read_pinned(folder, _checked_path(change.kept_in), change.sha256, TRIAL_FILE)
     if strays := sorted(present - ledger.attempts.keys()):
         raise DamagedLedger(
             f"{strays[0]}: {TRIAL_FILE} has no such run: lines after {chain.lines} were dropped"

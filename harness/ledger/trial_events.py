@@ -123,7 +123,9 @@ class JudgeChanged(Event, tag="judge_changed", kw_only=True):
     tasks: list[str]
     sha256: str
     kept_in: str | None = None
-    """For a judge in a file: the new code's copy in the trial folder."""
+    """For a judge in a file: the new code's copy in the trial folder, whose hash is `sha256`."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each of the new judge's files and modules, by name."""
 
 
 class TornLine(Event, tag="torn_line", kw_only=True):

@@ -134,6 +134,14 @@ class LedgerWriter:
         self.ledger.take(event)
         self.ledger.digest = self._chain.last_hash
 
+    def keep(self, file: str, content: bytes) -> None:
+        """Put a file in the trial folder for an event to name. It appears whole or not at all."""
+        path = self.ledger.folder / file
+        draft = path.with_name(f"{path.name}.draft")
+        _write_durably(draft, content)
+        draft.replace(path)
+        sync_folder(path.parent)
+
     async def start_attempt(self, key: RunKey) -> RunLog:
         """Record a new attempt in trial.jsonl, and then create its file."""
         number = self._last_attempt.get(key, 0) + 1

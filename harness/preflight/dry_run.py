@@ -10,7 +10,7 @@ from harness.endpoint.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
 from harness.text import some
-from harness.trial.freeze import refuse_changes
+from harness.trial.changes import refuse_changed_trial
 from harness.trial.load import load_trial
 from harness.trial.scheduler import pending_groups
 
@@ -72,7 +72,7 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
     if folder and holds_trial(folder):
         ledger = read_ledger(folder)
         protocol = ledger.protocol
-        refuse_changes(protocol.changes_to(loaded.protocol), loaded.path, folder)
+        refuse_changed_trial(ledger, loaded)
         runs = Counter(plan.key.arm for group in pending_groups(ledger) for plan in group)
         notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
     else:

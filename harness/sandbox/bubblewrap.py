@@ -41,15 +41,15 @@ class Bubblewrap(Sandbox):
         return None
 
     def fingerprint(self, task: Task) -> str:
-        return host_fingerprint(task.requirements)
+        return host_fingerprint(task)
 
     @asynccontextmanager
     async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
-        key = tuple(task.requirements)
+        key = (*task.requirements, str(task.pins and task.pins.packages))
         if key not in self._environments:
-            self._environments[key] = await run_sync(python_environment, task.requirements)
+            self._environments[key] = await run_sync(python_environment, task)
         async with capped(budget) as group:
             yield _BubblewrapRun(self, task, self._environments[key], group)
 

@@ -18,6 +18,7 @@ from harness.sandbox.base import MaskedFolders, Mounts, RunSandbox, Sandbox, bas
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
+from harness.sandbox.packages import environment_for, without_passwords
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
 
 ENVIRONMENT = "/opt/pairtrial-environment"
@@ -44,12 +45,12 @@ class Containers(Sandbox):
         return self.engine.problem()
 
     def fingerprint(self, task: Task) -> str:
-        image, environment = self._prepare(task)
+        image, environment = self.prepare(task)
         return f"{image} {environment and (environment / 'ready').stat().st_mtime_ns}"
 
     @asynccontextmanager
     async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
-        image, environment = await run_sync(self._prepare, task)
+        image, environment = await run_sync(self.prepare, task)
         async with capped(budget, everywhere=True) as group:
             run_sandbox = _ContainerRun(self, task, budget, image, environment, group)
             run_sandbox.caps_enforced = (
@@ -58,7 +59,7 @@ class Containers(Sandbox):
             yield run_sandbox
 
     def copy_from_image(self, task: Task, target: Path) -> None:
-        image = self.engine.image(image_of(task), task.image_context)
+        image = self._image(task)
         workdir = shlex.quote(task.workdir)
         out = "/pairtrial-files"
         script = f"[ -d {workdir} ] || exit 0; cp -a {workdir}/. {out} && chown -hR {self.engine.user} {out}"
@@ -66,13 +67,13 @@ class Containers(Sandbox):
         if done.returncode:
             raise SandboxFault(f"{task.workdir} could not be copied from {task.image}: {stderr_tail(done)}")
 
-    def _prepare(self, task: Task) -> tuple[str, Path | None]:
+    def prepare(self, task: Task) -> tuple[str, Path | None]:
         """Return the image's ID, and a virtual environment that adds the task's requirements, if it has any."""
-        image = self.engine.image(image_of(task), task.image_context)
+        image = self._image(task)
 
-        def build(folder: Path) -> None:
-            install = shlex.join([f"{ENVIRONMENT}/bin/python", *PIP_INSTALL, *task.requirements])
-            script = f"python3 -m venv --system-site-packages {ENVIRONMENT} && {install}"
+        def install(folder: Path, requirements: list[str]) -> None:
+            pip = shlex.join([f"{ENVIRONMENT}/bin/python", *PIP_INSTALL, *requirements])
+            script = f"python3 -m venv --system-site-packages {ENVIRONMENT} && {pip}"
             settings = [f"--env={name}" for name in _PIP_SETTINGS if name in os.environ]
             settings += [f"--env={name}={value}" for name, value in task.variables.items()]
             flags = ["--network=host", f"--volume={folder}:{ENVIRONMENT}", *settings]
@@ -80,11 +81,14 @@ class Containers(Sandbox):
             if done.returncode:
                 require_room(folder)
                 wanted = f"{', '.join(task.requirements)} in {image_of(task)}"
-                raise SandboxFault(f"pip could not install {wanted}: {stderr_tail(done)}")
+                raise SandboxFault(without_passwords(f"pip could not install {wanted}: {stderr_tail(done)}"))
 
         if not task.requirements:
             return image, None
-        return image, cached("environments", [image, sorted(task.requirements), task.variables], build)
+        return image, environment_for(task, [image, sorted(task.requirements), task.variables], install)
+
+    def _image(self, task: Task) -> str:
+        return self.engine.image(image_of(task), task.image_context, task.pins.image if task.pins else None)
 
 
 @dataclass

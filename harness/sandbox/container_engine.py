@@ -48,23 +48,22 @@ class Engine:
             self.remove(*orphans)
         return None
 
-    def image(self, name: str, context: Path | None = None) -> str:
+    def image(self, name: str, context: Path | None = None, pinned: str | None = None) -> str:
         """Return an image's ID, building it from `context` or pulling it if need be.
 
+        With a `pinned` ID, only that image will do, whatever the name stands for by now.
         The first call also finds out which flags and caps work on this machine.
         """
+        key = pinned or name
         with self._image_locks[name]:
-            if name not in self._images:
-                inspect = (self.name, "image", "inspect", "--format={{.Id}}", "--", name)
-                found = run_program(*inspect)
-                if found.returncode:
-                    self._build_or_pull(name, context)
-                    found = run_program(*inspect)
-                self._images[name] = found.stdout.decode().strip()
+            if key not in self._images:
+                self._images[key] = (
+                    self._pinned(pinned, name, context) if pinned else self._named(name, context)
+                )
         with self._probe_lock:
             if self._flags is None:
-                self._probe(self._images[name], name)
-        return self._images[name]
+                self._probe(self._images[key], name)
+        return self._images[key]
 
     def command(self, image: str, script: str, *flags: str, name: str | None = None) -> list[str]:
         """Return the command line that runs a script in a new container, offline unless `flags` say otherwise."""
@@ -96,6 +95,34 @@ class Engine:
             "processes_per_agent": [f"--pids-limit={budget.processes}"],
         }
         return [flag for cap in self.own_caps for flag in flags[cap]]
+
+    def _id_of(self, image: str) -> str:
+        """Return the ID of an image that is on this machine, or else "". Docker's prefix is dropped."""
+        found = run_program(self.name, "image", "inspect", "--format={{.Id}}", "--", image)
+        return "" if found.returncode else found.stdout.decode().strip().removeprefix("sha256:")
+
+    def _named(self, name: str, context: Path | None) -> str:
+        if found := self._id_of(name):
+            return found
+        self._build_or_pull(name, context)
+        return self._id_of(name)
+
+    def _pinned(self, pinned: str, name: str, context: Path | None) -> str:
+        """Return the pinned ID once that image is here. A pull or a build by name may give it again."""
+        if self._id_of(pinned):
+            return pinned
+        try:
+            found = self._named(name, context)
+        except SandboxFault as fault:
+            cause = str(fault)
+        else:
+            if found == pinned:
+                return pinned
+            cause = f"{name} is now {found[:12]}"
+        raise SandboxFault(
+            f"its frozen image {pinned[:12]} is not on this machine, and {cause}. "
+            f"`{self.name} save` and `{self.name} load` copy an image from a machine that has it."
+        )
 
     def _build_or_pull(self, name: str, context: Path | None) -> None:
         verb = "build" if context else "pull"

@@ -6,17 +6,19 @@ import sys
 import venv
 from pathlib import Path
 
+from harness.config.task import Task
 from harness.host import SandboxFault, cached, require_room, run_program, stderr_tail
+from harness.sandbox.packages import environment_for, without_passwords
 
 PIP_INSTALL = ("-I", "-m", "pip", "install", "--quiet", "--no-input", "--")
 
 _PUBLIC_TABLES = ("protocols", "services", "mime.types", "os-release")
 
 
-def python_environment(requirements: list[str]) -> Path:
-    """Return a virtual environment with these requirements. Only building it needs the network."""
+def python_environment(task: Task) -> Path:
+    """Return a virtual environment with the task's requirements. Only building it needs the network."""
 
-    def build(folder: Path) -> None:
+    def install(folder: Path, requirements: list[str]) -> None:
         venv.create(folder, symlinks=True)
         if not requirements:
             return
@@ -26,14 +28,15 @@ def python_environment(requirements: list[str]) -> Path:
         done = run_program(folder / "bin/python", *PIP_INSTALL, *requirements)
         if done.returncode:
             require_room(folder)
-            raise SandboxFault(f"pip could not install {', '.join(requirements)}: {stderr_tail(done)}")
+            wanted = ", ".join(task.requirements)
+            raise SandboxFault(without_passwords(f"pip could not install {wanted}: {stderr_tail(done)}"))
 
-    return cached("environments", [sys.base_prefix, sys.version, sorted(requirements)], build)
+    return environment_for(task, [sys.base_prefix, sys.version, sorted(task.requirements)], install)
 
 
-def host_fingerprint(requirements: list[str]) -> str:
+def host_fingerprint(task: Task) -> str:
     """Return the modification times of the places that change when a package is installed or removed."""
-    places = [f"{python_environment(requirements)}/ready", "/usr/bin", "/usr/local/bin", "/etc/ld.so.cache"]
+    places = [f"{python_environment(task)}/ready", "/usr/bin", "/usr/local/bin", "/etc/ld.so.cache"]
     return str([(place, os.stat(place).st_mtime_ns) for place in places if os.path.exists(place)])
 
 

@@ -21,13 +21,13 @@ class Unconfined(Sandbox):
     name = "none"
 
     def fingerprint(self, task: Task) -> str:
-        return host_fingerprint(task.requirements) + os.environ.get("PATH", "")
+        return host_fingerprint(task) + os.environ.get("PATH", "")
 
     @asynccontextmanager
     async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
-        yield _UnconfinedRun(await run_sync(python_environment, task.requirements), task)
+        yield _UnconfinedRun(await run_sync(python_environment, task), task)
 
 
 class _UnconfinedRun(RunSandbox):

@@ -1,45 +1,63 @@
-"""Freezing a trial, or checking that the one in a folder is still the same."""
+"""Freezing a trial, and taking up the frozen tasks of one that is in a folder already."""
 
+from collections.abc import Set
+from dataclasses import replace
 from pathlib import Path
 
+from anyio.to_thread import run_sync
+
 from harness.concurrency import together
-from harness.config.protocol import FrozenTask, FrozenTrial
+from harness.config.protocol import Calibration, FrozenTask
+from harness.config.task import Task
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
-from harness.ledger.reader import read_ledger
+from harness.host import SandboxFault
+from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.writer import create_ledger, holds_trial
 from harness.progress import Progress
 from harness.sandbox.work_area import WorkArea
 from harness.text import listed
+from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_trial
 from harness.trial.load import LoadedTrial
+from harness.trial.pin import PrivateCopies, require_pins, resolve_pins, with_pins
+from harness.trial.scheduler import pending_groups
 
-MAX_LINES_SHOWN = 20
 
+async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: Progress) -> LoadedTrial:
+    """Return the trial with its tasks as they are frozen in `out`, which the caller has locked.
 
-async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: Progress) -> FrozenTrial:
-    """Return the protocol in `out`, which the caller has locked.
-
-    If there is none yet, calibrate the tasks and write it. If there is one, it must match the trial file.
+    If there is no protocol yet, pin and calibrate the tasks and write it. If there is one, it must match.
     """
     if holds_trial(out):
-        frozen = read_ledger(out).protocol
-        refuse_changes(frozen.changes_to(loaded.protocol), loaded.path, out)
-        return frozen
-    slots = work_area.test_slots
+        ledger = read_ledger(out)
+        refuse_changed_trial(ledger, loaded)
+        to_run = {group[0].key.task for group in pending_groups(ledger)}
+        return await with_frozen_tasks(loaded, ledger, to_run | tasks_to_grade(ledger, False), work_area)
 
-    async def calibrated(frozen: FrozenTask) -> FrozenTask:
-        task = loaded.tasks[frozen.id]
-        async with slots:
-            calibration = await calibrate(work_area, task)
-            await work_area.release(task)
+    # All tasks are copied before the first is calibrated, which can take long.
+    tasks = await _private_copies(loaded, loaded.protocol.tasks, work_area)
+
+    async def pin_and_calibrate(frozen: FrozenTask) -> FrozenTask:
+        task = tasks[frozen.id]
+        async with work_area.test_slots:
+            parts = await run_sync(part_digests, task)
+            try:
+                pins = await run_sync(resolve_pins, work_area.sandbox, task)
+            except SandboxFault as fault:
+                pins = None
+                calibration = Calibration(status="ungradeable", reason=str(fault))
+            else:
+                tasks[task.id] = with_pins(task, pins)
+                calibration = await calibrate(work_area, tasks[task.id])
+                await work_area.release(task)
         progress.advance()
-        return frozen.model_copy(update={"calibration": calibration})
+        return frozen.model_copy(update={"parts": parts, "pins": pins, "calibration": calibration})
 
-    progress.begin("calibrating", len(loaded.tasks), "tasks")
-    tasks = await together(map(calibrated, loaded.protocol.tasks))
-    protocol = loaded.protocol.model_copy(update={"tasks": tasks})
+    progress.begin("calibrating", len(tasks), "tasks")
+    calibrated = await together(map(pin_and_calibrate, loaded.protocol.tasks))
+    protocol = loaded.protocol.model_copy(update={"tasks": calibrated})
     ungradeable = [
-        f"{task.id} is ungradeable: {task.calibration.reason}" for task in tasks if not task.gradeable
+        f"{task.id} is ungradeable: {task.calibration.reason}" for task in calibrated if not task.gradeable
     ]
     if not protocol.tasks_to_run:
         reasons = listed(ungradeable, MAX_LINES_SHOWN, "\n  ")
@@ -47,14 +65,34 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
     for line in ungradeable:
         progress.warn(line)
     create_ledger(out, protocol, loaded.plugins)
-    return protocol
+    return replace(loaded, tasks=tasks)
 
 
-def refuse_changes(changes: list[str], trial_file: Path, out: Path) -> None:
-    """Raise BadInput if there are any changes between the trial file and the frozen protocol."""
-    if changes:
-        lines = listed(changes, MAX_LINES_SHOWN, "\n  ")
-        raise BadInput(
-            f"{trial_file}: is no longer the trial that is frozen in {out}:\n  {lines}\n"
-            "A changed protocol is a new trial: undo the change, or choose a new output folder (--out)."
-        )
+async def with_frozen_tasks(
+    loaded: LoadedTrial, ledger: Ledger, needed: Set[str], work_area: WorkArea
+) -> LoadedTrial:
+    """Return the trial with its `needed` tasks copied and pinned. Raise BadInput if one cannot be as frozen."""
+    frozen_tasks = [task for task in ledger.protocol.tasks if task.id in needed]
+    copies = await _private_copies(loaded, frozen_tasks, work_area)
+    tasks = {frozen.id: with_pins(copies[frozen.id], frozen.pins) for frozen in frozen_tasks}
+
+    async def check(task: Task) -> None:
+        async with work_area.test_slots:
+            await run_sync(require_pins, work_area.sandbox, task)
+
+    await together(map(check, tasks.values()))
+    return replace(loaded, tasks=loaded.tasks | tasks)
+
+
+def tasks_to_grade(ledger: Ledger, again: bool) -> set[str]:
+    """Return the tasks whose tests may run to complete the current pass of the judge, or a new one."""
+    grades = {} if again else ledger.judgings()[-1]
+    waiting = {key.task for key in ledger.finished() if key not in grades or grades[key].resolved is None}
+    return {task.id for task in ledger.protocol.tasks if task.gradeable and task.id in waiting}
+
+
+async def _private_copies(
+    loaded: LoadedTrial, frozen_tasks: list[FrozenTask], work_area: WorkArea
+) -> dict[str, Task]:
+    copies = PrivateCopies(work_area)
+    return {frozen.id: await run_sync(copies.of, loaded.tasks[frozen.id], frozen) for frozen in frozen_tasks}

@@ -1,9 +1,9 @@
 """The public functions that write to a trial folder: freeze, run and judge."""
 
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from errno import EDQUOT, ENOSPC
 from importlib.metadata import version
 from pathlib import Path
@@ -15,17 +15,20 @@ from harness.errors import BadInput, Halted
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import Launched, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
+from harness.plugins import holding_sources
 from harness.progress import Progress, show_progress
 from harness.runtime.halt import HaltSignal
 from harness.runtime.live import LaunchResources
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea, open_work_area
+from harness.trial.changes import refuse_changed_tasks
 from harness.trial.cluster.connect import checked_address, open_actors
 from harness.trial.cluster.driver import Driver, open_cluster
 from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
 from harness.trial.executor import Executor, LocalExecutor, allow_many_open_files
-from harness.trial.freeze import freeze, refuse_changes
+from harness.trial.freeze import freeze, tasks_to_grade, with_frozen_tasks
 from harness.trial.grader import Grader
+from harness.trial.judges import record_changed_judges, refuse_changed_judges
 from harness.trial.load import LoadedTrial, load_trial
 from harness.trial.scheduler import Scheduler, pending_groups
 from harness.trial.size_check import size_warnings
@@ -49,7 +52,7 @@ def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
     out = Path(out)
     loaded = load_trial(Path(trial_file), out)
     with _open_resources(loaded, out) as (work_area, progress):
-        block_on(lambda _: freeze(loaded, out, work_area, progress))
+        _work_on(loaded, lambda _: freeze(loaded, out, work_area, progress))
     return out / "protocol.json"
 
 
@@ -78,7 +81,7 @@ def run_trial(
     loaded = load_trial(Path(trial_file), out)
     check_keys(loaded)
     with _open_resources(loaded, out, verbose) as (work_area, progress):
-        block_on(_Launch(loaded, out, work_area, progress, ray).run)
+        _work_on(loaded, _Launch(loaded, out, work_area, progress, ray).run)
     return load_report(out)
 
 
@@ -87,14 +90,16 @@ def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Pa
 
     Args:
         folder: The trial's folder.
-        again: Whether to grade every run anew. The earlier grades stay in the ledger.
+        again: Whether to grade every run anew. The earlier grades stay in the ledger. A judge whose code has
+            changed is recorded there too.
         trial_file: The trial file, through which the tasks are found. By default it is that of the last launch.
 
     Returns:
         The trial's report, with the new grades.
 
     Raises:
-        BadInput: The folder has no runs to grade, the trial file cannot be found, or the tasks have changed.
+        BadInput: The folder has no runs to grade, the trial file cannot be found, the tasks have changed, or a
+            judge has changed and `again` is false.
         DamagedLedger: The ledger is not as it was written.
         Halted: The work was interrupted, or the disk or the sandbox failed.
     """
@@ -102,11 +107,21 @@ def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Pa
     ledger = read_ledger(folder)
     if ledger.closed and not again:
         return load_report(folder)
-    loaded = load_trial(Path(trial_file) if trial_file else _last_trial_file(ledger))
-    refuse_changes(ledger.protocol.task_changes_to(loaded.protocol), loaded.path, folder)
+    loaded = load_trial(Path(trial_file) if trial_file else _last_trial_file(ledger), folder)
+    refuse_changed_tasks(ledger, loaded)
     with _open_resources(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
-        block_on(lambda _: _judge(writer, Grader(writer, loaded.tasks, work_area, again), progress))
+        _work_on(loaded, lambda _: _judge_as_frozen(writer, loaded, work_area, progress, again))
     return load_report(folder)
+
+
+def _work_on(loaded: LoadedTrial, work: Callable[[Interrupts], Awaitable[object]]) -> None:
+    """Run `work` to its end, with every plug-in file as it was when the trial was loaded."""
+
+    async def with_sources(interrupts: Interrupts) -> None:
+        with holding_sources(loaded.sources):
+            await work(interrupts)
+
+    block_on(with_sources)
 
 
 @contextmanager
@@ -144,7 +159,10 @@ class _Launch:
     ray: str | None
 
     async def run(self, interrupts: Interrupts) -> None:
-        await freeze(self.loaded, self.out, self.work_area, self.progress)
+        frozen = await freeze(self.loaded, self.out, self.work_area, self.progress)
+        await replace(self, loaded=frozen)._run_and_judge(interrupts)
+
+    async def _run_and_judge(self, interrupts: Interrupts) -> None:
         with open_writer(self.out) as writer:
             grader = Grader(writer, self.loaded.tasks, self.work_area, again=False)
             if pending_groups(writer.ledger):
@@ -187,6 +205,21 @@ class _Launch:
         driver = Driver(loaded, self.out, self.work_area, endpoints, self.progress, halt)
         async with open_actors(self.ray) as actors, open_cluster(actors, driver) as cluster:
             yield cluster
+
+
+async def _judge_as_frozen(
+    writer: LedgerWriter, loaded: LoadedTrial, work_area: WorkArea, progress: Progress, again: bool
+) -> None:
+    """Grade with the frozen tasks. Only a new pass may have a changed judge."""
+    ledger = writer.ledger
+    if not again:
+        refuse_changed_judges(ledger, loaded)
+    loaded = await with_frozen_tasks(loaded, ledger, tasks_to_grade(ledger, again), work_area)
+    # The new pass begins first, so that a crash cannot leave the new judge recorded within the old pass.
+    grader = Grader(writer, loaded.tasks, work_area, again)
+    if again:
+        record_changed_judges(writer, loaded, progress)
+    await _judge(writer, grader, progress)
 
 
 async def _judge(writer: LedgerWriter, grader: Grader, progress: Progress) -> None:

@@ -4,21 +4,25 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from harness.agents.arm import Arm, prompts_file, prompts_of, source_files
-from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenTask, FrozenTrial
+from harness.agents.arm import Arm, prompts_of, source_files
+from harness.config.origin import origin_of
+from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenJudge, FrozenTask, FrozenTrial
 from harness.config.reader import refuse_unknown_settings, validate
+from harness.config.tables import models_by_role
 from harness.config.task import Task
 from harness.config.task_source import select_tasks
 from harness.config.trial_file import ArmTable, TrialFile, read_trial_file
+from harness.endpoint.apis.base import Api
 from harness.endpoint.apis.registry import api_for
 from harness.endpoint.prices import with_frozen_price
 from harness.errors import BadInput
-from harness.grading.judge import judge_for
+from harness.grading.judge import Judge, judge_for, judge_name
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
-from harness.plugins import load_plugin, plugin_file
+from harness.plugin_code import Code, code_of
+from harness.plugins import holding_sources, load_plugin, plugin_file, prompts_file, read_source
 from harness.sandbox.base import Sandbox
-from harness.sandbox.select import choose_sandbox
+from harness.sandbox.select import choose_sandbox, task_folders
 from harness.text import suggest
 
 PLUGINS_FOLDER = "plugins"
@@ -33,15 +37,19 @@ class LoadedTrial:
     tasks: dict[str, Task]
     arms: dict[str, Arm]
     protocol: FrozenTrial
-    """The protocol as it would be frozen now, except that the tasks are not calibrated."""
+    """The protocol as it would be frozen now, except that the tasks are not pinned or calibrated."""
     plugins: dict[str, bytes]
     """The content of each plug-in file, by the path of its copy in the trial folder."""
     plugin_paths: dict[str, Path]
     """The absolute path of each policy and API that the trial file names as "file.py:Class", by that name."""
+    sources: dict[Path, bytes]
+    """The content of each plug-in's files when the trial was loaded, for `holding_sources`."""
+    task_folders: list[Path]
+    """The folders that hold the tasks' tests, solutions and histories, which no sandbox may show."""
 
     def sandbox(self, out: Path) -> Sandbox:
         """Choose the trial's sandbox, with the folder `out` hidden from it."""
-        return choose_sandbox(self.file.sandbox, list(self.tasks.values()), secrets=[out])
+        return choose_sandbox(self.file.sandbox, list(self.tasks.values()), secrets=[out, *self.task_folders])
 
 
 def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
@@ -50,16 +58,21 @@ def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
     If `out` holds the trial already, it keeps the defaults and the prices with which it was frozen.
     """
     frozen = read_ledger(out).protocol if out and holds_trial(out) else None
+    sources: dict[Path, bytes] = {}
+    with holding_sources(sources):
+        return _load(path, frozen, sources)
+
+
+def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) -> LoadedTrial:
     file = _with_prices(read_trial_file(path, frozen.format if frozen else FORMAT_VERSION), frozen)
     arms = {name: load_arm(name, table, path) for name, table in file.arms.items()}
     _check_models(file, path)
     _check_faults(file, list(arms.values()), path)
     tasks = select_tasks(file.tasks, file.seed, path)
-    for task in tasks:
-        judge_for(task)  # This raises if the judge cannot be loaded.
+    judges = _freeze_judges(tasks)
     plugin_paths = _resolve_plugins(file, path.parent)
-    sources = _files_to_freeze(file, tasks, plugin_paths, path.parent)
-    plugins = {plugin_copy(source): source.read_bytes() for source in sources}
+    files = _files_to_freeze(file, tasks, plugin_paths, path.parent)
+    plugins = {plugin_copy(source): read_source(source) for source in files}
     protocol = FrozenTrial(
         name=file.name,
         seed=file.seed,
@@ -70,13 +83,15 @@ def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
         faults=file.faults,
         simulation=file.simulation,
         run_ungradeable=file.tasks.run_ungradeable,
-        arms={name: _freeze_arm(arms[name], table, plugin_paths) for name, table in file.arms.items()},
+        arms={name: _freeze_arm(arms[name], table, file, plugin_paths) for name, table in file.arms.items()},
         plugins={name: sha256(content).hexdigest() for name, content in plugins.items()},
-        tasks=[_freeze_task(task) for task in tasks],
+        api_code=_api_code(file, path),
+        tasks=[_freeze_task(task, judges[task.id]) for task in tasks],
     )
     # The round trip through JSON makes the protocol compare equal to one that is read from protocol.json.
     protocol = FrozenTrial.model_validate_json(protocol.model_dump_json())
-    return LoadedTrial(path, file, {task.id: task for task in tasks}, arms, protocol, plugins, plugin_paths)
+    by_id = {task.id: task for task in tasks}
+    return LoadedTrial(path, file, by_id, arms, protocol, plugins, plugin_paths, sources, task_folders(tasks))
 
 
 def load_arm(name: str, table: ArmTable, path: Path) -> Arm:
@@ -98,21 +113,33 @@ def load_arm(name: str, table: ArmTable, path: Path) -> Arm:
 
 def source_digest(arm: type[Arm]) -> str:
     """Return the SHA-256 of an arm's source files."""
-    return sha256(b"\0".join(file.read_bytes() for file in source_files(arm))).hexdigest()
+    return sha256(b"\0".join(map(read_source, source_files(arm)))).hexdigest()
 
 
 def plugin_copy(source: Path) -> str:
     """Return the path of a plug-in's copy in the trial folder. A hash keeps files of the same name apart."""
-    return f"{PLUGINS_FOLDER}/{sha256(source.read_bytes()).hexdigest()[:12]}/{source.name}"
+    return f"{PLUGINS_FOLDER}/{sha256(read_source(source)).hexdigest()[:12]}/{source.name}"
 
 
-def _freeze_arm(arm: Arm, table: ArmTable, plugin_paths: dict[str, Path]) -> FrozenArm:
+def _portable_name(plugin: str) -> str:
+    """Return a plug-in's name without its folder, which differs from machine to machine."""
+    origin, colon, class_name = plugin.rpartition(":")
+    return Path(origin).name + colon + class_name
+
+
+def _freeze_arm(arm: Arm, table: ArmTable, file: TrialFile, plugin_paths: dict[str, Path]) -> FrozenArm:
     source = plugin_paths.get(table.policy)
-    origin, colon, class_name = table.policy.rpartition(":")
+    modules = code_of(type(arm), Arm)
+    if source:  # The file and its prompts have fields of their own.
+        modules = {name: digest for name, digest in modules.items() if not name.startswith(source.name)}
+    origin, role_origins = _own_origins(table, file)
     return FrozenArm(
-        policy=Path(origin).name + colon + class_name,  # The folder differs from machine to machine.
+        policy=_portable_name(table.policy),
         source_digest=source_digest(type(arm)),
         source_file=plugin_copy(source) if source else None,
+        source_modules=modules,
+        base_url_origin=origin,
+        role_base_url_origins=role_origins,
         settings=arm.model_dump(mode="json"),
         model=table.model,
         budget=table.budget,
@@ -121,19 +148,68 @@ def _freeze_arm(arm: Arm, table: ArmTable, plugin_paths: dict[str, Path]) -> Fro
     )
 
 
-def _freeze_task(task: Task) -> FrozenTask:
-    return FrozenTask(id=task.id, digest=task.digest(), prompt=task.prompt, visible_test=task.visible_test)
+def _own_origins(table: ArmTable, file: TrialFile) -> tuple[str | None, dict[str, str]]:
+    """Return the origin of an arm's endpoint unless it is [model]'s, and of each role's unless it is the arm's."""
+    if file.simulation:
+        return None, {}
+    own = origin_of(table.model.base_url)
+    roles = {}
+    for name, role in table.roles.items():
+        origin = origin_of(role.model.base_url) if role.model else None
+        if origin and origin != own:
+            roles[name] = origin
+    return (None if own == origin_of(file.model.base_url) else own), roles
+
+
+def _freeze_judges(tasks: list[Task]) -> dict[str, FrozenJudge]:
+    """Return each task's judge, by the task's ID. Raise BadInput if one cannot be loaded."""
+    code: dict[type, Code] = {}
+    judges = {}
+    for task in tasks:
+        kind = type(judge_for(task))
+        if kind not in code:
+            code[kind] = code_of(kind, Judge)
+        name = judge_name(task)
+        source = plugin_file(name, task.folder or Path())
+        judges[task.id] = FrozenJudge(
+            name=_portable_name(name), code=code[kind], source_file=plugin_copy(source) if source else None
+        )
+    return judges
+
+
+def _api_code(file: TrialFile, path: Path) -> dict[str, Code]:
+    """Digest each API that is a plug-in. The built-in ones are part of Pairtrial."""
+    code = {}
+    for name in sorted({model.api for model in file.models if ":" in model.api}):
+        kind = load_plugin(name, "", Api, path.parent, f"{path}: [model] api")  # type: ignore[type-abstract]
+        code[name] = code_of(kind, Api)
+    return code
+
+
+def _freeze_task(task: Task, judge: FrozenJudge) -> FrozenTask:
+    return FrozenTask(
+        id=task.id, digest=task.digest(), prompt=task.prompt, visible_test=task.visible_test, judge=judge
+    )
 
 
 def _with_prices(file: TrialFile, frozen: FrozenTrial | None) -> TrialFile:
-    """Fill in each model's price, from the frozen protocol if there is one, or else from the price list."""
+    """Fill in each model's price, from the frozen protocol if there is one, or else from the price list.
+
+    A model takes the frozen price of its own arm and role only, as the same name may cost more at another URL.
+    """
     if file.simulation:
         return file
-    frozen_models = []
-    if frozen:
-        for arm in frozen.arms.values():
-            frozen_models += arm.models
-    return file.map_models(lambda model: with_frozen_price(model, frozen_models))
+    arms = {}
+    for name, table in file.arms.items():
+        arm = frozen.arms.get(name) if frozen else None
+        earlier = models_by_role(arm.model, arm.roles) if arm else {}
+        priced = {
+            role: with_frozen_price(model, [earlier[role]] if role in earlier else [])
+            for role, model in models_by_role(table.model, table.roles).items()
+        }
+        roles = {key: role.model_copy(update={"model": priced.get(key)}) for key, role in table.roles.items()}
+        arms[name] = table.model_copy(update={"model": priced[None], "roles": roles})
+    return file.model_copy(update={"arms": arms})
 
 
 def _check_faults(file: TrialFile, arms: list[Arm], path: Path) -> None:

@@ -83,3 +83,28 @@ async def test_an_image_is_built_and_its_requirements_are_installed_once(tmp_pat
             assert podman.fingerprint(task) == first
     finally:
         subprocess.run(["podman", "image", "rm", image], capture_output=True)
+
+
+def test_a_trial_keeps_its_image_when_the_tag_moves_and_is_refused_once_it_is_gone(tmp_path, monkeypatch):
+    def build(answer):
+        recipe = {"Dockerfile": f"FROM {IMAGE}\nCOPY answer /\n", "answer": f"{answer} {tag}\n"}
+        command = ["podman", "build", "--quiet", "--tag", tag, write(tmp_path / answer, recipe)]
+        built.append(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()[-1])
+
+    tag, built = f"localhost/pairtrial-moving:{secrets.token_hex(4)}", []
+    monkeypatch.setenv("PAIRTRIAL_IMAGE", tag)
+    try:
+        with Simulator(by_role(solo=[bash(FIX)])) as server:
+            trial = make_trial(tmp_path, server.url, top='sandbox = "podman"')
+            write(tmp_path, {"tasks/t1/hidden/check.sh": "grep -q right answer.txt /answer\n"})
+            build("wrong")
+            harness.freeze_trial(trial, out := tmp_path / "out")
+            assert built[0] in (out / "protocol.json").read_text()
+            build("right")
+            harness.run_trial(trial, out)
+        assert [grades(out)["t1", arm]["resolved"] for arm in ("solo", "supervisor")] == [True, False]
+        subprocess.run(["podman", "image", "rm", built[0]], check=True, capture_output=True)
+        with pytest.raises(harness.BadInput, match=f"task t1: its frozen image {built[0][:12]} is not on"):
+            harness.judge_trial(out, again=True)
+    finally:
+        subprocess.run(["podman", "image", "rm", "--ignore", *built], capture_output=True)

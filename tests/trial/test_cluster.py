@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from harness import BadInput, run_trial
-from harness.config.task import Task
+from harness.config.task import Pins, Task
 from harness.trial.cluster import connect
 from harness.trial.cluster.channel import Channel, NodeLost
 from harness.trial.cluster.payload import TaskPayload, TrialPayload
@@ -94,15 +94,20 @@ def test_a_trial_takes_along_only_the_variables_that_it_names_and_no_gold(tmp_pa
     assert b"+right" not in pickle.dumps(payload)
 
 
-def test_an_arm_whose_code_is_not_the_frozen_one_is_refused(tmp_path):
+def test_a_node_gets_an_arms_file_as_it_was_loaded(tmp_path):
     source = "from harness import Arm\nclass Own(Arm):\n    async def solve(self, run): ...\n"
     write(tmp_path, {"own.py": source})
     arms = f'{TWO_ARMS}[arms.own]\npolicy = "../own.py:Own"\n'
     loaded = load_trial(make_trial(tmp_path / "trial", "http://127.0.0.1:9/v1", arms=arms))
     assert "own" in TrialPayload.pack(loaded, "none", tmp_path).unpack(tmp_path / "node").arms
     write(tmp_path, {"own.py": f"{source}# changed\n"})
-    with pytest.raises(BadInput, match=r"\[arms.own\] is not the driver's"):
-        TrialPayload.pack(loaded, "none", tmp_path).unpack(tmp_path / "node")
+    assert b"# changed" not in pickle.dumps(TrialPayload.pack(loaded, "none", tmp_path))
+
+
+def test_a_task_arrives_with_its_pins(tmp_path):
+    pins = Pins(image="ab" * 32, packages={"tiny": "1.0"})
+    _, task = arrive(Task(id="t", prompt="Fix.", test="true", pins=pins), tmp_path)
+    assert task.pins == pins
 
 
 @asynccontextmanager

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from harness.agents.arm import prompts_file
 from harness.checkout.source import copy_starting_files
 from harness.config.model import Model
 from harness.config.task import Task
 from harness.errors import BadInput
 from harness.host import SandboxFault, run_program, stderr_tail
+from harness.plugin_code import Code, modules_that_differ
+from harness.plugins import prompts_file
+from harness.text import listed
 from harness.trial.load import LoadedTrial, load_arm, source_digest
 
 _NEEDED_TO_RUN = {"id", "prompt", "timeout_seconds", "requirements", "setup", "image", "variables", "workdir"}
@@ -38,23 +40,22 @@ class TrialPayload:
     def pack(cls, loaded: LoadedTrial, sandbox: str, out: Path) -> Self:
         """Collect the trial's files and environment variables on the driver."""
         paths = dict(loaded.plugin_paths)
-        prompts = [file for file in map(prompts_file, paths.values()) if file.exists()]
+        prompts = [file for file in map(prompts_file, paths.values()) if file in loaded.sources]
+        files = {file: loaded.sources[file] for file in (*paths.values(), *prompts)}
         variable_names = []
         if not loaded.file.simulation:
             for model in loaded.file.models:
                 variable_names += _variables_named_by(model)
                 if model.ca_file:
                     paths[model.ca_file] = (loaded.path.parent / Path(model.ca_file).expanduser()).resolve()
-        secrets = [out.resolve()]
-        for task in loaded.tasks.values():
-            secrets += [Path(path) for path in (task.folder, task.hidden, task.repo) if path]
+                    files[paths[model.ca_file]] = paths[model.ca_file].read_bytes()
         return cls(
-            loaded=replace(loaded, path=loaded.path.absolute(), tasks={}, arms={}, plugins={}),
-            files={file: file.read_bytes() for file in (*paths.values(), *prompts)},
+            loaded=replace(loaded, path=loaded.path.absolute(), tasks={}, arms={}, plugins={}, sources={}),
+            files=files,
             paths=paths,
             variables={name: os.environ[name] for name in variable_names},
             sandbox=sandbox,
-            secrets=secrets,
+            secrets=[out.resolve(), *loaded.task_folders],
         )
 
     def unpack(self, folder: Path) -> LoadedTrial:
@@ -80,8 +81,11 @@ class TrialPayload:
             local_path(file).write_bytes(content)
         os.environ.update(self.variables)
         trial_file = self.loaded.file.map_models(local_model)
+        for api, code in self.loaded.protocol.api_code.items():
+            _refuse_other_modules(code, f"the API {api}")
         arms = {}
         for name, table in trial_file.arms.items():
+            _refuse_other_modules(self.loaded.protocol.arms[name].source_modules, f"[arms.{name}]")
             local_table = table.model_copy(update={"policy": local_plugin(table.policy)})
             arms[name] = load_arm(name, local_table, self.loaded.path)
             if source_digest(type(arms[name])) != self.loaded.protocol.arms[name].source_digest:
@@ -107,7 +111,7 @@ class TaskPayload:
                 copy_starting_files(task, files)
                 trees["files"] = _tar("-c", files, ".")
         # A task must have a test command, but the real one is hidden.
-        return cls(Task(test="false", **task.model_dump(include=_NEEDED_TO_RUN)), trees)
+        return cls(Task(test="false", pins=task.pins, **task.model_dump(include=_NEEDED_TO_RUN)), trees)
 
     def unpack(self, folder: Path) -> Task:
         """Extract the archives under `folder`, and return the task with its paths pointing there."""
@@ -115,6 +119,13 @@ class TaskPayload:
             (folder / name).mkdir()
             _tar("-xp", folder / name, "--no-same-owner", archive=archive)
         return self.task.model_copy(update={name: folder / name for name in self.trees})
+
+
+def _refuse_other_modules(code: Code, owner: str) -> None:
+    if differing := modules_that_differ(code):
+        raise BadInput(
+            f"its code for {owner} is not the driver's, in {listed(differing)}. Install the same there."
+        )
 
 
 def _variables_named_by(model: Model) -> list[str]:

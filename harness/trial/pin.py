@@ -1,0 +1,121 @@
+"""Resolving a task to content: a private copy of its files, a commit ID, an image ID and exact packages."""
+
+import fcntl
+import shutil
+import sys
+import threading
+from collections import defaultdict
+from pathlib import Path
+
+from harness.checkout.source import commit_id
+from harness.config.protocol import FrozenTask
+from harness.config.task import BYTECODE_FOLDER, FOLDER_FIELDS, Pins, Task, digest_tree
+from harness.errors import BadInput
+from harness.host import SandboxFault, require_room
+from harness.sandbox.base import Sandbox, needs_container
+from harness.sandbox.container import Containers
+from harness.sandbox.environment import python_environment
+from harness.sandbox.packages import installed_packages
+from harness.sandbox.work_area import WorkArea
+
+_FICLONE = 0x40049409
+
+
+class PrivateCopies:
+    """Copies of tasks' folders in the work area, where no edit reaches them. Its methods block."""
+
+    def __init__(self, work_area: WorkArea) -> None:
+        self._work_area = work_area
+        self._copies: dict[bytes | Path, Path] = {}
+        self._locks: defaultdict[bytes | Path, threading.Lock] = defaultdict(threading.Lock)
+
+    def of(self, task: Task, frozen: FrozenTask) -> Task:
+        """Return the task with its folders replaced by copies. Raise BadInput unless they are as frozen."""
+        try:
+            copies = {name: self._copy(task, name) for name in FOLDER_FIELDS if getattr(task, name)}
+        except (shutil.Error, FileNotFoundError) as error:
+            require_room(self._work_area.folder)
+            raise BadInput(
+                f"task {task.id}: its files cannot be copied: {error}. Mend that, and run the command again."
+            ) from None
+        private = task.model_copy(update=copies)
+        if private.digest() != frozen.digest:
+            raise BadInput(
+                f"task {task.id} was changed while it was being read. "
+                "Let the edit finish, or undo it, and run the command again."
+            )
+        return private
+
+    def _copy(self, task: Task, field: str) -> Path:
+        """Copy one of a task's folders. Tasks with equal starting files, which can be large, share one copy."""
+        source: Path = getattr(task, field)
+        key = digest_tree(source) if field == "files" else source
+        left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER) if field == "files" else None
+        with self._locks[key]:
+            if key not in self._copies:
+                target = self._work_area.new_folder() / field
+                shutil.copytree(source, target, symlinks=True, ignore=left_out, copy_function=_clone_or_copy)
+                self._copies[key] = target
+            return self._copies[key]
+
+
+def resolve_pins(sandbox: Sandbox, task: Task) -> Pins:
+    """Return what a task's commit, image and requirements stand for now, or raise SandboxFault. This blocks."""
+    commit = commit_id(task)
+    image, environment = _prepare_environment(sandbox, task)
+    packages = installed_packages(environment) if environment and task.requirements else {}
+    return Pins(commit=commit, image=image, packages=packages)
+
+
+def with_pins(task: Task, pins: Pins | None) -> Task:
+    """Return the task as runs and grades use it. A trial that was frozen in format 1 has no pins."""
+    if pins is None:
+        return task
+    return task.model_copy(update={"pins": pins, "commit": pins.commit or task.commit})
+
+
+def require_pins(sandbox: Sandbox, task: Task) -> None:
+    """Fetch or rebuild what a task is pinned to, or raise BadInput if that is gone. This blocks."""
+    if task.pins is None:
+        return
+    if bool(task.pins.image) != isinstance(sandbox, Containers):
+        needed = "Podman or Docker" if task.pins.image else "bubblewrap"
+        raise BadInput(
+            f"task {task.id} was frozen under {needed}, but the sandbox here is {sandbox.name}. "
+            f"Go on where {needed} is the sandbox, or choose a new output folder (--out)."
+        )
+    new_trial = "or start a new trial in another output folder (--out)."
+    try:
+        commit_id(task)
+    except SandboxFault as fault:
+        raise BadInput(
+            f"task {task.id}: its frozen commit {task.commit} is gone: {fault}\n"
+            f"Put that commit back in the repository, {new_trial}"
+        ) from None
+    try:
+        _prepare_environment(sandbox, task)
+    except SandboxFault as fault:
+        raise BadInput(f"task {task.id}: {fault}\nMend that, {new_trial}") from None
+
+
+def _prepare_environment(sandbox: Sandbox, task: Task) -> tuple[str | None, Path | None]:
+    """Return the ID of the task's image and the folder of its virtual environment, where it has them."""
+    if isinstance(sandbox, Containers):
+        return sandbox.prepare(task)
+    if task.image:
+        raise needs_container(task)
+    return None, python_environment(task)
+
+
+def _clone_or_copy(source: str, target: str) -> None:
+    """Copy a file. Where the file system allows it, the copy shares the original's blocks until one is edited."""
+    if sys.platform == "linux":
+        try:
+            with open(source, "rb") as original, open(target, "wb") as clone:
+                fcntl.ioctl(clone, _FICLONE, original.fileno())
+        except OSError:
+            pass
+        else:
+            shutil.copystat(source, target)
+            return
+    shutil.copy2(source, target)
