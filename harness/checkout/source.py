@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from harness.checkout.git import NO_CONVERSION_ATTRIBUTES, GitFailed, git, make_repository, split_paths
-from harness.config.task import BYTECODE_FOLDER, Task
+from harness.config.task import BYTECODE_FOLDER, MAC_FILES, Task
 from harness.host import SandboxFault, cached, remove_tree, require_room, run_program, stderr_tail
 
 COMMIT_ID = re.compile("[0-9a-f]{7,40}")
@@ -20,7 +20,7 @@ def copy_starting_files(task: Task, target: Path) -> None:
     """Create `target` from the task's `files`, or its `repo` and `commit`. With neither, it is left empty."""
     if task.files:
         try:
-            left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER)
+            left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER, *MAC_FILES)
             shutil.copytree(task.files, target, symlinks=True, ignore=left_out)
         except shutil.Error as error:
             require_room(target)

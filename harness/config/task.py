@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,8 @@ TEST_CONFIGURATION = [
 
 # Python creates these folders beside a task's files, so they are neither digested nor copied.
 BYTECODE_FOLDER = "__pycache__"
+# The same goes for these files, which a Mac leaves in any folder that it shows or packs.
+MAC_FILES = (".DS_Store", "._*")
 
 FOLDER_FIELDS = ("files", "hidden", "solution", "judge_files", "image_context")
 
@@ -125,7 +128,7 @@ class Task(TaskFile):
     def _name_the_image_by_its_content(cls, fields: Any) -> Any:
         if not isinstance(fields, dict) or fields.get("image") or not fields.get("image_context"):
             return fields
-        digest = digest_tree(Path(fields["image_context"])).hex()
+        digest = digest_tree(Path(fields["image_context"]), with_mac_files=True).hex()
         return fields | {"image": f"localhost/pairtrial-task:{digest[:24]}"}
 
     @classmethod
@@ -180,6 +183,15 @@ class Task(TaskFile):
         return _digest_task(self, bytes)
 
 
+def has_digest(task: Task, digest: str | None) -> bool:
+    """Return whether this is the task that was frozen. A digest of ledger format 1 also covers a Mac's files."""
+    return digest == task.digest() or digest == _digest_task(task, bytes, with_mac_files=True)
+
+
+def is_mac_file(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in MAC_FILES)
+
+
 def with_lf(content: bytes) -> bytes:
     """Undo what git's autocrlf does to a file. Like git, this takes one with a NUL byte as binary."""
     return content if b"\0" in content else content.replace(b"\r\n", b"\n")
@@ -190,26 +202,28 @@ def digest_with_lf(task: Task) -> str:
     return _digest_task(task, with_lf)
 
 
-def _digest_task(task: Task, convert: Callable[[bytes], bytes]) -> str:
+def _digest_task(task: Task, convert: Callable[[bytes], bytes], with_mac_files: bool = False) -> str:
     excluded = {"folder", "gold_patch", "repo", *FOLDER_FIELDS}
     digest = hashlib.sha256(task.model_dump_json(exclude=excluded, exclude_defaults=True).encode())
     digest.update(hashlib.sha256(convert(task.gold_patch or b"")).digest())
     for name in FOLDER_FIELDS:
         tree = getattr(task, name)
-        digest.update(digest_tree(tree, convert) if tree else b"-")
+        digest.update(digest_tree(tree, convert, with_mac_files) if tree else b"-")
     return digest.hexdigest()
 
 
-def digest_tree(folder: Path, convert: Callable[[bytes], bytes] = bytes) -> bytes:
+def digest_tree(
+    folder: Path, convert: Callable[[bytes], bytes] = bytes, with_mac_files: bool = False
+) -> bytes:
     """Hash a folder's names, contents, link targets and executable bits. Contents go through `convert`."""
     digest = hashlib.sha256()
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name in (".git", BYTECODE_FOLDER):
+        if entry.name in (".git", BYTECODE_FOLDER) or (is_mac_file(entry.name) and not with_mac_files):
             continue
         if entry.is_symlink():
             content = b"link" + os.fsencode(os.readlink(entry))
         elif entry.is_dir():
-            content = b"folder" + digest_tree(Path(entry), convert)
+            content = b"folder" + digest_tree(Path(entry), convert, with_mac_files)
         else:
             kind = b"program" if entry.stat().st_mode & stat.S_IXUSR else b"file"
             content = kind + convert(Path(entry).read_bytes())

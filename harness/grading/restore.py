@@ -10,7 +10,7 @@ from typing import NamedTuple
 from harness.checkout.checkout import Checkout
 from harness.checkout.patch import parse_patch
 from harness.checkout.source import all_paths
-from harness.config.task import BYTECODE_FOLDER, Task
+from harness.config.task import BYTECODE_FOLDER, Task, is_mac_file
 from harness.grading.mixed_settings import MERGERS
 from harness.grading.path_patterns import GRADING_TEST_FOLDERS, file_name, is_test_file, matches, matches_any
 from harness.host import read_plain_file, remove_tree
@@ -73,6 +73,7 @@ def _hidden_files(task: Task) -> dict[str, Path]:
     if not task.hidden:
         return {}
     paths = [path for path in all_paths(task.hidden) if BYTECODE_FOLDER not in path.split("/")]
+    paths = [path for path in paths if not any(map(is_mac_file, path.split("/")))]
     return {path: task.hidden / path for path in paths}
 
 

@@ -4,7 +4,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from harness.config.protocol import FrozenTask, FrozenTrial
-from harness.config.task import FOLDER_FIELDS, Task, digest_tree, digest_with_lf, with_lf
+from harness.config.task import FOLDER_FIELDS, Task, digest_tree, digest_with_lf, has_digest, with_lf
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
 from harness.text import listed
@@ -66,6 +66,8 @@ def _task_changes(frozen: FrozenTrial, loaded: LoadedTrial) -> list[str]:
         elif task_id not in after:
             changes.append(f"task {task_id} was removed")
         elif before[task_id].digest != after[task_id].digest:
+            if has_digest(loaded.tasks[task_id], before[task_id].digest):
+                continue
             where = _where_changed(before[task_id], loaded.tasks[task_id])
             changes.append(f"task {task_id} was changed" + (f", {where}" if where else ""))
     return changes

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.checkout.source import commit_id
 from harness.config.protocol import FrozenTask
-from harness.config.task import BYTECODE_FOLDER, FOLDER_FIELDS, Pins, Task, digest_tree
+from harness.config.task import BYTECODE_FOLDER, FOLDER_FIELDS, Pins, Task, digest_tree, has_digest
 from harness.errors import BadInput
 from harness.host import SandboxFault, require_room
 from harness.sandbox.base import Sandbox, needs_container
@@ -39,7 +39,7 @@ class PrivateCopies:
                 f"task {task.id}: its files cannot be copied: {error}. Mend that, and run the command again."
             ) from None
         private = task.model_copy(update=copies)
-        if private.digest() != frozen.digest:
+        if not has_digest(private, frozen.digest):
             raise BadInput(
                 f"task {task.id} was changed while it was being read. "
                 "Let the edit finish, or undo it, and run the command again."
@@ -49,7 +49,7 @@ class PrivateCopies:
     def _copy(self, task: Task, field: str) -> Path:
         """Copy one of a task's folders. Tasks with equal starting files, which can be large, share one copy."""
         source: Path = getattr(task, field)
-        key = digest_tree(source) if field == "files" else source
+        key = digest_tree(source, with_mac_files=True) if field == "files" else source
         left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER) if field == "files" else None
         with self._locks[key]:
             if key not in self._copies:

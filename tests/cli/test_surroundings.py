@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.config.task import has_digest
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support.trials import FIX, PAIRTRIAL, make_trial, pairtrial, write
+from support.trials import FIX, PAIRTRIAL, make_task, make_trial, pairtrial, write
 
 NOWHERE = "http://127.0.0.1:9/v1"
 APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        \xff"
@@ -43,6 +44,24 @@ def test_a_trial_runs_without_a_home_and_among_a_macs_files(tmp_path, monkeypatc
     assert cache.stat().st_mode & 0o777 == 0o700
     visit_with_a_mac(folder / "out")
     assert harness.replay_trial(folder / "out") == report
+
+
+def test_a_macs_files_neither_change_a_frozen_task_nor_reach_its_tests(tmp_path):
+    check = 'grep -qx right answer.txt && test -z "$(find . -name ".DS_Store" -o -name "._*")"\n'
+    with Simulator(by_role(solo=[bash(FIX)], supervisor=[])) as server:
+        trial = make_trial(tmp_path, server.url)
+        write(tmp_path, {"tasks/t1/hidden/check.sh": check})
+        harness.freeze_trial(trial, tmp_path / "out")
+        visit_with_a_mac(tmp_path)
+        report = harness.run_trial(trial, tmp_path / "out")
+
+    assert [arm.resolved for arm in report.arms.values()] == [1, 0]
+
+
+def test_a_task_that_the_first_release_froze_with_a_macs_files_is_still_the_same(tmp_path):
+    task = harness.Task.from_folder(make_task(tmp_path / "t1", {"repo/.DS_Store": "x"}))
+
+    assert has_digest(task, "30697b0d7ba8bae2297bb903adf2b4ba1cd6e1123bd76d1676a1efa71e34e037")
 
 
 def test_a_temporary_cache_that_others_can_write_is_not_used(tmp_path):
