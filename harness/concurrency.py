@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import anyio
 
+from harness import awake
 from harness.errors import Halted
 
 Result = TypeVar("Result")
@@ -53,6 +54,7 @@ class Interrupts:
 
     async def guard(self, work: Callable[["Interrupts"], Awaitable[Result]]) -> Result:
         """Run `work` with the signal handlers installed. Raise Halted if a signal cancels it."""
+        awake.time_this_loop()
         self._scope = anyio.CancelScope()
         self._loop = asyncio.get_running_loop()
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._scope.cancel}

@@ -4,13 +4,13 @@ Start at `Agent.ask`. Model calls and commands go through the run's `Backend`, s
 """
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 import anyio
 
+from harness import awake
 from harness.agents.backend import AgentSession, RunState, ToolResult
 from harness.agents.builtin_tools import default_tools
 from harness.agents.stop import AgentStopped
@@ -118,7 +118,7 @@ class Agent:
                 if call.id in outputs:  # it ran together with an earlier call of the same extra tool
                     continue
                 await self._backend.stopper.check()
-                began = time.monotonic()
+                began = awake.now()
                 if call.name in self._tools.builtin:
                     results = {call.id: await self._session.use(call)}
                 elif call.name in self._tools.names:
@@ -127,7 +127,7 @@ class Agent:
                     results = {call.id: self._tools.unknown_tool_error(call.name)}
                 for call_id, result in results.items():
                     outputs[call_id] = result.output
-                    self._record_use(call_id, call.name, result, time.monotonic() - began)
+                    self._record_use(call_id, call.name, result, awake.now() - began)
         finally:
             # Every call needs exactly one result, or an interrupted agent could not be asked again.
             self._session.add_tool_results([(call, outputs.get(call.id, "Interrupted.")) for call in calls])

@@ -3,7 +3,6 @@
 dispatched → fan_out → running ⇄ retrying → join → done, or compensated if nothing could be delivered
 """
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Annotated, Any, Literal
 import anyio
 from pydantic import Field
 
+from harness import awake
 from harness.agents.agent import Agent, AgentOptions
 from harness.agents.backend import RunState
 from harness.agents.stop import AgentStopped
@@ -120,9 +120,9 @@ class DelegationRunner:
         text = brief.text
         for attempt in range(1, self.rules.max_retries + 2):
             worker = name if attempt == 1 else f"{name}.try{attempt}"
-            queued = time.monotonic()
+            queued = awake.now()
             async with self._slots:
-                waited = round(time.monotonic() - queued, 4)
+                waited = round(awake.now() - queued, 4)
                 self._record_state(
                     "running" if attempt == 1 else "retrying", agent=worker, queue_seconds=waited
                 )
@@ -140,7 +140,7 @@ class DelegationRunner:
 
     async def _attempt(self, work: Work, text: str, index: int, attempt: int) -> None:
         """Ask one worker, check its answer, and fill in `work`."""
-        began = time.monotonic()
+        began = awake.now()
         fork = work.agent.workspace
         try:
             await self._ask_with_timeout(work, text)
@@ -158,7 +158,7 @@ class DelegationRunner:
                     attempt=attempt,
                     agent=work.agent.id,
                     status=work.status,
-                    seconds=round(time.monotonic() - began, 4),
+                    seconds=round(awake.now() - began, 4),
                 )
             )
             with anyio.CancelScope(shield=True):

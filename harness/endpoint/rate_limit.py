@@ -5,8 +5,8 @@ The methods are async and take plain values, so that a cluster's nodes can call 
 
 import asyncio
 import math
-import time
 
+from harness import awake
 from harness.config.tables import Limits
 
 RECHECK_SECONDS = 0.1
@@ -27,10 +27,10 @@ class RateLimiter:
     async def wait_turn(self, tokens: int) -> None:
         """Wait until a call may be sent, first come first served, and reserve `tokens` for it."""
         async with self._queue:
-            now = time.monotonic()
+            now = awake.now()
             while now < self._next_start():
                 await asyncio.sleep(min(self._next_start() - now, RECHECK_SECONDS))
-                now = time.monotonic()
+                now = awake.now()
             self._next_request = now + self._seconds_per_request
             self._tokens_paid_off = now + tokens * self._seconds_per_token
 
@@ -38,14 +38,14 @@ class RateLimiter:
         """Correct a call's reservation by `further_tokens`, which is negative if it used fewer."""
         self._tokens_paid_off += further_tokens * self._seconds_per_token
         if served:
-            self._last_success = time.monotonic()
+            self._last_success = awake.now()
 
     async def pause(self, seconds: float) -> None:
         """Hold back every call for at least `seconds`."""
-        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+        self._paused_until = max(self._paused_until, awake.now() + seconds)
 
     async def seconds_since_success(self) -> float:
-        return time.monotonic() - self._last_success
+        return awake.now() - self._last_success
 
     def _next_start(self) -> float:
         return max(self._next_request, self._tokens_paid_off, self._paused_until)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from harness import awake
 from harness.config.protocol import FrozenTrial
 from harness.errors import BadInput
 from harness.ledger.chain import ChainWriter
@@ -108,7 +109,7 @@ class RunLog:
         self._began: float | None = None
 
     def append(self, event: RunEvent) -> None:
-        now = time.monotonic()
+        now = awake.now()
         self._began = self._began or now
         event.t = round(now - self._began, 4)
         self.chain.append(event)

@@ -1,11 +1,11 @@
 """A run's time: the part that counts towards its deadline, and the part that is held apart."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import anyio
 
+from harness import awake
 from harness.agents.stop import RunStopper
 from harness.ledger.outcomes import Outcome
 
@@ -21,18 +21,20 @@ class Clock:
         """The number of model calls and commands under way."""
         self._waiting = 0
         self._changes = 0
-        self._began = time.monotonic()
+        self._began = awake.now()
         self._last_change = self._began
         self._held = 0.0
+        self._calls: list[int] = []
+        """For each model call under way, how many suspensions came before it."""
 
     @property
     def wall_seconds(self) -> float:
-        return time.monotonic() - self._began
+        return awake.now() - self._began
 
     @property
     def held_seconds(self) -> float:
         if self._waiting and not self.at_work:
-            return self._held + time.monotonic() - self._last_change
+            return self._held + awake.now() - self._last_change
         return self._held
 
     @property
@@ -47,6 +49,20 @@ class Clock:
             yield
         finally:
             self._change(at_work=-1)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Mark a model call. If the process is suspended during it, nothing expires until it has ended.
+
+        Its connection may have died, and then the wait for its reply is excluded afterwards.
+        """
+        before = awake.suspensions()
+        self._calls.append(before)
+        try:
+            with self.working():
+                yield
+        finally:
+            self._calls.remove(before)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -64,14 +80,14 @@ class Clock:
     async def sleep(self, seconds: float) -> None:
         """Sleep until this many more seconds have been counted."""
         until = self.counted_seconds + seconds
-        while (left := until - self.counted_seconds) > 0:
+        while (left := self._seconds_until(until)) > 0:
             await anyio.sleep(max(left, 0.01))
 
     async def watch(self, stopper: RunStopper, deadline_seconds: float) -> None:
         """Stop the run at its deadline, or as soon as nothing is in flight and nothing happens."""
         idle_ticks = 0
         changes_seen = -1
-        while (left := deadline_seconds - self.counted_seconds) > 0:
+        while (left := self._seconds_until(deadline_seconds)) > 0:
             idle = not (self.at_work or self._waiting) and changes_seen == self._changes
             idle_ticks = idle_ticks + 1 if idle else 0
             changes_seen = self._changes
@@ -81,9 +97,15 @@ class Clock:
             await anyio.sleep(min(max(left, 0.01), TICK_SECONDS))
         stopper.stop(Outcome.TIMED_OUT, f"the run used its {deadline_seconds:g} s")
 
+    def _seconds_until(self, counted_seconds: float) -> float:
+        left = counted_seconds - self.counted_seconds
+        if self._calls and self._calls[0] != awake.suspensions():
+            return max(left, TICK_SECONDS)
+        return left
+
     def _change(self, at_work: int = 0, waiting: int = 0) -> None:
         self._held = self.held_seconds
-        self._last_change = time.monotonic()
+        self._last_change = awake.now()
         self.at_work += at_work
         self._waiting += waiting
         self._changes += 1

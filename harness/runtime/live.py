@@ -1,7 +1,6 @@
 """The backend of a real run. It calls endpoints and sandboxes, and writes all that happens to the ledger."""
 
 import errno
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from functools import partial
 import anyio
 from msgspec.structs import replace
 
+from harness import awake
 from harness.agents.backend import Program, RunState, ToolResult
 from harness.agents.builtin_tools import use_shell_tool
 from harness.agents.plan import RunPlan
@@ -76,7 +76,7 @@ class LiveBackend:
     async def act(self, request: Acted) -> Acted:
         if self.stopper.error:  # A run that is cut off delivers nothing.
             raise self.stopper.error
-        began = time.monotonic()
+        began = awake.now()
         result = request
         with self.clock.working() if request.action in ("run", "sleep") else self.clock.waiting():
             try:
@@ -84,14 +84,14 @@ class LiveBackend:
                     result = await self._perform(request)
             except PatchTooLarge as error:
                 self.stopper.stop(Outcome.LIMIT_EXCEEDED, str(error))
-        result = replace(result, seconds=round(time.monotonic() - began, 4))
+        result = replace(result, seconds=round(awake.now() - began, 4))
         self.record(result)
         return result
 
     async def run_program(self, program: Program, state: RunState) -> Acted:
         await self.stopper.check()
         act = Acted(action="program", workspace=MAIN, arguments=[program.command])
-        began = time.monotonic()
+        began = awake.now()
         gateway = Gateway(state, self.meter, self.clock, partial(self.resources.endpoint, self.plan.key.arm))
         try:
             async with self.halting_on_sandbox_faults():
@@ -99,7 +99,7 @@ class LiveBackend:
                     program, act, gateway, self.checkouts, self.stopper, self.plan.budget.output_bytes
                 )
         finally:
-            act.seconds = round(time.monotonic() - began, 4)
+            act.seconds = round(awake.now() - began, 4)
             self.record(act)
         return act
 

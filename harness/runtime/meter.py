@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import random
-import time
 
 import anyio
 import msgspec
 import structlog
 
+from harness import awake
 from harness.agents.plan import RunPlan
 from harness.agents.stop import RunStopper
 from harness.config.tables import Limits
@@ -52,18 +52,25 @@ class Meter:
         If the failure ends the run or halts the trial, this stops the run and does not return.
         """
         began = self._clock.counted_seconds
-        ready = time.monotonic()
+        ready = awake.now()
         state = RetryState()
         unknown_calls: list[CallStarted] = []
         attempt = 0
         while True:
             attempt += 1
             start = await self._admit(request, attempt, ready)
+            sent_at = self._clock.counted_seconds
+            suspensions = awake.suspensions()
             exchange = await self._attempt(request, start)
-            ready = time.monotonic()
+            ready = awake.now()
             if exchange.failure is None:
                 return exchange
-            if exchange.usage is None:
+            if exchange.failure.remedy == "retry" and awake.suspensions() != suspensions:
+                # The connection may have died while this process was suspended.
+                self._refund_outage(sent_at, [] if exchange.usage else [start])
+                if not exchange.relayed:
+                    continue
+            elif exchange.usage is None:
                 unknown_calls.append(start)
             if _is_the_programs_failure(request, exchange):
                 return await self._give_up(request, exchange, exchange.failure)
@@ -71,7 +78,7 @@ class Meter:
             step = await self._decide_and_wait(request, state, exchange.failure, began)
             while step.action == "probe":
                 probe = request.probe()
-                start = await self._admit(probe, attempt=1, ready=time.monotonic())
+                start = await self._admit(probe, attempt=1, ready=awake.now())
                 failure = (await self._attempt(probe, start)).failure
                 if failure and failure.remedy == "retry":
                     self._refund_outage(began, unknown_calls)
@@ -110,29 +117,37 @@ class Meter:
             await request.endpoint.rate_limiter.wait_turn(request.max_input_tokens)
             if not request.is_probe and not await self._budget.admit(start):
                 await self._stop_for_budget()
-        return msgspec.structs.replace(start, queue_seconds=round(time.monotonic() - ready, 4))
+        return msgspec.structs.replace(start, queue_seconds=round(awake.now() - ready, 4))
 
     async def _attempt(self, request: Request, start: CallStarted) -> Exchange:
         # The call is a task of its own, so that it outlives a caller who is stopped or timed out.
-        task = asyncio.create_task(self._send_and_record(request, start))
+        recorded = asyncio.Event()
+        task = asyncio.create_task(self._send_and_record(request, start, recorded))
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
         try:
-            with self._clock.waiting() if request.is_probe else self._clock.working():
+            with self._clock.waiting():  # On a cluster the ledger is with the driver, which may be suspended.
+                await recorded.wait()
+            with self._clock.waiting() if request.is_probe else self._clock.calling():
                 return await asyncio.shield(task)
         except asyncio.CancelledError:
             self._abandoned.add(start.call)
             raise
 
-    async def _send_and_record(self, request: Request, start: CallStarted) -> Exchange:
-        self._journal.append(start)
-        await self._journal.durable()
-        began = time.monotonic()
+    async def _send_and_record(
+        self, request: Request, start: CallStarted, recorded: asyncio.Event
+    ) -> Exchange:
+        try:
+            self._journal.append(start)
+            await self._journal.durable()
+        finally:
+            recorded.set()
+        began = awake.now()
         exchange = await self._send(request, start)
         served_model = exchange.body.get("model")
         end = CallEnded(
             call=start.call,
-            seconds=round(time.monotonic() - began, 4),
+            seconds=round(awake.now() - began, 4),
             usage=exchange.usage,
             raw_usage=exchange.raw_usage,
             cost_usd=cost_usd(request.endpoint.model, exchange.usage, exchange.raw_usage),
@@ -174,11 +189,13 @@ class Meter:
     ) -> Step:
         """Ask the retry policy for the next step, and wait as long as it says."""
         rate_limiter = request.endpoint.rate_limiter
+        with self._clock.waiting():
+            seconds_since_success = await rate_limiter.seconds_since_success()
         seen = Observation(
             failure=failure,
             is_probe=request.is_probe,
-            now=time.monotonic(),
-            seconds_since_success=await rate_limiter.seconds_since_success(),
+            now=awake.now(),
+            seconds_since_success=seconds_since_success,
             costly=not self._budget.has_room() or self._clock.counted_seconds - began > COSTLY_SECONDS,
             jitter=random.uniform(0.75, 1),
         )

@@ -1,12 +1,12 @@
 """Recording a program's agents, messages and tool results, as far as its HTTP requests show them."""
 
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from harness import awake
 from harness.agents.backend import RunState
 from harness.endpoint.apis.base import Json
 from harness.ledger.run_events import AgentStarted, Asked, ToolUsed, Turn
@@ -77,11 +77,11 @@ class Transcript:
 
     def note_reply(self, turn: Turn) -> None:
         """Start waiting for the results of a reply's tool calls, which a later request will carry."""
-        self.awaited |= {call.id: (call.name, time.monotonic()) for call in turn.tool_calls}
+        self.awaited |= {call.id: (call.name, awake.now()) for call in turn.tool_calls}
 
     def _record_result(self, agent: AgentStarted, call_id: str, output: str) -> None:
         tool, began = self.awaited.pop(call_id)
-        seconds = round(time.monotonic() - began, 4)
+        seconds = round(awake.now() - began, 4)
         self._state.backend.record(
             ToolUsed(
                 agent=agent.agent, call_id=call_id, tool=tool, output=output, seconds=seconds, sandboxed=True

@@ -14,6 +14,7 @@ import structlog
 from anyio.to_thread import run_sync
 from structlog.typing import EventDict
 
+from harness import awake
 from harness.config.task import Task
 from harness.endpoint.rate_limit import RateLimiter
 from harness.errors import Halted
@@ -52,6 +53,7 @@ class Node:
 
     async def serve(self) -> None:
         """Handle the driver's messages until `stop`."""
+        awake.time_this_loop()
         self._halt = HaltSignal()
         self._stack.callback(self._cleaned_up.set)
         async with self._stack, anyio.create_task_group() as task_group:
