@@ -101,12 +101,15 @@ class Shell:
         scratch: The path, as commands see it, of a private folder outside the checkout.
         cut_output: What the last cancelled command had printed.
         interrupted: Whether any command has been ended before it was done.
+        timed_out: Whether any command has been ended at its time-out.
     """
 
     def __init__(self, launch: Launch) -> None:
         self.scratch = launch.scratch_inside
         self.cut_output = ""
         self.interrupted = False
+        self.timed_out = False
+        self._killed = False
         self._launch = launch
         self._process: subprocess.Popen[bytes] | None = None
         self._command: anyio.CancelScope | None = None
@@ -133,6 +136,8 @@ class Shell:
         except anyio.get_cancelled_exc_class():
             self.cut_output = capture.text()
             raise
+        self.timed_out |= timed_out
+        self._killed |= exit_code == 128 + signal.SIGKILL
         output = capture.text()
         if timed_out:
             output += f"\n[ended at its time-out of {seconds:g} s, with all background processes]"
@@ -173,6 +178,10 @@ class Shell:
         if len(content) > max_bytes:
             raise UnreadableFile(f"{path} is larger than {max_bytes:,} bytes")
         return content
+
+    def was_starved(self) -> bool:
+        """Return whether a command was killed, as for memory, or the sandbox has met one of its caps."""
+        return self._killed or self._launch.at_caps()
 
     async def aclose(self) -> None:
         """End the shell and all that it started, a command under way included."""
