@@ -13,6 +13,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import StartingFiles
+from harness.checkout.dates import date_back
 from harness.checkout.source import all_paths, strip_history
 from harness.checkout.source import copy_starting_files as copy_starting_files
 from harness.config.tables import Budget
@@ -20,6 +21,7 @@ from harness.config.task import Task
 from harness.host import SandboxFault, remove_tree, require_room
 from harness.sandbox.base import Mounts, Sandbox
 from harness.sandbox.cgroups import remove_orphan_groups
+from harness.sandbox.cpus import usable_cpus
 from harness.sandbox.shell import Shell
 
 _PREFIX = "pairtrial-work-"
@@ -36,6 +38,7 @@ class WorkArea:
         self.test_slots = anyio.Semaphore(test_suites)
         """A slot is held for each task whose tests are running. More would slow them, and they could time out."""
         self._built: dict[str, StartingFiles] = {}
+        self._sources: dict[str, frozenset[str]] = {}
         self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def new_folder(self) -> Path:
@@ -52,9 +55,14 @@ class WorkArea:
                     raise
             return self._built[task.id]
 
+    def sources(self, task: Task) -> frozenset[str]:
+        """Return the paths that a task's starting files had before its set-up added any build products."""
+        return self._sources[task.id]
+
     async def release(self, task: Task) -> None:
         """Delete a task's starting files and checkouts. None of them may be in use."""
         if starting_files := self._built.pop(task.id, None):
+            del self._sources[task.id]
             await run_sync(remove_tree, starting_files.home)
 
     @asynccontextmanager
@@ -81,11 +89,15 @@ class WorkArea:
     async def _build(self, task: Task, home: Path) -> StartingFiles:
         files = home / "files"
         tracked = await run_sync(self._fill, task, files)
+        self._sources[task.id] = frozenset(tracked)
+        # Python's cached bytecode knows its source by the second, so a patch must come in a later one.
+        await run_sync(date_back, files, 60)
         if task.setup:
             async with self.shell(task, files) as shell:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
+            await run_sync(date_back, files, 0)
         return await run_sync(lambda: StartingFiles(files, home, tracked, keeps_litter=not task.protected))
 
     def _fill(self, task: Task, files: Path) -> list[str]:
@@ -104,7 +116,7 @@ def open_work_area(
     """Open a work area that is deleted on exit, after removing what any killed harness left behind.
 
     Set-up and tests get as much memory and as many processes as the most generous of the arms' `budgets`, and
-    never less than the default. By default, one test suite runs for each CPU.
+    never less than the default. By default, one test suite runs for each CPU that the process may use.
     """
     candidates = [Budget(), *budgets]
     budget = Budget(
@@ -118,7 +130,7 @@ def open_work_area(
         try:
             fcntl.flock(held, fcntl.LOCK_EX)
             (folder / "new").rename(folder / "in-use")  # only now may another launch try the lock
-            yield WorkArea(sandbox, folder, budget, test_suites or os.cpu_count() or 1)
+            yield WorkArea(sandbox, folder, budget, test_suites or usable_cpus())
         finally:
             remove_tree(folder)
 

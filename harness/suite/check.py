@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, StrictInt
+from pydantic import BaseModel, Field, StrictInt
 
 from harness.concurrency import block_on, together
+from harness.config.base import Count
 from harness.config.protocol import Calibration
 from harness.config.reader import read_toml, validate
+from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.config.task_source import matching, read_selection, refuse_unsupported
 from harness.config.trial_file import SandboxName, TaskSelection
@@ -20,8 +22,6 @@ from harness.progress import show_progress
 from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.prompt_lint import prompt_flags
-
-_NO_TEST_LIST = Calibration(status="uncalibrated")
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,36 @@ class TaskSummary:
     calibration: Calibration | None = None
 
 
+class _Caps(BaseModel):
+    """The settings of a budget that reach set-up and the tests."""
+
+    memory_mb: Count | None = None
+    processes: Count | None = None
+
+
+class _Arm(BaseModel):
+    budget: _Caps = _Caps()
+
+
+class _Limits(BaseModel):
+    test_suites: Count | None = None
+
+
 class _Suite(BaseModel):
-    """The part of a trial file that decides its tasks. The rest may be unfinished."""
+    """The part of a trial file that decides its tasks and how they are tested. The rest may be unfinished."""
 
     tasks: TaskSelection
     seed: StrictInt = 1
     sandbox: SandboxName = "auto"
+    budget: _Caps = _Caps()
+    limits: _Limits = _Limits()
+    arms: dict[str, _Arm] = Field(default_factory=dict)
+
+    def budgets(self) -> list[Budget]:
+        """Return each arm's caps, or the shared ones if there is no arm yet."""
+        shared = self.budget.model_dump(exclude_none=True)
+        arms = list(self.arms.values()) or [_Arm()]
+        return [Budget(**shared | arm.budget.model_dump(exclude_none=True)) for arm in arms]
 
 
 def list_tasks(suite: str | Path, *, source: str | None = None, ids: Sequence[str] = ()) -> list[TaskSummary]:
@@ -88,12 +112,13 @@ def check_tasks(
         BadInput: The suite cannot be read, a task or its judge is not supported, or no sandbox works.
         OSError: The disk is full.
     """
-    tasks, usual_sandbox = _load(Path(suite), source, ids)
+    tasks, settings = _load(Path(suite), source, ids)
     refuse_unsupported(tasks, str(suite))
     for task in tasks:
         judge_for(task)  # This refuses an unknown judge before any test has run.
+    chosen_sandbox = sandbox_for(sandbox or settings.sandbox, tasks)
     with (
-        open_work_area(sandbox_for(sandbox or usual_sandbox, tasks)) as work_area,
+        open_work_area(chosen_sandbox, settings.budgets(), settings.limits.test_suites) as work_area,
         show_progress() as progress,
     ):
         slots = work_area.test_slots
@@ -101,7 +126,10 @@ def check_tasks(
         async def check(task: Task) -> TaskSummary:
             async with slots:
                 calibration = await calibrate(work_area, task)
-                doubts = await _test_warnings(work_area, task) if calibration == _NO_TEST_LIST else []
+                unlisted = calibration.status == "uncalibrated" and not (
+                    calibration.targets or calibration.kept
+                )
+                doubts = await _test_warnings(work_area, task) if unlisted else []
                 await work_area.release(task)
             progress.advance()
             return _summary(task, calibration, doubts)
@@ -121,8 +149,8 @@ async def _test_warnings(work_area: WorkArea, task: Task) -> list[str]:
     return ["an empty patch resolves it"] if passed and all(passed.values()) else []
 
 
-def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task], str]:
-    """Return the tasks sorted by ID, and the name of the suite's sandbox."""
+def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task], _Suite]:
+    """Return the tasks sorted by ID, and the suite's settings."""
     if path.name == "task.toml":
         path = path.parent
     if path.suffix == ".toml":
@@ -136,7 +164,7 @@ def _load(path: Path, source: str | None, ids: Sequence[str]) -> tuple[list[Task
         suite = _Suite(tasks=_selection_for(path, source))
         tasks = read_selection(suite.tasks, suite.seed, None)
     tasks = matching(ids, tasks, str(path)) if ids else tasks
-    return sorted(tasks, key=lambda task: task.id), suite.sandbox
+    return sorted(tasks, key=lambda task: task.id), suite
 
 
 def _selection_for(path: Path, source: str | None) -> TaskSelection:

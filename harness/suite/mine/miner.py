@@ -1,6 +1,5 @@
 """Mining a git history for tasks: each commit that changes both source and tests is tried in the sandbox."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
@@ -20,6 +19,7 @@ from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.progress import Progress, show_progress
 from harness.sandbox.base import SandboxFault
+from harness.sandbox.cpus import usable_cpus
 from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
@@ -171,7 +171,7 @@ class _Miner:
                 if limit is None or not reason:
                     self._progress.advance()
 
-        await together(work() for _ in range(os.cpu_count() or 1))
+        await together(work() for _ in range(usable_cpus()))
 
     async def _check_environment(self, empty_task: Task) -> None:
         """Fail early on a missing package or image, which would otherwise drop every commit in turn."""

@@ -1,0 +1,52 @@
+"""Sets the dates of files, by which make and its kind decide what to rebuild. Every function here blocks.
+
+A checkout that is graded has these dates, oldest first: compiled files that the patch carries, the starting
+files, what set-up built, and then the layers that `date_layers` is given.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from harness.checkout.source import all_paths
+
+_SECOND = 10**9
+_LAYER_GAP = 2 * 10**6
+_LONG_AGO = 86_400 * _SECOND
+
+
+def date_back(folder: Path, seconds: int) -> None:
+    """Make every file under a folder at least this old, and keep their order."""
+    limit = time.time_ns() - seconds * _SECOND
+    dates = {path: os.lstat(folder / path).st_mtime_ns for path in all_paths(folder)}
+    too_new = sorted({date for date in dates.values() if date > limit}, reverse=True)
+    moved = {date: limit - rank * 1000 for rank, date in enumerate(too_new)}
+    for path, date in dates.items():
+        if date in moved:
+            _set_date(folder, path, moved[date])
+
+
+def date_layers(root: Path, layers: Sequence[Iterable[str]]) -> None:
+    """Date each layer of paths after the one before it, and the last at the present."""
+    now = time.time_ns()
+    for number, layer in enumerate(layers, 1):
+        for path in layer:
+            _set_date(root, path, now - (len(layers) - number) * _LAYER_GAP)
+
+
+def date_long_ago(root: Path, paths: Iterable[str]) -> None:
+    """Make these files older than their sources, so that each is built again if there is a rule for it."""
+    for path in paths:
+        _set_date(root, path, _LONG_AGO)
+
+
+def is_inside(root: Path, path: str) -> bool:
+    """Return whether the path exists, and no folder on the way to it is a link that could lead elsewhere."""
+    file = root.resolve() / path
+    return os.path.lexists(file) and os.path.realpath(file.parent) == str(file.parent)
+
+
+def _set_date(root: Path, path: str, nanoseconds: int) -> None:
+    if is_inside(root, path):
+        os.utime(root / path, ns=(nanoseconds, nanoseconds), follow_symlinks=False)
