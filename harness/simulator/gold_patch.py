@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.checkout.patch import FileDiff, parse_patch
+from harness.checkout.saved_patch import read_gold
 from harness.config.task import Task
 
 _LIST_ITEM = r" {0,3}(?:\d+[.)]|[-*]) "
@@ -44,7 +45,7 @@ class SimulatedTask:
     def __init__(self, task: Task) -> None:
         self.prompt = task.prompt
         self.visible_test = task.visible_test
-        self.changes = [_as_change(file) for file in parse_patch(task.gold_patch or b"")]
+        self.changes = [_as_change(file) for file in parse_patch(read_gold(task))]
         self._hunks = [hunk for change in self.changes for hunk in change.hunks]
         self.requirements = {text: _best_match(text, self._hunks) for text in _requirements_in(task.prompt)}
         """The hunk that meets each requirement, by the requirement's text."""

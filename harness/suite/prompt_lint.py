@@ -6,6 +6,7 @@ The flags are never stored, so editing a prompt clears them.
 import re
 
 from harness.checkout.patch import FileDiff, parse_patch
+from harness.checkout.saved_patch import read_gold
 from harness.config.task import Task
 
 THIN = "thin prompt"
@@ -30,7 +31,7 @@ _PROSE_FILE = re.compile(r"(\.(md|rst|txt|adoc)|(^|/)[A-Z]+)$")
 def prompt_flags(task: Task) -> list[str]:
     """Return the flags that apply to the task's prompt."""
     text = _LISTED_NAMES.sub("", task.prompt)
-    code_files = [file for file in parse_patch(task.gold_patch or b"") if not _PROSE_FILE.search(file.path)]
+    code_files = [file for file in parse_patch(read_gold(task)) if not _PROSE_FILE.search(file.path)]
     flags = []
     if len(_WORD.findall(_REFERENCE.sub("", text))) < MIN_WORDS:
         flags.append(THIN)
