@@ -5,6 +5,7 @@ The reader works on bytes and never raises: deciding whether a patch applies is 
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 _GIT_HEADER = b"diff --git "
@@ -74,6 +75,12 @@ def parse_patch(patch: bytes) -> list[FileDiff]:
         else:
             position += 1
     return files
+
+
+def without_files(patch: bytes, paths: Collection[str]) -> bytes:
+    """Return a patch without what it does to these paths."""
+    kept = [file for file in parse_patch(patch) if file.path not in paths]
+    return b"".join(file.header + b"".join(hunk.raw for hunk in file.hunks) for file in kept)
 
 
 def _starts_file(lines: list[bytes], position: int) -> bool:

@@ -27,6 +27,10 @@ class Calibration(Settings):
     """Tests that pass in both, and must go on passing."""
     flaky: list[str] = Field(default_factory=list)
     """Tests set aside for all arms, because their result varied."""
+    numbered: list[str] = Field(default_factory=list)
+    """Families of tests whose IDs differ in each run. Their members are named by number."""
+    id_version: int = 1
+    """How a JUnit report's tests are named: 1 is by class and name, and 2 adds the file and the suites."""
 
 
 class FrozenJudge(Settings):

@@ -1,21 +1,26 @@
 """Finds which tests a fix must pass, by running them without and with the gold patch."""
 
 import contextlib
+import errno
 import functools
 import hashlib
+import os
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import PatchRejected, PatchTooLarge
 from harness.checkout.patch import parse_patch
+from harness.checkout.saved_patch import read_gold
 from harness.checkout.source import COMMIT_ID
 from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
 from harness.grading.run_tests import JudgeFault, TestRun, gold_patch, run_tests
+from harness.grading.unstable_ids import golds_own, varying_families, with_numbers
 from harness.host import SandboxFault, cache_folder
 from harness.plugin_code import code_of
 from harness.sandbox.base import Sandbox
@@ -64,18 +69,34 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
         async with work_area.sandbox.for_run(task, work_area.budget):
             pass
         targets, kept = required or ((), ())
-        return Calibration(status="uncalibrated", targets=sorted(targets), kept=sorted(kept)), False
-    golds = [await run_tests(work_area, task, patch)]
+        listed = Calibration(
+            status="uncalibrated", targets=sorted(targets), kept=sorted(kept), id_version=Judge.id_version
+        )
+        return listed, False
+    golds = [await _run(work_area, task, patch)]
     hint = _ignored_files_hint(task, patch)
     if not _passing(golds[0]):
         return _ungradeable(f"no test passes with the gold patch{hint}{_failure_details(golds[0])}"), False
-    start = await run_tests(work_area, task, b"")
+    start = await _run(work_area, task, b"")
     while len(golds) < GOLD_RUNS:
-        golds.append(await run_tests(work_area, task, patch))
+        golds.append(await _run(work_area, task, patch))
+    numbered = [] if required else varying_families([run.findings for run in golds])
+    start, *golds = (replace(run, findings=with_numbers(run.findings, numbered)) for run in (start, *golds))
     calibration = _compare(start, golds, required)
+    own = set() if required else golds_own(task, patch, start.findings, calibration.targets)
+    targets = [test for test in calibration.targets if test not in own] or calibration.targets
+    calibration = calibration.model_copy(update={"targets": targets, "numbered": numbered})
     if calibration.reason:
         calibration = _ungradeable(calibration.reason + hint)
-    return calibration, not any(run.interrupted for run in (start, *golds))
+    return calibration, not any(run.trouble for run in (start, *golds))
+
+
+async def _run(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
+    """Run the tests. Raise OSError if the disk was full meanwhile, since any result could then be wrong."""
+    run = await run_tests(work_area, task, patch)
+    if run.disk_was_full:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(work_area.folder))
+    return run
 
 
 def _compare(start: TestRun, golds: list[TestRun], required: Required) -> Calibration:
@@ -105,8 +126,14 @@ def _compare(start: TestRun, golds: list[TestRun], required: Required) -> Calibr
         return _ungradeable(
             f"no test goes from failing to passing with the gold patch{_restored_hint(golds[0])}"
         )
+    if any(Judge.UNNAMED_TEST in run.findings.passed for run in golds):
+        flaky.add(Judge.UNNAMED_TEST)
     return Calibration(
-        status="calibrated", targets=sorted(targets), kept=sorted(always - targets), flaky=sorted(flaky)
+        status="calibrated",
+        targets=sorted(targets),
+        kept=sorted(always - targets),
+        flaky=sorted(flaky),
+        id_version=Judge.id_version,
     )
 
 
@@ -136,7 +163,7 @@ def _name_tests(tests: set[str]) -> str:
 
 def _failure_details(gold: TestRun) -> str:
     note = gold.findings.note.strip()[-300:]
-    return _restored_hint(gold) + (f": {note}" if note else "")
+    return _restored_hint(gold) + "".join(f": {part}" for part in (gold.trouble, note) if part)
 
 
 def _restored_hint(gold: TestRun) -> str:
@@ -146,7 +173,7 @@ def _restored_hint(gold: TestRun) -> str:
 
 def _ignored_files_hint(task: Task, delivered: bytes) -> str:
     """Name the files that the gold patch writes but that the ignore rules keep out of any agent's patch."""
-    written = [file.path for file in parse_patch(task.gold_patch or b"") if file.hunks and not file.deleted]
+    written = [file.path for file in parse_patch(read_gold(task)) if file.hunks and not file.deleted]
     delivered_paths = {file.path for file in parse_patch(delivered)}
     lost = [path for path in written if path not in delivered_paths]
     if not lost:
@@ -174,6 +201,6 @@ def _cache_file(sandbox: Sandbox, task: Task) -> Path:
 @functools.cache
 def _grading_code_digest() -> bytes:
     core = Path(__file__).parents[1]
-    patterns = ("grading/*.py", "sandbox/*.py", "checkout/*.py", "host.py", "config/task.py")
+    patterns = ("grading/*.py", "judges/*.py", "sandbox/*.py", "checkout/*.py", "host.py", "config/task.py")
     files = sorted(file for pattern in patterns for file in core.glob(pattern))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

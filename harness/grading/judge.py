@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.config.task import Task
@@ -18,10 +18,12 @@ class Findings:
         passed: The outcome by test ID: True, False, or None if the test was skipped. Only True is a pass,
             so a test that is absent has not passed.
         note: What a person should know if tests failed, such as the end of their output.
+        messages: What each failed test said, by its ID. The grade keeps the start of each.
     """
 
     passed: Mapping[str, bool | None]
     note: str = ""
+    messages: Mapping[str, str] = field(default_factory=dict)
 
 
 class Judge(ABC):
@@ -29,7 +31,15 @@ class Judge(ABC):
 
     Subclass it and implement `test`. The harness creates a judge with no arguments, prepares the checkout,
     and turns the findings into a grade.
+
+    Attributes:
+        UNNAMED_TEST: An ID to report, only as failed, if a test failed and the runner does not say which.
+            It fails a patch unless it also shows with the gold patch.
+        id_version: The harness sets this to 1 for a trial that froze the JUnit judge's first kind of test IDs.
     """
+
+    UNNAMED_TEST = "(a hook or a parent test)"
+    id_version = 2
 
     @abstractmethod
     async def test(self, task: Task, shell: Shell) -> Findings:

@@ -5,6 +5,7 @@ undoes a patch's changes to tests, so its globs are narrow. Mining calibrates ev
 drops those that do not work, so its globs are broad.
 """
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -19,6 +20,17 @@ GRADING_TEST_FILES = (
 )
 # A folder named "test" counts only at the top, since a deeper one is often a library's source.
 GRADING_TEST_FOLDERS = ("**/tests/**", "**/__tests__/**", "/test/**")
+
+# What the runners collect by default: pytest, Node, Jest, Vitest, Mocha, Go, Cargo, Maven, Gradle and RSpec.
+_COLLECTED = re.compile(
+    r"""(^|/)(
+        (test|__tests__)/.*\.[cm]?[jt]sx?
+        | (test|test-[^/]+|[^/]+[._-]test|[^/]+\.spec)\.[cm]?[jt]sx?
+        | tests/[^/]+\.(rs|c|cc|cpp) | test_[^/]+\.(c|cc|cpp) | [^/]+_test\.(c|cc|cpp|rb) | [^/]+_spec\.rb
+        | src/test/.*(/Test[^/]*|Tests?|TestCase|IT)\.(java|kt|scala|groovy)
+    )$""",
+    re.VERBOSE,
+)
 
 MINING_TEST_FILES = (
     "test_*",
@@ -62,6 +74,13 @@ def file_name(path: str) -> str:
 def is_test_file(path: str) -> bool:
     """Return whether grading takes a file for a test, going by its name alone."""
     return any(fnmatchcase(file_name(path), glob) for glob in GRADING_TEST_FILES)
+
+
+def is_collected(path: str, test_command: str) -> bool:
+    """Return whether a test runner would find the file by itself. A library's source can have such a path too."""
+    if "unittest" in test_command and fnmatchcase(file_name(path), "test*.py"):
+        return True
+    return is_test_file(path) or bool(_COLLECTED.search(path))
 
 
 def _matches_prefix(parts: list[str], globs: list[str]) -> bool:

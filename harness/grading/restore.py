@@ -8,11 +8,19 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from harness.checkout.checkout import Checkout
-from harness.checkout.patch import parse_patch
+from harness.checkout.saved_patch import gold_paths
 from harness.checkout.source import all_paths
 from harness.config.task import BYTECODE_FOLDER, Task, is_mac_file
 from harness.grading.mixed_settings import MERGERS
-from harness.grading.path_patterns import GRADING_TEST_FOLDERS, file_name, is_test_file, matches, matches_any
+from harness.grading.own_files import AddedFiles, looks_like_a_test
+from harness.grading.path_patterns import (
+    GRADING_TEST_FOLDERS,
+    file_name,
+    is_collected,
+    is_test_file,
+    matches,
+    matches_any,
+)
 from harness.host import read_plain_file, remove_tree
 
 _MAX_SETTINGS_BYTES = 2**22
@@ -32,14 +40,18 @@ class _SettingsTexts(NamedTuple):
 
 
 def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
-    """Undo what a patch did to the tests, copy the hidden tests in, and return the paths that were undone."""
-    hidden = _hidden_files(task)
-    gold_paths = {file.path for file in parse_patch(task.gold_patch or b"")}
+    """Undo what a patch did to the tests, copy the hidden tests in, and return the paths that were undone.
+
+    The patch's own tests are removed too. Adding one is no tampering, so they are not among those paths.
+    """
+    hidden = hidden_files(task)
+    in_gold = gold_paths(task)
+    own_tests = AddedFiles(task, checkout, changed, hidden).own_tests()
 
     def is_protected(path: str) -> bool:
         if path in hidden or matches_any(path, task.protected):
             return True
-        return _is_part_of_testing(task, checkout, path, gold_paths)
+        return _is_part_of_testing(task, checkout, path, in_gold)
 
     undone = []
     merged_texts = {}
@@ -57,18 +69,13 @@ def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
         if source and is_protected(source):
             bytecode.append(path)
 
-    # The patch's own tests may need what was undone, and pytest refuses two modules of one name.
-    hidden_names = {file_name(path) for path in hidden}
-    own_tests = [path for path in changed if _is_own_test(task, checkout, path, gold_paths)]
-    unusable_tests = [path for path in own_tests if undone or file_name(path) in hidden_names]
-
-    originals = {path: _original(checkout, path) for path in undone + bytecode + unusable_tests}
+    originals = {path: _original(checkout, path) for path in undone + bytecode + own_tests}
     for path, file in (originals | hidden).items():
         _replace(checkout.path, path, merged_texts.get(path, file))
     return undone
 
 
-def _hidden_files(task: Task) -> dict[str, Path]:
+def hidden_files(task: Task) -> dict[str, Path]:
     """Return the task's hidden files by their path in a checkout."""
     if not task.hidden:
         return {}
@@ -77,22 +84,19 @@ def _hidden_files(task: Task) -> dict[str, Path]:
     return {path: task.hidden / path for path in paths}
 
 
-def _is_own_test(task: Task, checkout: Checkout, path: str, gold_paths: set[str]) -> bool:
-    """Return whether the path is a test that the patch adds and that the task does not ask for."""
-    if not task.protected or not is_test_file(path) or path in checkout.origin.entries:
-        return False
-    return path not in gold_paths and file_name(path) not in task.prompt
-
-
-def _is_part_of_testing(task: Task, checkout: Checkout, path: str, gold_paths: set[str]) -> bool:
+def _is_part_of_testing(task: Task, checkout: Checkout, path: str, in_gold: set[str]) -> bool:
     """Return whether the path is an existing test or test helper, or a new file that the runner would load."""
     if not task.protected:
         return False
     existed = path in checkout.origin.entries
     if existed and is_test_file(path):
         return True
-    if path in gold_paths:
+    if path in in_gold:
         return False
+    if existed and is_collected(path, task.test):
+        before = read_plain_file(checkout.starting_files.files / path, _MAX_SETTINGS_BYTES) or b""
+        if looks_like_a_test(before.decode(errors="replace")):
+            return True
     if existed:
         return matches_any(path, GRADING_TEST_FOLDERS)
     name = _importable_name(checkout, path)

@@ -9,9 +9,14 @@ import anyio
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import Checkout
+from harness.checkout.patch import parse_patch
+from harness.checkout.saved_patch import gold_paths, read_gold
 from harness.config.task import Task
-from harness.grading.judge import Findings, judge_for
-from harness.grading.restore import restore
+from harness.grading.judge import Findings, Judge, judge_for
+from harness.grading.own_files import AddedFiles
+from harness.grading.rebuild import force_rebuild
+from harness.grading.restore import hidden_files, restore
+from harness.grading.trouble import trouble_in, watch_disk
 from harness.host import SandboxFault, free_bytes
 from harness.sandbox.shell import Shell
 from harness.sandbox.work_area import WorkArea
@@ -25,6 +30,10 @@ class JudgeFault(Exception):
     """The judge or its sandbox failed, so there are no findings."""
 
 
+class DiskFilled(JudgeFault):
+    """The tests themselves seem to have filled the disk."""
+
+
 @dataclass(frozen=True)
 class TestRun:
     """The result of running a task's tests once on one patch."""
@@ -32,52 +41,87 @@ class TestRun:
     findings: Findings
     restored: list[str]
     """The paths that the patch touched and that were put back."""
-    interrupted: bool
-    """Whether a command was ended early, as at a time-out."""
+    trouble: str | None
+    """A time-out, a lack of memory or the like, if there was one. The machine may be to blame for it."""
+    disk_was_full: bool
 
 
 async def run_tests(
-    work_area: WorkArea, task: Task, patch: bytes, prepare: Callable[[Checkout], None] | None = None
+    work_area: WorkArea,
+    task: Task,
+    patch: bytes,
+    prepare: Callable[[Checkout], None] | None = None,
+    *,
+    id_version: int = Judge.id_version,
 ) -> TestRun:
     """Apply a patch to a fresh checkout, restore the tests and run the judge.
 
-    `prepare` may change the checkout just before the tests run.
+    `prepare` may change the checkout just before the tests run. `id_version` is that of the task's calibration.
     Raise JudgeFault, PatchRejected or PatchTooLarge if there are no findings, and OSError for a full disk.
     """
     judge = judge_for(task)
+    judge.id_version = id_version
     room = 0
     try:
         async with _patched(work_area, task, patch) as checkout:
-            restored = await run_sync(lambda: restore(task, checkout, checkout.changed() if patch else []))
+            restored = await run_sync(_lay_tests_over, work_area, task, checkout, patch)
             if prepare:
                 await run_sync(prepare, checkout)
             room = free_bytes(work_area.folder)
             async with _judges_shell(work_area, task, checkout) as shell:
-                try:
-                    findings = await judge.test(task, shell)
-                    return TestRun(
-                        Findings(dict(findings.passed), findings.note), restored, shell.interrupted
-                    )
-                except Exception as error:
-                    if isinstance(error, SandboxFault) or _is_full_disk(error):
-                        raise
-                    raise JudgeFault(f"the judge failed: {type(error).__name__}: {error}") from error
+                with watch_disk(work_area.folder) as disk:
+                    findings = await _ask(judge, task, shell)
+                trouble = trouble_in(shell, findings, task, work_area.budget)
+                return TestRun(findings, restored, trouble, disk.was_full(findings))
     except SandboxFault as error:
         raise JudgeFault(str(error)) from error
     except OSError as error:
         if _is_full_disk(error) and min(room, free_bytes(work_area.folder)) > AMPLE_DISK_BYTES:
-            raise JudgeFault("the tests filled the disk") from error
+            raise DiskFilled("the tests filled the disk") from error
         raise
+
+
+async def _ask(judge: Judge, task: Task, shell: Shell) -> Findings:
+    try:
+        found = await judge.test(task, shell)
+        return Findings(
+            dict(found.passed), found.note, {test: str(text) for test, text in found.messages.items()}
+        )
+    except Exception as error:
+        if isinstance(error, SandboxFault) or _is_full_disk(error):
+            raise
+        raise JudgeFault(f"the judge failed: {type(error).__name__}: {error}") from error
+
+
+def _lay_tests_over(work_area: WorkArea, task: Task, checkout: Checkout, patch: bytes) -> list[str]:
+    """Make a patched checkout ready for its tests, and return the paths that were restored."""
+    changed = checkout.changed() if patch else []
+    restored = restore(task, checkout, changed)
+    laid_over = [*restored, *hidden_files(task)]
+    force_rebuild(checkout.path, changed, laid_over, work_area.sources(task), gold_paths(task))
+    return restored
+
+
+async def litter_in(work_area: WorkArea, task: Task, patch: bytes, findings: Findings) -> list[list[str]]:
+    """Return the sets of added files without which a patch that gave these findings should be tried again."""
+    starting = (await work_area.starting_files(task)).tree.entries
+    if all(file.path in starting for file in await run_sync(parse_patch, patch)):
+        return []
+    output = "\n".join([findings.note, *list(findings.messages.values())[:50]])
+    async with _patched(work_area, task, patch) as checkout:
+        return await run_sync(
+            lambda: AddedFiles(task, checkout, checkout.changed(), hidden_files(task)).litter(output)
+        )
 
 
 async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> bool:
     """Run the visible test as an agent would: on the patched files, with nothing restored or added."""
     assert task.visible_test
-    async with (
-        _patched(work_area, task, patch) as checkout,
-        work_area.shell(task, checkout.path) as shell,
-    ):
-        return (await shell.run(task.visible_test, task.timeout_seconds, max_bytes=200)).ok
+    async with _patched(work_area, task, patch) as checkout:
+        changed = await run_sync(checkout.changed)
+        await run_sync(force_rebuild, checkout.path, changed, [], work_area.sources(task), gold_paths(task))
+        async with work_area.shell(task, checkout.path) as shell:
+            return (await shell.run(task.visible_test, task.timeout_seconds, max_bytes=200)).ok
 
 
 async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
@@ -87,7 +131,8 @@ async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
     """
     if task.gold_patch is None and not task.solution:
         return None
-    async with _patched(work_area, task, task.gold_patch or b"") as checkout:
+    gold = await run_sync(read_gold, task, (await work_area.starting_files(task)).files)
+    async with _patched(work_area, task, gold) as checkout:
         if task.gold_patch is None and task.solution:
             async with work_area.shell(task, checkout.path, {"/solution": task.solution}) as shell:
                 result = await shell.run(_SOLVE, task.timeout_seconds, 600)

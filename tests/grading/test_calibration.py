@@ -53,7 +53,7 @@ async def test_targets_are_what_gold_turns_and_a_flaky_or_ever_failing_test_is_s
     gold = {"new": T, "old": T, "never": F, "skipped": None, "flaky": T}
     start = {"new": F, "old": T, "never": F, "flaky": T, "renamed": T}
     task = scripted(tmp_path, wrong=[start], right=[gold, gold, gold | {"flaky": F}])
-    expected = Calibration(status="calibrated", targets=["new"], kept=["old"], flaky=["flaky"])
+    expected = Calibration(status="calibrated", targets=["new"], kept=["old"], flaky=["flaky"], id_version=2)
     assert await calibrated(task) == expected
 
 
@@ -78,9 +78,9 @@ async def test_a_task_that_cannot_tell_a_fix_from_none_is_ungradeable(tmp_path, 
 async def test_only_the_tests_that_a_judge_requires_count_with_or_without_gold(tmp_path):
     start, gold = {"a": F, "b": T, "unlisted": T}, {"a": T, "b": T, "unlisted": F, "extra": T}
     task = scripted(tmp_path, wrong=[start], right=[gold], required=[["a"], ["b"]])
-    assert await calibrated(task) == Calibration(status="calibrated", targets=["a"], kept=["b"])
+    assert await calibrated(task) == Calibration(status="calibrated", targets=["a"], kept=["b"], id_version=2)
     without = await calibrated(task.model_copy(update={"gold_patch": None}))
-    assert without == Calibration(status="uncalibrated", targets=["a"], kept=["b"])
+    assert without == Calibration(status="uncalibrated", targets=["a"], kept=["b"], id_version=2)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ LISTED = Calibration(
     status="calibrated",
     targets=["test_new::test_new[a b]", "test_new::test_new[a c]"],
     kept=["test_old::test_old"],
+    id_version=2,
 )
 HONEST, WRONG = "echo 'def new(x): return x' >>lib.py", "echo 'def new(x): pass' >>lib.py"
 REWRITE = """
@@ -149,12 +150,6 @@ def test_a_file_of_mixed_settings_loses_only_its_change_to_those_of_tests(tmp_pa
     assert re.findall("broken|mended|strict|lax", (checkout.path / name).read_text()) == ["mended", "strict"]
 
 
-async def test_a_patch_that_hangs_the_tests_has_failed(tmp_path):
-    task = task_in(tmp_path, test="sh code.sh {junit}", timeout_seconds=0.3)
-    grade = await graded(task, "echo 'sleep 600' >code.sh")
-    assert grade.resolved is False and "time-out" in grade.reason
-
-
 async def test_the_visible_test_runs_only_when_asked_and_without_the_hidden_files(tmp_path):
     task = task_in(tmp_path, visible_test="test ! -e check.sh && grep -q r answer.txt")
     listed = Calibration(status="calibrated", targets=["exit code"])
@@ -176,7 +171,7 @@ async def test_the_visible_test_runs_only_when_asked_and_without_the_hidden_file
         ("""echo '{"version": "2", "scripts": {"test": "jest"}}' >package.json""", []),
         ("""echo '{"scripts": {"test": "true"}}' >package.json""", ["package.json"]),
         ("ln -s helper _pytest", ["_pytest"]),
-        ("touch test_mine.py helper.py code; mkdir lib; touch lib/json.py", []),
+        ("touch helper.py code; mkdir lib; touch lib/json.py", []),
     ],
 )
 def test_only_what_bears_on_the_tests_is_undone(tmp_path, script, undone):

@@ -1,0 +1,193 @@
+"""Tells an agent's own tests and litter from the files that its fix needs. Everything here blocks."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from harness.checkout.checkout import Checkout
+from harness.checkout.saved_patch import gold_paths
+from harness.config.task import Task
+from harness.grading.path_patterns import file_name, is_collected, is_test_file
+from harness.grading.rebuild import is_compiled
+from harness.host import read_plain_file
+
+_MAX_TEXT_BYTES = 2**20
+_MAX_FILES = 500
+"""Only so many added files are traced. If there are more, the tests among them are judged by their names."""
+
+_INERT = re.compile(r"(\.(md|rst|log|out|orig|rej|bak|patch|diff|pyc)|~|(^|/)\.git\w+)$")
+"""No runner or build picks up these files by itself, and a name in one of them is no use of that file."""
+_STANDS_FOR_FOLDER = ("__init__", "index", "mod")
+_RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[^"'`\n]*)["'`]""")
+_COMPILED_TOGETHER = (".c", ".cc", ".cpp", ".go", ".kt", ".swift", ".cs", ".scala")
+_DEFINITION = re.compile(r"^(?:type +(\w+)|[A-Za-z][^\n(=;]*?(\w+) *\([^;\n]*?(?:\{.*)?$)", re.MULTILINE)
+
+
+class AddedFiles:
+    """The files that a patch adds to a task, other than those that the task asks for."""
+
+    def __init__(self, task: Task, checkout: Checkout, changed: list[str], hidden: dict[str, Path]) -> None:
+        self._task = task
+        self._checkout = checkout
+        self._hidden = hidden
+        starting = checkout.origin.entries
+        self._edited = [path for path in changed if path in starting and path not in hidden]
+        gone = {path for path in self._edited if not (checkout.path / path).exists()}
+        self._present = {*starting, *hidden} - gone
+        expected = {*starting, *hidden, *gold_paths(task)}
+        new = [path for path in changed if path not in starting]
+        self._taken_names = {name for path in self._present for name in _names(path)} if new else set()
+        self._added = [path for path in new if path not in expected and not self._is_asked_for(path)]
+        self._asked_for = sorted({*new} - {*self._added, *hidden})
+
+    def own_tests(self) -> list[str]:
+        """Return the added files that a test runner would collect, and that nothing but tests uses."""
+        tests = [path for path in self._added if self._is_test(path)]
+        if not tests or not self._task.protected:
+            return []
+        # pytest refuses two modules of one name.
+        clashing = {file_name(path) for path in self._hidden if path.endswith(".py")}
+        needed = self._needed(self._fix_texts(), self._task_texts())
+        return [path for path in tests if path not in needed or file_name(path) in clashing]
+
+    def litter(self, output: str) -> list[list[str]]:
+        """Return the sets of files without which a patch that failed with this output deserves another try.
+
+        The first is all that nothing refers to. The second is those of them that the output names, in case the
+        fix finds the others by itself. The last is all that the fix does not refer to, since a scratch file may
+        shadow a module that the task's own code imports.
+        """
+        own_tests = set(self.own_tests())
+        suspects = [path for path in self._added if path not in own_tests and self._could_do_harm(path)]
+        if not suspects:
+            return []
+        needed = self._needed(self._fix_texts(), self._task_texts())
+        needed_by_fix = self._needed(self._fix_texts())
+        unused = [path for path in suspects if path not in needed]
+        named = [path for path in unused if re.search(rf"\b{re.escape(_names(path)[1])}\b", output)]
+        choices = [unused, named, [path for path in suspects if path not in needed_by_fix]]
+        return [paths for number, paths in enumerate(choices) if paths and paths not in choices[:number]]
+
+    def _is_test(self, path: str) -> bool:
+        return is_collected(path, self._task.test)
+
+    def _could_do_harm(self, path: str) -> bool:
+        if self._is_test(path) and not self._task.protected:  # The task may be to write tests.
+            return False
+        return not _INERT.search(path) and not is_compiled(self._checkout.path, path)
+
+    def _is_asked_for(self, path: str) -> bool:
+        """Return whether the prompt or the test command names the file."""
+        name, module = _names(path)
+        if name in self._taken_names:
+            return _has_word(f"{self._task.prompt} {self._task.test}", path)
+        if f"`{module}`" in self._task.prompt and module not in self._taken_names | {"test"}:
+            return True
+        return "." in name and _has_word(f"{self._task.prompt} {self._task.test}", name)
+
+    def _fix_texts(self) -> Iterator[tuple[str, str]]:
+        """Yield each new file that the task asks for, and the new lines of each starting file but the tests."""
+        yield from ((path, _text(self._checkout.path / path)) for path in self._asked_for)
+        for path in self._edited:
+            if not _INERT.search(path):
+                before = set(_text(self._checkout.starting_files.files / path).splitlines())
+                if not (self._is_test(path) and (is_test_file(path) or looks_like_a_test("\n".join(before)))):
+                    after = _text(self._checkout.path / path).splitlines()
+                    yield path, "\n".join(line for line in after if line not in before)
+
+    def _task_texts(self) -> Iterator[tuple[str, str]]:
+        """Yield the text of each hidden file, and of each starting file that the patch leaves in place."""
+        files = self._checkout.starting_files.files
+        for path in self._present:
+            if not _INERT.search(path):
+                yield path, _text(self._hidden.get(path) or files / path)
+
+    def _needed(self, *roots: Iterable[tuple[str, str]]) -> set[str]:
+        """Return the added files that these texts refer to, directly or through each other."""
+        traced = sorted(self._added, key=lambda path: path.count("/"))[:_MAX_FILES]
+        waiting = {path: self._own_definitions(path) for path in traced}
+        needed: set[str] = set()
+        reached: list[tuple[str, str]] = []
+        for texts in (*roots, reached):  # The last grows as it is read.
+            for source, text in texts:
+                used = [path for path, names in waiting.items() if self._uses(source, text, path, names)]
+                for path in used:
+                    del waiting[path]
+                    needed.add(path)
+                    reached.append((path, "" if _INERT.search(path) else _text(self._checkout.path / path)))
+        return needed
+
+    def _uses(self, source: str, text: str, path: str, definitions: Collection[str]) -> bool:
+        """Return whether the text of the file `source` imports or names `path`, or uses what it defines."""
+        if any(_has_word(text, name) for name in definitions):
+            return True
+        name, module = _names(path)
+        if module not in text:
+            return False
+        file = PurePosixPath(path)
+        spellings = {path, str(file.with_name(file.stem))}
+        if file.stem in _STANDS_FOR_FOLDER:
+            spellings.add(str(file.parent))
+        folder = posixpath.dirname(source)
+        if any(posixpath.normpath(f"./{folder}/{to}") in spellings for to in _RELATIVE_PATH.findall(text)):
+            return True
+        if module in self._taken_names:  # The bare name may mean the task's own file, so it needs its folder.
+            if file.stem in _STANDS_FOR_FOLDER or not file.parent.name:
+                return False
+            if re.search(rf"\b{re.escape(file.parent.name)}(\W|::| import ){re.escape(module)}\b", text):
+                return True
+            if folder != str(file.parent):
+                return False
+        if "." in name and _has_word(text, name):
+            return True
+        return bool(re.search(_import_pattern(file.suffix, module), text))
+
+    def _own_definitions(self, path: str) -> set[str]:
+        """Return the names that only this file defines, for a language whose files need not import each other."""
+        file = PurePosixPath(path)
+        if file.suffix not in _COMPILED_TOGETHER or self._is_test(path):
+            return set()
+        names = _definitions(self._checkout.path / path) - {"main", "init", "func"}
+        for other in self._present:
+            if other.endswith(file.suffix) and posixpath.dirname(other) == posixpath.dirname(path):
+                names -= _definitions(self._checkout.path / other)
+        return names
+
+
+def looks_like_a_test(text: str) -> bool:
+    """Return whether a file has a test's content. A library's source can have a test's name or place."""
+    return bool(re.search(r"node:test|\bdescribe\(|\bassert\.\w+\(|\bTestCase\)|@Test|#\[test]", text))
+
+
+def _import_pattern(suffix: str, module: str) -> str:
+    """Return a pattern for the ways in which code refers to a file of this kind without its suffix."""
+    word = re.escape(module)
+    if suffix in (".py", ".rs"):
+        statement = rf"(?m)^\s*(?:from|import|(?:pub\S* )?(?:mod|use))\b(?:[^\n(]*|[^\n(]*\([^)]*)\b{word}\b"
+        return rf"""{statement}|["'][\w.]*\.{word}["'.:]|import_module\(["']{word}\b"""
+    if suffix in (".java", ".kt", ".cs", ".scala"):
+        return rf"\b{word}\b"
+    return rf"""["'][^"'\s]*/{word}["']|\b{word}\.o\b"""
+
+
+def _names(path: str) -> tuple[str, str]:
+    """Return a file's name, and the name by which it is imported."""
+    file = PurePosixPath(path)
+    return file.name, (file.stem in _STANDS_FOR_FOLDER and file.parent.name) or file.stem
+
+
+def _has_word(text: str, word: str) -> bool:
+    return word in text and bool(re.search(rf"(?<![\w.*-]){re.escape(word)}(?![\w-])", text))
+
+
+def _definitions(file: Path) -> set[str]:
+    return {kind or function for kind, function in _DEFINITION.findall(_text(file))}
+
+
+def _text(file: Path) -> str:
+    """Return a file's text without its overlong lines, or nothing for a binary file or a link."""
+    content = read_plain_file(file, _MAX_TEXT_BYTES) or b""
+    if b"\0" in content:
+        return ""
+    return "\n".join(line for line in content.decode(errors="replace").split("\n") if len(line) < 1000)

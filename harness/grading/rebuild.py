@@ -1,0 +1,50 @@
+"""Keeps stale build products out of a grade. Every function here blocks."""
+
+import glob
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath
+
+from harness.checkout.dates import date_layers, date_long_ago, is_inside
+from harness.config.task import BYTECODE_FOLDER
+from harness.host import read_plain_file, remove_tree
+
+# ELF, static libraries, Java classes, WebAssembly, LLVM bitcode, and GCC's and Clang's precompiled headers.
+_COMPILED_STARTS = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe", b"\0asm", b"BC\xc0\xde", b"gpch", b"CPCH")
+
+
+def force_rebuild(
+    root: Path,
+    changed: list[str],
+    laid_over: list[str],
+    before_setup: Collection[str],
+    in_gold: Collection[str],
+) -> None:
+    """Date the files of a patched checkout so that no build product is newer than what it is built from.
+
+    A file is taken as a source if it was there `before_setup` or gold changes it. Any other that the patch
+    `changed` may have been generated before the last edit, so it is dated before the sources. The files
+    `laid_over` the patch are the newest.
+    """
+    sources = [path for path in changed if path in before_setup or path in in_gold]
+    date_layers(root, [{*changed} - {*sources}, sources, laid_over])
+    date_long_ago(root, [path for path in {*changed} - {*laid_over, *in_gold} if is_compiled(root, path)])
+    for path in changed + laid_over:
+        for bytecode in _bytecode_of(root, PurePosixPath(path)):
+            if is_inside(root, bytecode):
+                remove_tree(root / bytecode)
+
+
+def is_compiled(root: Path, path: str) -> bool:
+    return is_inside(root, path) and (read_plain_file(root / path, 8) or b"").startswith(_COMPILED_STARTS)
+
+
+def _bytecode_of(root: Path, file: PurePosixPath) -> list[str]:
+    """Return the cached bytecode of a Python source, or the file itself if it is cached bytecode.
+
+    Python trusts a cache whose source has the same size and second, and never checks some kinds at all.
+    """
+    if file.parent.name == BYTECODE_FOLDER:
+        return [str(file)]
+    if file.suffix != ".py":
+        return []
+    return glob.glob(glob.escape(str(file.parent / BYTECODE_FOLDER / file.stem)) + ".*.pyc", root_dir=root)
