@@ -13,7 +13,8 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from harness.errors import BadInput
-from harness.plugins import PROMPTS_SUFFIX, prompts_file, read_source, source_file
+from harness.held_sources import read_source
+from harness.plugins import PROMPTS_SUFFIX, prompts_file, source_file
 
 Code = dict[str, str]
 """The SHA-256 of each module by its name, and of each prompts file. A file run by path has its file name."""

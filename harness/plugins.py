@@ -7,41 +7,17 @@ import inspect
 import sys
 import traceback
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeVar
 
 from harness.errors import BadInput
+from harness.held_sources import is_held, read_source
 from harness.text import suggest
 
 Plugin = TypeVar("Plugin")
 
 PROMPTS_SUFFIX = ".prompts.toml"
-
-_held_sources: ContextVar[dict[Path, bytes] | None] = ContextVar("held_sources", default=None)
-
-
-@contextmanager
-def holding_sources(sources: dict[Path, bytes]) -> Iterator[None]:
-    """Read each plug-in file at most once in this block, and keep it in `sources`, so that edits do not matter."""
-    token = _held_sources.set(sources)
-    try:
-        yield
-    finally:
-        _held_sources.reset(token)
-
-
-def read_source(file: Path) -> bytes:
-    """Return a plug-in file's content. Inside `holding_sources`, that is its content when it was first read."""
-    held = _held_sources.get()
-    if held is None:
-        return file.read_bytes()
-    if file not in held:
-        held[file] = file.read_bytes()
-    return held[file]
 
 
 def load_plugin(name: str, group: str, base: type[Plugin], folder: Path, where: str) -> type[Plugin]:
@@ -87,7 +63,7 @@ def source_file(plugin: type) -> Path:
 
 def _load_module(origin: str, file: Path | None, setting: str) -> types.ModuleType:
     """Run `file` if there is one, or else import the module `origin`."""
-    if file and not (file in (_held_sources.get() or ()) or file.is_file()):
+    if file and not (is_held(file) or file.is_file()):
         raise BadInput(f"{setting}: there is no file {file}. Check the path.")
     try:
         return _run_file(file, read_source(file)) if file else importlib.import_module(origin)

@@ -12,10 +12,10 @@ from tempfile import gettempdir
 from harness.analysis.report import Report, load_report
 from harness.concurrency import Interrupts, block_on
 from harness.errors import BadInput, Halted
+from harness.held_sources import holding_sources
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import Launched, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
-from harness.plugins import holding_sources
 from harness.progress import Progress, show_progress
 from harness.runtime.halt import HaltSignal
 from harness.runtime.live import LaunchResources

@@ -17,10 +17,11 @@ from harness.endpoint.apis.registry import api_for
 from harness.endpoint.prices import with_frozen_price
 from harness.errors import BadInput
 from harness.grading.judge import Judge, judge_for, judge_name
+from harness.held_sources import holding_sources, read_source
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
 from harness.plugin_code import Code, code_of
-from harness.plugins import holding_sources, load_plugin, plugin_file, prompts_file, read_source
+from harness.plugins import load_plugin, plugin_file, prompts_file
 from harness.sandbox.base import Sandbox
 from harness.sandbox.select import choose_sandbox, task_folders
 from harness.text import suggest

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 import harness
+from harness.config.protocol import FrozenTrial
+from harness.ledger.writer import create_ledger
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from harness.trial.cluster.payload import TrialPayload
@@ -85,6 +87,31 @@ def test_an_edit_to_any_imported_module_is_refused_by_its_name(tmp_path, package
     forget_package()
     write(tmp_path / "code", PACKAGE | {"lab/unused.py": "# edited\n"})
     assert harness.run_trial(packaged, out).arms["own"].runs == 1
+
+
+def test_a_module_that_is_first_imported_after_an_edit_runs_as_it_was_frozen(tmp_path, packaged, monkeypatch):
+    # Keys are checked after the trial is loaded, and before any arm runs.
+    edit = {"code/lab/late.py": "EDITED = True\n"}
+    monkeypatch.setattr("harness.trial.launch.check_keys", lambda _: write(tmp_path, edit))
+    harness.run_trial(packaged, tmp_path / "out")
+    assert not hasattr(sys.modules["lab.late"], "EDITED")
+
+
+def test_a_trial_in_format_1_goes_on_by_the_old_rule(tmp_path, packaged):
+    protocol = json.loads(harness.freeze_trial(packaged, tmp_path / "new").read_text()) | {"format": 1}
+    del protocol["api_code"]
+    for arm in protocol["arms"].values():
+        del arm["source_modules"], arm["budget"]["disk_mb"]
+    for task in protocol["tasks"]:
+        del task["parts"], task["pins"], task["judge"]
+    create_ledger(out := tmp_path / "out", FrozenTrial.model_validate(protocol), {})
+    forget_package()
+    write(tmp_path, {"code/lab/words.py": "PROMPT = 'Other.'\n"})
+    assert harness.run_trial(packaged, out).arms["own"].runs == 1
+    assert harness.judge_trial(out, again=True).conditions.judgings == 2
+    write(tmp_path, {"tasks/t1/hidden/check.sh": "grep -qx right answer.txt\r\n"})
+    with pytest.raises(harness.BadInput, match="only in its line ends"):
+        harness.judge_trial(out, again=True)
 
 
 def test_a_module_edited_since_its_import_is_not_frozen_as_if_it_ran(tmp_path, packaged):
