@@ -9,6 +9,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, TypeVar
@@ -16,6 +17,7 @@ from typing import Any, BinaryIO, Generic, TypeVar
 import msgspec
 
 from harness.errors import DamagedLedger
+from harness.ledger.full_disk import once_there_is_room
 from harness.ledger.run_events import Event
 
 MAX_LINE_BYTES = 64 * 2**20
@@ -36,7 +38,9 @@ class ChainWriter:
         self.path = path
         self.last_hash = last_hash
         self.lines = lines
-        self.descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        self.descriptor = once_there_is_room(
+            partial(os.open, path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        )
         self.failure: OSError | None = None
 
     def append(self, event: Event) -> None:
@@ -48,7 +52,7 @@ class ChainWriter:
         line = memoryview(b"".join((_OPENING, digest.encode(), _CLOSING, rest, b"\n")))
         try:
             while line:
-                line = line[os.write(self.descriptor, line) :]
+                line = line[once_there_is_room(partial(os.write, self.descriptor, line)) :]
         except OSError as error:
             self.failure = error
             raise

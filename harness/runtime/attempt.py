@@ -1,9 +1,7 @@
 """The life of one attempt at a run: solve, stop, take the patch, drain, and write the ending."""
 
-import shutil
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -12,6 +10,7 @@ from harness.agents.arm import Arm
 from harness.agents.backend import RunState
 from harness.agents.plan import RunPlan
 from harness.agents.solve import outcome_of, solve
+from harness.agents.stop import AgentStopped
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Patch, PatchTooLarge
 from harness.config.task import Task
@@ -19,14 +18,16 @@ from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import LeftOut, RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
+from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources, LiveBackend
+from harness.runtime.machine import CutOff
+from harness.runtime.run_disk import RunDisk
 from harness.sandbox.work_area import WorkArea
 
 DRAIN_SECONDS_AT_A_HALT = 10.0
 MAX_LEFT_OUT_LISTED = 50
-MIN_FREE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,20 @@ class PreparedRun:
 
 
 @asynccontextmanager
-async def set_up(work_area: WorkArea, task: Task, plan: RunPlan) -> AsyncIterator[PreparedRun]:
-    """Make a run's sandbox and first checkout, before its clock starts."""
+async def set_up(
+    work_area: WorkArea, task: Task, plan: RunPlan, disk_watch: DiskWatch | None = None, alone: bool = False
+) -> AsyncIterator[PreparedRun]:
+    """Make a run's sandbox and first checkout, before its clock starts. Runs on one disk share a watch."""
+    disk_watch = disk_watch or DiskWatch(work_area.folder)
+    disk = RunDisk(plan.budget.disk_mb, alone)
     starting_files = await work_area.starting_files(task)
     async with work_area.sandbox.for_run(task, plan.budget) as run_sandbox:
         main = await anyio.to_thread.run_sync(starting_files.checkout)
-        async with aclosing(Checkouts(run_sandbox, main, work_area.new_folder)) as checkouts:
-            yield PreparedRun(plan, checkouts)
+        async with aclosing(
+            Checkouts(run_sandbox, main, work_area.new_folder, disk, disk_watch)
+        ) as checkouts:
+            with disk_watch.watching(disk):
+                yield PreparedRun(plan, checkouts)
 
 
 async def run_attempt(
@@ -69,7 +77,7 @@ async def run_attempt(
     try:
         wall_seconds, held_seconds = await _solve_in_time(arm, state, backend, halt)
         await checkouts.end_processes(MAIN)
-        if isinstance(stopper.error, Halted):
+        if isinstance(stopper.error, Halted) and not isinstance(stopper.error, CutOff):
             halt.set(str(stopper.error))  # The other runs need not wait for this one to drain.
         with anyio.move_on_after(DRAIN_SECONDS_AT_A_HALT if stopper.error else None):
             await backend.meter.drain()
@@ -78,16 +86,7 @@ async def run_attempt(
         backend.journal.close()
     if stopper.error:
         raise stopper.error
-    if shutil.disk_usage(checkouts[MAIN].path).free < MIN_FREE_BYTES:
-        # The run's commands may have failed for that reason.
-        raise Halted(f"the disk that holds {tempfile.gettempdir()} is full")
-    try:
-        patch = await checkouts.patch(MAIN)
-        outcome, detail = outcome_of(state, bool(patch.content))
-    except PatchTooLarge as error:
-        patch = Patch(b"", [])
-        outcome = Outcome.LIMIT_EXCEEDED
-        detail = str(error)
+    patch, outcome, detail = await _take_patch(state, backend)
     ending = RunEnded(
         outcome=outcome,
         detail=detail,
@@ -96,9 +95,33 @@ async def run_attempt(
         changed=patch.paths,
         patch=patch.content,
         left_out=_left_out(patch),
+        caps_met=backend.machine.caps_met(),
     )
     journal.append(ending)
     return ending
+
+
+async def _take_patch(state: RunState, backend: LiveBackend) -> tuple[Patch, str, str]:
+    """Return the run's patch, its outcome and the outcome's detail. Raise Halted if the machine spoilt them."""
+    stopper = backend.stopper
+    disk = backend.checkouts.disk
+    patch = Patch(b"", [])
+    too_large = None
+    try:
+        with suppress(
+            AgentStopped
+        ):  # A step that the machine failed raises this, and leaves the cause below.
+            async with backend.machine.step():
+                patch = await backend.checkouts.patch(MAIN)
+    except PatchTooLarge as error:
+        too_large = str(error)
+    if stopper.error:
+        raise stopper.error
+    if too_large:
+        return patch, Outcome.LIMIT_EXCEEDED, too_large
+    if disk.is_over_cap and not stopper.cause:
+        return patch, Outcome.LIMIT_EXCEEDED, disk.excess
+    return patch, *outcome_of(state, bool(patch.content))
 
 
 def _left_out(patch: Patch) -> list[LeftOut]:

@@ -9,6 +9,8 @@ from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Checkout, Patch, remove_tree
+from harness.runtime.disk_watch import DiskWatch
+from harness.runtime.run_disk import RunDisk
 from harness.sandbox.base import Mounts, RunSandbox
 from harness.sandbox.shell import Shell
 
@@ -16,10 +18,20 @@ from harness.sandbox.shell import Shell
 class Checkouts:
     """Holds the checkout behind each of a run's workspaces, by the workspace's name."""
 
-    def __init__(self, run_sandbox: RunSandbox, main: Checkout, new_folder: Callable[[], Path]) -> None:
+    def __init__(
+        self,
+        run_sandbox: RunSandbox,
+        main: Checkout,
+        new_folder: Callable[[], Path],
+        disk: RunDisk,
+        disk_watch: DiskWatch,
+    ) -> None:
         self.run_sandbox = run_sandbox
         self.new_folder = new_folder
-        self._checkouts = {MAIN: main}
+        self.disk = disk
+        self.disk_watch = disk_watch
+        self._checkouts: dict[str, Checkout] = {}
+        self._add(MAIN, main)
         self._shells: defaultdict[str, dict[str, tuple[Shell, Mounts]]] = defaultdict(dict)
         self._busy: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -33,14 +45,21 @@ class Checkouts:
         shells = self._shells[workspace]
         if user not in shells:
             mounts = Mounts(self[workspace].path, self.new_folder(), read_only)
-            shells[user] = self.run_sandbox.shell(mounts), mounts
+            shells[user] = self.watched_shell(mounts), mounts
         return shells[user][0]
+
+    def watched_shell(self, mounts: Mounts) -> Shell:
+        """Return a new shell whose scratch folder counts towards the run's disk cap. The caller must close it."""
+        shell = self.run_sandbox.shell(mounts)
+        self.disk.shells[shell] = mounts
+        self.disk.folders[mounts.scratch] = None
+        return shell
 
     async def fork(self, workspace: str, name: str) -> None:
         async with self._busy[workspace]:
             if name in self._checkouts:
                 raise ValueError(f'the run already has a workspace named "{name}"')
-            self._checkouts[name] = await run_sync(self[workspace].fork)
+            self._add(name, await run_sync(self[workspace].fork))
 
     async def patch(self, workspace: str) -> Patch:
         async with self._busy[workspace]:
@@ -62,8 +81,12 @@ class Checkouts:
         """End a workspace's processes and remove its files."""
         with anyio.CancelScope(shield=True):
             await self.end_processes(workspace)
-            folders = [mounts.scratch for _, mounts in self._shells.pop(workspace).values()]
+            folders = []
+            for shell, mounts in self._shells.pop(workspace).values():
+                del self.disk.shells[shell], self.disk.folders[mounts.scratch]
+                folders.append(mounts.scratch)
             if checkout := self._checkouts.pop(workspace, None):
+                del self.disk.folders[checkout.path]
                 folders.append(checkout.path.parent)
             for folder in folders:
                 await run_sync(remove_tree, folder)
@@ -71,3 +94,7 @@ class Checkouts:
     async def aclose(self) -> None:
         for workspace in list(self._checkouts):
             await self.discard(workspace)
+
+    def _add(self, workspace: str, checkout: Checkout) -> None:
+        self._checkouts[workspace] = checkout
+        self.disk.folders[checkout.path] = checkout.starting_files.files

@@ -1,8 +1,6 @@
 """The backend of a real run. It calls endpoints and sandboxes, and writes all that happens to the ledger."""
 
-import errno
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,9 +27,9 @@ from harness.runtime.diff_text import diff_text
 from harness.runtime.gateway.program import run_program
 from harness.runtime.gateway.server import Gateway
 from harness.runtime.journal import GuardedJournal, Journal
+from harness.runtime.machine import MachineGuard
 from harness.runtime.meter import Meter
 from harness.runtime.request import Request, cache_key, label_headers
-from harness.sandbox.base import SandboxFault
 
 
 @dataclass(frozen=True)
@@ -57,6 +55,7 @@ class LiveBackend:
         self.checkouts = checkouts
         self.journal = GuardedJournal(journal, self._halt_for_ledger)
         self.stopper = RunStopper(self.journal.append)
+        self.machine = MachineGuard(plan.key, checkouts, self.stopper)
         self.clock = Clock()
         self.meter = Meter(plan, resources.limits, self.journal, self.stopper, self.clock)
 
@@ -80,8 +79,7 @@ class LiveBackend:
         result = request
         with self.clock.working() if request.action in ("run", "sleep") else self.clock.waiting():
             try:
-                async with self.halting_on_sandbox_faults():
-                    result = await self._perform(request)
+                result = await self._perform(request)
             except PatchTooLarge as error:
                 self.stopper.stop(Outcome.LIMIT_EXCEEDED, str(error))
         result = replace(result, seconds=round(awake.now() - began, 4))
@@ -94,28 +92,41 @@ class LiveBackend:
         began = awake.now()
         gateway = Gateway(state, self.meter, self.clock, partial(self.resources.endpoint, self.plan.key.arm))
         try:
-            async with self.halting_on_sandbox_faults():
-                await run_program(
-                    program, act, gateway, self.checkouts, self.stopper, self.plan.budget.output_bytes
-                )
+            async with self.machine.step() as step:
+                try:
+                    max_bytes = self.plan.budget.output_bytes
+                    await run_program(program, act, gateway, self.checkouts, self.stopper, max_bytes)
+                finally:
+                    step.output = act.text
         finally:
             act.seconds = round(awake.now() - began, 4)
             self.record(act)
         return act
 
-    @asynccontextmanager
-    async def halting_on_sandbox_faults(self) -> AsyncIterator[None]:
-        """Cut the attempt off if the sandbox cannot start or the disk is full. Neither is the arm's doing."""
-        try:
-            yield
-        except (SandboxFault, OSError) as error:
-            if isinstance(error, SandboxFault) or error.errno in (errno.ENOSPC, errno.EDQUOT):
-                self.stopper.abort(Halted(f"the sandbox of {self.plan.key} failed: {error}"))
-                await self.stopper.check()
-            raise
-
     async def _perform(self, request: Acted) -> Acted:
         """Carry out an action, and return it with its result."""
+        match request.action:
+            case "run":
+                budget = self.plan.budget
+                async with self.machine.step() as step:
+                    shell = self.checkouts.shell(request.workspace, user="")
+                    result = await shell.run(
+                        request.arguments[0], budget.command_seconds, budget.output_bytes
+                    )
+                    step.output = result.output
+                text = result.output + self.machine.notice_for(shell)
+                return replace(request, text=text, exit_code=result.exit_code)
+            case "ask_user":
+                question, *choices = request.arguments
+                answer = await self.resources.ask_user(f"{self.plan.key}: {question}", choices)
+                return replace(request, text=answer)
+            case "sleep":
+                await anyio.sleep(float(request.arguments[0]))
+                return request
+        async with self.machine.step():
+            return await self._perform_on_files(request)
+
+    async def _perform_on_files(self, request: Acted) -> Acted:
         workspace = request.workspace
         match request.action:
             case "fork":
@@ -128,17 +139,6 @@ class LiveBackend:
             case "diff":
                 patch = await self.checkouts.patch(workspace)
                 return replace(request, text=diff_text(patch.content))
-            case "run":
-                budget = self.plan.budget
-                shell = self.checkouts.shell(workspace, user="")
-                result = await shell.run(request.arguments[0], budget.command_seconds, budget.output_bytes)
-                return replace(request, text=result.output, exit_code=result.exit_code)
-            case "ask_user":
-                question, *choices = request.arguments
-                answer = await self.resources.ask_user(f"{self.plan.key}: {question}", choices)
-                return replace(request, text=answer)
-            case "sleep":
-                await anyio.sleep(float(request.arguments[0]))
         return request
 
     def _halt_for_ledger(self, error: OSError) -> None:
@@ -182,9 +182,11 @@ class LiveSession:
 
     async def use(self, call: ToolCall) -> ToolResult:
         backend = self._backend
-        async with backend.halting_on_sandbox_faults():
-            with backend.clock.working():
+        with backend.clock.working():
+            async with backend.machine.step() as step:
                 shell = backend.checkouts.shell(
                     self._agent.workspace, self._agent.agent, self._agent.read_only
                 )
-                return await use_shell_tool(call, shell, backend.plan.budget)
+                result = await use_shell_tool(call, shell, backend.plan.budget)
+                step.output = result.output
+        return ToolResult(result.output + backend.machine.notice_for(shell), result.exit_code)

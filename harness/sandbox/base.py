@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault as SandboxFault
+from harness.sandbox.cgroups import Cgroup
 from harness.sandbox.shell import Shell
 
 
@@ -32,6 +33,7 @@ class RunSandbox(ABC):
     """The sandbox of one run. All its shells share the same caps on memory and processes."""
 
     caps_enforced: tuple[str, ...] = ()
+    group: Cgroup
 
     @abstractmethod
     def shell(self, mounts: Mounts) -> Shell:

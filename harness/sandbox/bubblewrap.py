@@ -99,7 +99,7 @@ class _BubblewrapRun(RunSandbox):
         self._sandbox = sandbox
         self._task = task
         self._environment = environment
-        self._group = group
+        self.group = group
         self.caps_enforced = tuple(group.folders)
 
     def shell(self, mounts: Mounts) -> Shell:
@@ -107,9 +107,9 @@ class _BubblewrapRun(RunSandbox):
         variables = (
             base_variables(self._task.workdir, "/tmp") | path | self._task.variables | dict(mounts.variables)
         )
-        argv = self._group.joined(self._sandbox.command(mounts, self._task.workdir, self._environment))
+        argv = self.group.joined(self._sandbox.command(mounts, self._task.workdir, self._environment))
         return Shell(
             Launch(
-                argv, mounts.checkout, mounts.scratch, variables=variables, at_caps=self._group.was_exhausted
+                argv, mounts.checkout, mounts.scratch, variables=variables, at_caps=self.group.was_exhausted
             )
         )

@@ -51,12 +51,40 @@ class Cgroup:
 
     def was_exhausted(self) -> bool:
         """Return whether the run has hit one of its caps."""
-        lines = []
-        for folder in self.folders.values():
-            for name in ("pids.events", "memory.events", "memory.oom_control"):
-                if (folder / name).exists():
-                    lines += (folder / name).read_text().splitlines()
-        return any(event in ("max", "oom_kill") and count != "0" for event, count in map(str.split, lines))
+        return bool(self.caps_met())
+
+    def caps_met(self) -> list[str]:
+        """Return the budget's keys for the caps at which a process was killed, or refused a child."""
+        caps = ["memory_mb"] if self._memory_kills() and self._reached_memory_cap() else []
+        if self._counters("processes", "pids.events").get("max"):
+            caps.append("processes")
+        return caps
+
+    def was_killed_by_the_host(self) -> bool:
+        """Return whether a process was killed for want of memory, though the run never reached its own cap."""
+        return self._memory_kills() > 0 and not self._reached_memory_cap()
+
+    def _memory_kills(self) -> int:
+        return self._counters("memory", "memory.events" if _unified() else "memory.oom_control").get(
+            "oom_kill", 0
+        )
+
+    def _reached_memory_cap(self) -> bool:
+        if _unified():
+            return self._counters("memory", "memory.events").get("oom", 0) > 0
+        folder = self.folders["memory"]
+        # The kernel charges memory in batches, so the peak can stay a little under the cap.
+        peak = max(int(file.read_text()) for file in folder.glob("memory*.max_usage_in_bytes"))
+        return peak > 0.9 * int((folder / "memory.limit_in_bytes").read_text())
+
+    def _counters(self, cap: str, file: str) -> dict[str, int]:
+        if cap not in self.folders:
+            return {}
+        try:
+            lines = (self.folders[cap] / file).read_text().splitlines()
+        except FileNotFoundError:
+            return {}
+        return {name: int(count) for name, count in map(str.split, lines)}
 
     def remove(self, everywhere: bool = False) -> bool:
         """Remove the group, or return False if processes are still in it.

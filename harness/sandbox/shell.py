@@ -7,6 +7,7 @@ import secrets
 import shlex
 import signal
 import subprocess
+import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,6 +115,9 @@ class Shell:
         self._process: subprocess.Popen[bytes] | None = None
         self._command: anyio.CancelScope | None = None
         self._lock = anyio.Lock(fast_acquire=True)
+        self._killed = False
+        self._ending = threading.Lock()
+        """This keeps `kill`, in another thread, from acting on a process that `_end` has let go."""
 
     async def run(self, command: str, seconds: float, max_bytes: int = 100_000) -> CommandResult:
         """Run a command and wait for it to end.
@@ -143,7 +147,7 @@ class Shell:
             output += f"\n[ended at its time-out of {seconds:g} s, with all background processes]"
         elif exit_code is None and capture.dropped > MAX_OUTPUT_BYTES:
             output += f"\n[ended for printing more than {MAX_OUTPUT_BYTES:,} bytes]"
-        elif exit_code is None:
+        elif exit_code is None and not self._killed:
             output += "\n[the shell died; the next command gets a new one]"
         return CommandResult(output, exit_code, timed_out)
 
@@ -191,11 +195,29 @@ class Shell:
             async with self._lock:
                 await self._end()
 
+    def _kill(self) -> None:
+        """End the shell and all that it started, from any thread. The next command gets a new shell."""
+        with self._ending:
+            process = self._process
+            if process is None:
+                return
+            assert process.stdin
+            self._killed = True
+            if (
+                self._launch.stop
+            ):  # A container ends when its input closes, but not when its client is killed.
+                with open(os.devnull, "wb") as nowhere:
+                    os.dup2(nowhere.fileno(), process.stdin.fileno(), inheritable=False)
+            else:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
     async def _end(self) -> None:
-        process = self._process
+        with self._ending:
+            process = self._process
+            self._process = None
         if process is None:
             return
-        self._process = None
         assert process.stdin and process.stdout
         process.stdin.close()
         with anyio.CancelScope(shield=True):
@@ -232,6 +254,8 @@ class Shell:
         with anyio.move_on_after(START_SECONDS):
             if await self._exchange(exports + launch.preamble, startup_output) == 0:
                 return True
+        if self._killed:
+            return False
         if launch.at_caps():
             capture.data += b"[the run is at its cap on memory or processes]"
             return False
@@ -246,6 +270,9 @@ class Shell:
             self._command = anyio.CancelScope()
             try:
                 with self._command:
+                    if self._killed:
+                        await self._end()
+                        self._killed = False
                     if self._process or await self._start(capture):
                         with anyio.move_on_after(seconds) as deadline:
                             script = f"(eval {shlex.quote(command)}) </dev/null 2>&1"
@@ -266,6 +293,11 @@ class Shell:
         line = _UNSENDABLE.sub("", f"{script}; printf '%s %d\\n' {token} $?\n")
         await _write_all(process.stdin, line.encode(errors="surrogateescape"))
         return await _read_until(process.stdout, token.encode(), capture)
+
+
+def kill(shell: Shell) -> None:
+    """End a shell's processes from any thread. This is no method, because `Shell` is part of the public API."""
+    shell._kill()
 
 
 async def drain(process: "subprocess.Popen[bytes]", seconds: float) -> bool:

@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.sandbox.base import Mounts, RunSandbox, Sandbox, base_variables, needs_container
+from harness.sandbox.cgroups import Cgroup
 from harness.sandbox.environment import host_fingerprint, python_environment
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell
 
@@ -34,6 +35,7 @@ class _UnconfinedRun(RunSandbox):
     def __init__(self, environment: Path, task: Task) -> None:
         self._environment = environment
         self._task = task
+        self.group = Cgroup("", {})
 
     def shell(self, mounts: Mounts) -> Shell:
         checkout = str(mounts.checkout)

@@ -2,7 +2,7 @@
 
 import resource
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,13 +16,19 @@ from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import PreparedRun, run_attempt, set_up
+from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
+from harness.runtime.machine import CutOff, is_full_disk
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea
+from harness.trial.gate import Gate
 
 logger = structlog.get_logger()
+
+SHARED_STARTS = 2
+"""A run that the machine has cut off this often is started alone, where no neighbour can disturb it."""
 
 RunGroup = list[RunPlan]
 """The pending runs of one task and repeat, one for each arm, in the seeded order in which they start."""
@@ -59,26 +65,59 @@ class LocalExecutor:
     resources: LaunchResources
     halt: HaltSignal
 
+    def __post_init__(self) -> None:
+        self._disk_watch = DiskWatch(self.work_area.folder)
+        self._gate = Gate()
+
     async def run_group(self, group: RunGroup, open_journal: OpenJournal) -> None:
-        task = self.tasks[group[0].key.task]
-        try:
-            async with AsyncExitStack() as stack:
-                prepared_runs = [
-                    await stack.enter_async_context(set_up(self.work_area, task, plan)) for plan in group
-                ]
-                if not self.halt.reason:
-                    await together(self._run(prepared, open_journal) for prepared in prepared_runs)
-        except SandboxFault as fault:
-            self.halt.set(f"task {task.id} could not be set up: {fault}")
+        for _ in range(SHARED_STARTS):
+            async with self._gate.shared():
+                group = await self._run_together(group, open_journal, alone=False)
+            if not group or self.halt.reason:
+                return
+        for plan in group:
+            async with self._gate.alone():
+                await self._run_together([plan], open_journal, alone=True)
 
     async def release(self, task: str) -> None:
         await self.work_area.release(self.tasks[task])
 
-    async def _run(self, prepared: PreparedRun, open_journal: OpenJournal) -> None:
+    async def _run_together(self, group: RunGroup, open_journal: OpenJournal, alone: bool) -> RunGroup:
+        """Set the runs up and carry them out. Return those that the machine cut off, which can start again."""
+        task = self.tasks[group[0].key.task]
+        watch = self._disk_watch
+        times_full = watch.times_full
+        cut_off: RunGroup = []
+        async with AsyncExitStack() as stack:
+            try:
+                prepared_runs = [
+                    await stack.enter_async_context(set_up(self.work_area, task, plan, watch, alone))
+                    for plan in group
+                ]
+            except (SandboxFault, OSError) as fault:
+                is_full = await watch.settle()
+                if not (alone or is_full) and (is_full_disk(fault) or watch.times_full != times_full):
+                    return group
+                if isinstance(fault, OSError):
+                    raise
+                self.halt.set(f"task {task.id} could not be set up: {fault}")
+            if not self.halt.reason:
+                await together(self._run(prepared, open_journal, cut_off) for prepared in prepared_runs)
+        return [plan for plan in group if plan in cut_off]
+
+    async def _run(self, prepared: PreparedRun, open_journal: OpenJournal, cut_off: RunGroup) -> None:
+        """Carry out one attempt, and add its plan to `cut_off` if it must start again."""
         key = prepared.plan.key
         try:
-            async with open_journal(key) as journal:
-                ending = await run_attempt(self.arms[key.arm], prepared, self.resources, journal, self.halt)
+            async with open_journal(key) as journal, aclosing(prepared.checkouts):
+                try:
+                    ending = await run_attempt(
+                        self.arms[key.arm], prepared, self.resources, journal, self.halt
+                    )
+                except CutOff as cause:
+                    logger.warning("the run was cut off, and starts again", run=str(key), cause=str(cause))
+                    cut_off.append(prepared.plan)
+                    return
         except Halted as halt:
             self.halt.set(str(halt))
             return

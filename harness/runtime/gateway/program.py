@@ -47,7 +47,7 @@ async def run_program(
     try:
         async with (
             gateway.serving(gateway_folder / "gateway.sock"),
-            aclosing(checkouts.run_sandbox.shell(mounts)) as shell,
+            aclosing(checkouts.watched_shell(mounts)) as shell,
         ):
             with gateway.clock.waiting():
                 url = await _start_relay(shell, gateway_folder, stopper)
@@ -58,11 +58,17 @@ async def run_program(
             except BaseException:
                 act.text = shell.cut_output
                 raise
-            act.text, act.exit_code = result.output, result.exit_code
+            await checkouts.disk_watch.settle(checkouts.disk)
+            act.text = result.output + checkouts.disk.notice_for(shell)
+            act.exit_code = result.exit_code
     finally:
         with anyio.CancelScope(shield=True):
             for folder in (gateway_folder, scratch):
                 await anyio.to_thread.run_sync(remove_tree, folder)
+    if result.exit_code is None and checkouts.disk.met_cap:
+        raise AgentStopped(
+            Outcome.LIMIT_EXCEEDED, "the program was ended for the disk that it used (disk_mb)"
+        )
     if not result.ok:
         outcome, cause = gateway.last_failure or (Outcome.CRASHED, "")
         ending = "was ended" if result.exit_code is None else f"exited with {result.exit_code}"
