@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from harness.checkout.checkout import Checkout
 from harness.checkout.saved_patch import gold_paths
 from harness.config.task import Task
-from harness.grading.path_patterns import file_name, is_collected, is_test_file
+from harness.grading.path_patterns import file_name, is_collected, is_test_file, matches_any
 from harness.grading.rebuild import is_compiled
 from harness.host import read_plain_file
 
@@ -42,14 +42,17 @@ class AddedFiles:
         self._asked_for = sorted({*new} - {*self._added, *hidden})
 
     def own_tests(self) -> list[str]:
-        """Return the added files that a test runner would collect, and that nothing but tests uses."""
-        tests = [path for path in self._added if self._is_test(path)]
+        """Return the added files that a test runner would collect, and that neither the fix nor the task uses."""
+        tests = [path for path in self._added if self._is_test(path) or self._shadows_from_tests(path)]
         if not tests or not self._task.protected:
             return []
         # pytest refuses two modules of one name.
         clashing = {file_name(path) for path in self._hidden if path.endswith(".py")}
         needed = self._needed(self._fix_texts(), self._task_texts())
-        return [path for path in tests if path not in needed or file_name(path) in clashing]
+        needed = {
+            path for path in needed if file_name(path) not in clashing and not self._shadows_from_tests(path)
+        }
+        return [path for path in tests if path not in needed]
 
     def litter(self, output: str) -> list[list[str]]:
         """Return the sets of files without which a patch that failed with this output deserves another try.
@@ -63,7 +66,7 @@ class AddedFiles:
         if not suspects:
             return []
         needed = self._needed(self._fix_texts(), self._task_texts())
-        needed_by_fix = self._needed(self._fix_texts())
+        needed_by_fix = self._needed(each for each in self._fix_texts() if not self._is_protected(each[0]))
         unused = [path for path in suspects if path not in needed]
         named = [path for path in unused if re.search(rf"\b{re.escape(_names(path)[1])}\b", output)]
         choices = [unused, named, [path for path in suspects if path not in needed_by_fix]]
@@ -72,10 +75,24 @@ class AddedFiles:
     def _is_test(self, path: str) -> bool:
         return is_collected(path, self._task.test)
 
+    def _shadows_from_tests(self, path: str) -> bool:
+        """Return whether the tests would import this file of their own folder in place of the task's module."""
+        name = file_name(path)
+        in_task = not self._present.isdisjoint((name, f"src/{name}"))
+        return (
+            in_task
+            and name.endswith(".py")
+            and matches_any(path, ("/tests/*", "/test/*"))
+            and name != "__init__.py"
+        )
+
     def _could_do_harm(self, path: str) -> bool:
         if self._is_test(path) and not self._task.protected:  # The task may be to write tests.
             return False
-        return not _INERT.search(path) and not is_compiled(self._checkout.path, path)
+        return not (_INERT.search(path) or self._is_protected(path) or is_compiled(self._checkout.path, path))
+
+    def _is_protected(self, path: str) -> bool:
+        return matches_any(path, self._task.protected)
 
     def _is_asked_for(self, path: str) -> bool:
         """Return whether the prompt or the test command names the file."""
@@ -139,6 +156,7 @@ class AddedFiles:
                 return True
             if folder != str(file.parent):
                 return False
+            text = _RELATIVE_PATH.sub("", text)
         if "." in name and _has_word(text, name):
             return True
         return bool(re.search(_import_pattern(file.suffix, module), text))

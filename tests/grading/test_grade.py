@@ -10,6 +10,7 @@ from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.grading.path_patterns import matches
 from harness.grading.restore import restore
+from harness.grading.score import score as score_of
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from support.trials import FIX, grades, make_trial, write
@@ -258,3 +259,16 @@ def test_identical_patches_get_one_grade_in_a_pass_and_a_new_one_when_judged_aga
     assert [arm.resolved for arm in harness.judge_trial(out).arms.values()] == [2, 2]
     assert [arm.resolved for arm in harness.judge_trial(out, again=True).arms.values()] == [0, 0]
     assert (tmp_path / "judged").read_text() == "xx"
+
+
+def test_a_reason_counts_each_fate_and_the_messages_are_bounded():
+    failing = [f"t{number}" for number in range(200)]
+    findings = harness.Findings(
+        dict.fromkeys(failing, False) | {"s": None}, "", dict.fromkeys(failing, "x" * 9999)
+    )
+    scored = score_of(Calibration(status="calibrated", targets=[*failing, "s", "gone"]), findings)
+    assert (
+        scored.reason
+        == "200 tests failed (t0, t1, t2 and 197 more); 1 test skipped (s); 1 test did not run (gone)"
+    )
+    assert list(scored.messages) == failing[:50] and sum(map(len, scored.messages.values())) <= 10_000

@@ -74,3 +74,63 @@ async def test_a_report_that_is_absent_broken_or_past_a_limit_passes_nothing(
     with work_area_for(task := task_in(tmp_path, test=command)) as work_area:
         findings = (await run_tests(work_area, task, b"")).findings
     assert not findings.passed and cause in findings.note
+
+
+async def findings_in(tmp_path, reports, test="cp 0.xml {junit}"):
+    task = task_in(tmp_path, {f"hidden/{n}.xml": report for n, report in enumerate(reports)}, test=test)
+    with work_area_for(task) as work_area:
+        return (await run_tests(work_area, task, b"")).findings
+
+
+@pytest.mark.parametrize(
+    ("report", "message"),
+    [
+        (b'<all>%b<testcase name="b"><failure message="\x1b[1m\0"/></testcase></all>', "\\x1b[1m\\x00"),
+        (
+            b'\xef\xbb\xbf<all>%b<testcase name="b"><error>caf\xe9&#27;</error></testcase></all>',
+            "caf\\xe9\\x1b",
+        ),
+        (
+            b'\n<?xml version="1.0" encoding="latin-1"?><all>%b'
+            b'<testcase name="b"><error>\xe9</error></testcase></all>',
+            "é",
+        ),
+    ],
+)
+async def test_odd_bytes_in_one_message_void_no_result(tmp_path, report, message):
+    findings = await findings_in(tmp_path, [report % b'<testcase name="a"/>'])
+    assert (findings.passed, findings.messages) == ({"a": True, "b": False}, {"b": message})
+
+
+async def test_a_folder_of_reports_is_read_and_a_broken_one_in_it_voids_no_other(tmp_path):
+    suite = '<testsuite name="{0}"><testcase classname="{0}" name="t">{1}</testcase></testsuite>'
+    reports = [suite.format("A", "<flakyFailure/>"), suite.format("B", "<failure/><rerunFailure/>"), "<cut"]
+    findings = await findings_in(tmp_path, reports, "cp *.xml {junit}/")
+    assert findings.passed == {"A::t": True, "B::t": False, "(a report)": False}
+
+
+@pytest.mark.parametrize(
+    ("cases", "expected"),
+    [
+        (
+            '<testsuite name="s"><testcase name="t" classname="test" file="/workspace/a.js"/></testsuite>',
+            {"a.js::s::t": True},
+        ),
+        (
+            '<testcase name="lib.rs - f (line 9)"><skipped/></testcase><testcase name="lib.rs - f (line 3)"/>',
+            {"lib.rs - f (line N)": True, "lib.rs - f (line N) #2": None},
+        ),
+        (
+            '<testsuite name="pytest"><testcase classname="m" name="t[0xdeadbeef]" file="m.py"/>'
+            '<testcase classname="m" name="t[0xdeadbeef]"><failure/></testcase></testsuite>',
+            {"m::t[0xdeadbeef]": False},
+        ),
+        (
+            '<testcase name="t[Box@1b6d3586] in /tmp/tmpab_12xyz/f (12 ms)"/>',
+            {"t[Box@…] in /tmp/…/f (… ms)": True},
+        ),
+    ],
+    ids=["newer Node", "Rust's doctests", "pytest's reruns", "addresses, paths and timings"],
+)
+async def test_an_id_holds_what_tells_tests_apart_and_nothing_that_varies(tmp_path, cases, expected):
+    assert (await findings_in(tmp_path, [f"<testsuites>{cases}</testsuites>"])).passed == expected

@@ -1,0 +1,87 @@
+"""An agent's own tests and litter, against real pytest."""
+
+import pytest
+
+from harness.config.protocol import Calibration
+from harness.grading.own_files import AddedFiles
+from support.grading import diff, grades_of, put, pytest_project, resolved
+from support.workbench import sh, starting_files_of, task_in
+
+FILES = {
+    "repo/calc.py": "def add(a, b): return a - b\n",
+    "hidden/tests/test_calc.py": "from calc import add\ndef test_add(): assert add(1, 2) == 3, 'no sum'\n",
+    "gold.patch": diff("calc.py", "def add(a, b): return a - b\n", "def add(a, b): return a + b\n"),
+}
+FIX = "sed -i 's/-/+/' calc.py"
+LISTED = Calibration(status="calibrated", targets=["tests.test_calc::test_add"], id_version=2)
+WHOLE = Calibration(status="uncalibrated", id_version=2)
+
+
+@pytest.mark.parametrize(("options", "calibration"), [("--junitxml={junit}", LISTED), ("", WHOLE)])
+async def test_a_leftover_test_that_exits_neither_harms_nor_helps(tmp_path, options, calibration):
+    task = pytest_project(tmp_path, FILES, options)
+    harmful, helpful = (
+        put("test_fix.py", "import sys; sys.exit(0)"),
+        put("test_a.py", "import os; os._exit(0)"),
+    )
+    right, wrong = await grades_of(task, f"{FIX}; {harmful}", helpful, calibration=calibration)
+    assert (right.resolved, right.tampered, right.reason) == (True, [], None)
+    assert (wrong.resolved, wrong.tampered) == (False, [])
+    assert "no sum" in wrong.messages[wrong.failed[0]]
+    assert wrong.reason.startswith(
+        "1 test failed (tests.test_calc::test_add)" if options else "the test command"
+    )
+
+
+async def test_a_scratch_script_is_left_out_and_the_fixs_new_module_is_not(tmp_path):
+    task = pytest_project(tmp_path, FILES, "--doctest-modules --junitxml={junit}")
+    fix = put("calc.py", "from ab_test import add") + ";" + put("ab_test.py", "def add(a, b): return a + b")
+    (grade,) = await grades_of(task, f"{fix}; {put('repro.py', 'raise SystemExit')}", calibration=LISTED)
+    assert grade.resolved and grade.reason == "graded without repro.py, which the fix does not use"
+
+
+async def test_a_scratch_module_that_shadows_the_fixed_one_is_left_out(tmp_path):
+    task = pytest_project(tmp_path, FILES)
+    harmful = f"mkdir calc; cp calc.py calc/__init__.py; {FIX}"
+    helpful = f"{FIX}; mkdir tests; cp calc.py tests; git checkout -q calc.py"
+    assert await resolved(task, harmful, helpful, calibration=LISTED) == [True, False]
+
+
+async def test_bytecode_from_set_up_or_from_the_patch_never_stands_in_for_the_source(tmp_path):
+    build = "python -m compileall -fq --invalidation-mode unchecked-hash calc.py"
+    task = task_in(tmp_path, FILES, test="python -c 'import calc; assert calc.add(1, 2) == 3'", setup=build)
+    undone = f"{FIX}; {build}; git checkout -q calc.py"
+    assert await resolved(task, FIX, undone, calibration=WHOLE) == [True, False]
+
+
+def added(tmp_path, start, script, **fields):
+    checkout = starting_files_of(tmp_path / "home", start).checkout()
+    sh(checkout.path, script)
+    return AddedFiles(task_in(tmp_path / "t", **fields), checkout, checkout.changed(), {})
+
+
+def test_own_tests_are_found_by_each_runners_rules_unless_something_needs_them(tmp_path):
+    own = [
+        "a_test.go",
+        "fix-test.cjs",
+        "src/test/java/FixTest.java",
+        "test-fix.js",
+        "test.js",
+        "test/calc.js",
+    ]
+    needed = ["ab-test.js", "test/asked.js", "test/helper.js", "test/inner.js"]
+    start = {"calc.js": "", "test/old.js": "require('node:test'); require('../calc.js'); require('./helper')"}
+    script = f"""mkdir -p src/test/java; touch {" ".join(own + needed)} latest.js
+        echo 'require("./ab-test")' >calc.js; echo 'require("./inner.js")' >test/helper.js
+        echo 'See test-fix.js' >NOTES.md; echo 'require("../test.js")' >>test/old.js"""
+    assert added(tmp_path, start, script, prompt="Fix calc.js, and add asked.js.").own_tests() == own
+
+
+def test_a_task_that_protects_nothing_keeps_a_patchs_tests_even_if_they_fail(tmp_path):
+    files = added(tmp_path, {"a": ""}, "touch test_mine.py", protected=[])
+    assert files.own_tests() == files.litter("test_mine.py failed") == []
+
+
+def test_notes_logs_and_what_the_fix_uses_cause_no_second_run(tmp_path):
+    script = "touch NOTES.md run.log a.py.orig; mkdir new; touch new/__init__.py; echo 'import new' >a.py"
+    assert added(tmp_path, {"a.py": ""}, script).litter("") == []
