@@ -11,7 +11,7 @@ from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.grading.judge import Findings
 from harness.host import free_bytes
-from harness.sandbox.shell import Shell
+from harness.sandbox.shell import Shell, was_starved
 
 _POLL_SECONDS = 0.02
 _FULL_BYTES = 2**20
@@ -53,7 +53,7 @@ def trouble_in(shell: Shell, findings: Findings, task: Task, budget: Budget) -> 
     """Say what, other than their own checks, may have ended the tests. The words name the setting to raise."""
     if shell.timed_out:
         return f"the tests met their time-out (timeout_seconds = {task.timeout_seconds:g} in the task)"
-    if shell.was_starved():
+    if was_starved(shell):
         caps = f"memory_mb = {budget.memory_mb}, processes = {budget.processes}"
         return f"the tests were killed or ran short of memory or processes ([budget] {caps})"
     if shell.interrupted:

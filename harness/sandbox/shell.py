@@ -110,7 +110,7 @@ class Shell:
         self.cut_output = ""
         self.interrupted = False
         self.timed_out = False
-        self._killed = False
+        self._saw_sigkill = False
         self._launch = launch
         self._process: subprocess.Popen[bytes] | None = None
         self._command: anyio.CancelScope | None = None
@@ -141,7 +141,7 @@ class Shell:
             self.cut_output = capture.text()
             raise
         self.timed_out |= timed_out
-        self._killed |= exit_code == 128 + signal.SIGKILL
+        self._saw_sigkill |= exit_code == 128 + signal.SIGKILL
         output = capture.text()
         if timed_out:
             output += f"\n[ended at its time-out of {seconds:g} s, with all background processes]"
@@ -182,10 +182,6 @@ class Shell:
         if len(content) > max_bytes:
             raise UnreadableFile(f"{path} is larger than {max_bytes:,} bytes")
         return content
-
-    def was_starved(self) -> bool:
-        """Return whether a command was killed, as for memory, or the sandbox has met one of its caps."""
-        return self._killed or self._launch.at_caps()
 
     async def aclose(self) -> None:
         """End the shell and all that it started, a command under way included."""
@@ -298,6 +294,11 @@ class Shell:
 def kill(shell: Shell) -> None:
     """End a shell's processes from any thread. This is no method, because `Shell` is part of the public API."""
     shell._kill()
+
+
+def was_starved(shell: Shell) -> bool:
+    """Return whether one of a shell's commands was killed, as for memory, or its sandbox has met a cap."""
+    return shell._saw_sigkill or shell._launch.at_caps()
 
 
 async def drain(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
