@@ -117,7 +117,7 @@ POM = """<project><modelVersion>4.0.0</modelVersion>
 <build><plugins>
   <plugin><artifactId>maven-resources-plugin</artifactId><version>3.3.1</version></plugin>
   <plugin><artifactId>maven-compiler-plugin</artifactId><version>3.13.0</version></plugin>
-  <plugin><artifactId>maven-surefire-plugin</artifactId><version>3.5.2</version></plugin>
+  <plugin><artifactId>maven-surefire-plugin</artifactId><version>3.2.5</version></plugin>
 </plugins></build></project>"""
 JAVA_TEST = """class %s {
   static int tries;
@@ -127,12 +127,12 @@ JAVA_TEST = """class %s {
 
 @pytest.fixture
 def maven(tmp_path):
-    """Return the command that runs Maven offline, once it has fetched its plug-ins."""
+    """Return the command that runs Maven offline, if its cache holds all that the project needs."""
     folder = write(
-        tmp_path / "fetch", {"pom.xml": POM, "src/test/java/ATest.java": JAVA_TEST % ("ATest", "1, 1")}
+        tmp_path / "probe", {"pom.xml": POM, "src/test/java/ATest.java": JAVA_TEST % ("ATest", "1, 1")}
     )
-    if not shutil.which("mvn") or subprocess.run(["mvn", "-q", "test"], cwd=folder).returncode:
-        pytest.skip("needs Maven, and a repository for its plug-ins")
+    if not shutil.which("mvn") or subprocess.run(["mvn", "-q", "-o", "test"], cwd=folder).returncode:
+        pytest.skip("needs Maven, with the plug-ins and JUnit that POM names in its cache")
     return f"mvn -q -o -Dmaven.repo.local={MAVEN_CACHE}"
 
 
