@@ -55,7 +55,7 @@ def facts_of(comparison: Comparison) -> Iterator[Fact]:
 def _differences(comparison: Comparison) -> Iterator[str]:
     for difference in comparison.differences:
         name = difference.setting
-        if name.startswith("prompts.") or name == "source_digest":
+        if name.startswith(("prompts.", "source_modules.")) or name == "source_digest":
             yield f"{name} differs"
         elif difference.baseline is None:
             yield f"{name} = {setting(difference.candidate)}"
