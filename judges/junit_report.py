@@ -25,6 +25,8 @@ class Case:
     by_pytest: bool
     passed: bool | None
     message: str = ""
+    todo: bool = False
+    """Whether Node was told to expect a failure. Such a test is skipped, however it ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +85,10 @@ class ReportReader:
             case = Case(name, classname, file, place.suites, place.by_pytest, ran or None)
             self.cases.append(case)
         elif parent and tag == "skipped":
+            parent.todo = attributes.get("type") == "todo"
             parent.passed = False if parent.passed is False else None
             parent.message = parent.message or attributes.get("message", "")[:MAX_MESSAGE_CHARACTERS]
-        elif parent and tag in ("failure", "error") and parent.passed is not False:
+        elif parent and tag in ("failure", "error") and parent.passed is not False and not parent.todo:
             # Surefire and Gradle put other tries in `flakyFailure` and `rerunFailure`, which decide nothing.
             parent.passed = False
             parent.message = attributes.get("message", "")[:MAX_MESSAGE_CHARACTERS] + "\n"

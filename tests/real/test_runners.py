@@ -68,6 +68,7 @@ NODE = {
         describe('times', () => it('is right', () => equal(calc.times(2, 5), 10, '\\x1b[31mred')));
         describe('divide', () => it.skip('works'));
         it.skip('holds');
+        it.todo('is for later', () => { throw 1; });
         it('has two', async (t) => { await t.test('inner', () => {}); equal(calc.two, 2); });""",
     "hidden/test/b.js": HEAD + "it('holds', () => equal(calc.one, 1));",
     "gold.patch": gold("calc.js", CALC_JS),
