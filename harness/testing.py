@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from harness.agents.arm import Arm, prompts_of
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.workspace import MAIN
 from harness.concurrency import block_on
 from harness.config.model import Model
@@ -77,6 +77,7 @@ def try_arm(
     budget: Mapping[str, Any] | None = None,
     answers: Sequence[str] = (),
     sandbox: str = "auto",
+    model: Mapping[str, Any] | None = None,
 ) -> Result:
     """Run an arm once on a task made of `prompt` and `files`.
 
@@ -90,12 +91,14 @@ def try_arm(
         budget: The keys of a trial file's [budget] table.
         answers: What `run.ask_user` returns, in turn.
         sandbox: The sandbox, as a trial file names it.
+        model: Keys of a trial file's [model] table. Whatever would add a call to the script, such as a reminder
+            or compaction, is off unless it is set here.
 
     Returns:
         The run's outcome, files and events. An exception in the arm is the outcome "crashed".
 
     Raises:
-        BadInput: The budget is not valid, or there is no sandbox.
+        BadInput: The budget or the model is not valid, or there is no sandbox.
     """
     requests: list[Request] = []
 
@@ -112,7 +115,9 @@ def try_arm(
         task = Task(id="task", prompt=prompt, test="true", files=_write(work_area.new_folder(), files or {}))
         frozen = FrozenArm(
             policy=type(arm).__name__,
-            model=Model(name="scripted", base_url=server.url),
+            model=validate(
+                Model, {"name": "scripted", **(model or {}), "base_url": server.url}, "try_arm", ("model",)
+            ),
             budget=validate(Budget, budget or {}, "try_arm", ("budget",)),
             prompts=prompts_of(type(arm)),
         )

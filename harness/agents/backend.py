@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn, Protocol
 
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.endpoint.apis.base import ToolSpec
 from harness.ledger.outcomes import Outcome

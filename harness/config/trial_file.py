@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from harness.config.base import Count, Settings
+from harness.config.defaults import newer_defaults
 from harness.config.model import Model
 from harness.config.origin import origin_of, without_credentials
 from harness.config.protocol import FORMAT_VERSION
@@ -18,9 +19,6 @@ from harness.text import suggest
 SandboxName = Literal["auto", "bubblewrap", "podman", "docker", "none"]
 _ARM_NAME = r"^\w[\w.+-]{0,63}$"
 ArmName = Annotated[str, Field(pattern=_ARM_NAME)]
-
-DEFAULTS_SINCE_FORMAT: dict[int, dict[str, dict[str, object]]] = {2: {"budget": {"disk_mb": 10_240}}}
-"""The defaults that apply only to trials frozen in that ledger format or a later one, by table and key."""
 
 
 class TaskSelection(Settings):
@@ -163,11 +161,11 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
     A trial that is already frozen keeps the defaults of its `ledger_format`.
     """
     table = read_toml(path)
-    for since, defaults in DEFAULTS_SINCE_FORMAT.items():
-        if ledger_format >= since:
-            table |= {name: _overlay(settings, table.get(name, {})) for name, settings in defaults.items()}
     if "simulation" in table:
         table["model"] = _overlay({"name": "simulated"}, table.get("model", {}))
+    table["budget"] = _with_newer_defaults("budget", table.get("budget", {}), ledger_format)
+    if "model" in table:
+        table["model"] = _with_newer_defaults("model", table["model"], ledger_format)
     # The shared tables are checked alone first, so that a mistake in one is not reported once per arm.
     shared = {key: value for key, value in table.items() if key in SharedTables.model_fields}
     if "model" in shared:
@@ -178,6 +176,10 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
         origin = _shared_origin(inherited["model"], list(arms.values()))
         table["arms"] = {name: _inherit(inherited, origin, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)
+
+
+def _with_newer_defaults(name: str, table: object, ledger_format: int) -> object:
+    return newer_defaults(name, ledger_format) | table if isinstance(table, dict) else table
 
 
 def _shared_origin(model: object, arms: list[object]) -> str | None:

@@ -16,7 +16,7 @@ from harness.ledger import run_events as events
 from harness.ledger.outcomes import STOPPED_BY_THE_HARNESS
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
 from harness.replay.inputs import InputHistory, model_inputs
-from harness.replay.results import action_key, describe_key, recorded_results, result_key
+from harness.replay.recorded_results import action_key, describe_key, recorded_results, result_key
 
 _INTERRUPTIBLE = ("run", "sleep", "ask_user")
 _IDLE_LOOP_TURNS = 30

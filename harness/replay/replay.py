@@ -12,7 +12,7 @@ import anyio
 
 from harness.agents.arm import Arm, prompts_of
 from harness.agents.backend import RunState
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.analysis.report import Report, load_report
 from harness.concurrency import block_on

@@ -8,7 +8,7 @@ import anyio
 
 from harness.agents.arm import Arm
 from harness.agents.backend import RunState
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.agents.stop import AgentStopped
 from harness.agents.workspace import MAIN

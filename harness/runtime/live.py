@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from harness import awake
 from harness.agents.backend import Program, RunState, ToolResult
 from harness.agents.builtin_tools import use_shell_tool
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import PatchTooLarge

@@ -9,7 +9,7 @@ import msgspec
 import structlog
 
 from harness import awake
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.stop import RunStopper
 from harness.config.tables import Limits
 from harness.endpoint.client import Exchange
@@ -51,7 +51,7 @@ class Meter:
 
         If the failure ends the run or halts the trial, this stops the run and does not return.
         """
-        began = self._clock.counted_seconds
+        counted_at_start = self._clock.counted_seconds
         ready = awake.now()
         state = RetryState()
         unknown_calls: list[CallStarted] = []
@@ -75,14 +75,14 @@ class Meter:
             if _is_the_programs_failure(request, exchange):
                 return await self._give_up(request, exchange, exchange.failure)
 
-            step = await self._decide_and_wait(request, state, exchange.failure, began)
+            step = await self._decide_and_wait(request, state, exchange.failure, counted_at_start)
             while step.action == "probe":
                 probe = request.probe()
                 start = await self._admit(probe, attempt=1, ready=awake.now())
                 failure = (await self._attempt(probe, start)).failure
                 if failure and failure.remedy == "retry":
-                    self._refund_outage(began, unknown_calls)
-                step = await self._decide_and_wait(probe, step.state, failure, began)
+                    self._refund_outage(counted_at_start, unknown_calls)
+                step = await self._decide_and_wait(probe, step.state, failure, counted_at_start)
             if step.failure:
                 return await self._give_up(request, exchange, step.failure)
             state = step.state
@@ -185,7 +185,7 @@ class Meter:
         return exchange
 
     async def _decide_and_wait(
-        self, request: Request, state: RetryState, failure: Failure | None, began: float
+        self, request: Request, state: RetryState, failure: Failure | None, counted_at_start: float
     ) -> Step:
         """Ask the retry policy for the next step, and wait as long as it says."""
         rate_limiter = request.endpoint.rate_limiter
@@ -196,7 +196,8 @@ class Meter:
             is_probe=request.is_probe,
             now=awake.now(),
             seconds_since_success=seconds_since_success,
-            costly=not self._budget.has_room() or self._clock.counted_seconds - began > COSTLY_SECONDS,
+            costly=not self._budget.has_room()
+            or self._clock.counted_seconds - counted_at_start > COSTLY_SECONDS,
             jitter=random.uniform(0.75, 1),
         )
         step = next_step(state, seen, self._limits)
@@ -207,9 +208,9 @@ class Meter:
                 await anyio.sleep(step.wait_seconds)
         return step
 
-    def _refund_outage(self, began: float, unknown_calls: list[CallStarted]) -> None:
+    def _refund_outage(self, counted_at_start: float, unknown_calls: list[CallStarted]) -> None:
         """An outage costs the arm neither time nor budget, so give back what its failed attempts took."""
-        self._clock.exclude_since(began)
+        self._clock.exclude_since(counted_at_start)
         while unknown_calls:
             self._budget.refund(unknown_calls.pop())
 

@@ -9,7 +9,7 @@ from typing import Protocol
 import structlog
 
 from harness.agents.arm import Arm
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import Halted

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.analysis.early_stop import EarlyStop
 from harness.concurrency import together
 from harness.config.tables import Limits

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import Halted
-from harness.agents.plan import RunPlan
+from harness.agents.run_plan import RunPlan
 from harness.agents.stop import RunStopper
 from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTask

@@ -1,0 +1,26 @@
+"""The defaults that have changed since the first ledger format.
+
+A setting's own default is always the behaviour of format 1, which is what a ledger without that setting had.
+A trial file gets the newer defaults below, unless its trial was frozen in an earlier format.
+docs/trial-file.md lists each.
+"""
+
+Table = dict[str, object]
+
+DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
+    2: {
+        "budget": {
+            "disk_mb": 10_240,
+        },
+        "model": {},
+    },
+}
+
+
+def newer_defaults(table: str, ledger_format: int) -> Table:
+    """Return the defaults that a trial frozen in `ledger_format` has for its "budget" or "model" table."""
+    defaults: Table = {}
+    for since, tables in DEFAULTS_SINCE_FORMAT.items():
+        if ledger_format >= since:
+            defaults |= tables.get(table, {})
+    return defaults
