@@ -108,3 +108,13 @@ def test_a_trial_keeps_its_image_when_the_tag_moves_and_is_refused_once_it_is_go
             harness.judge_trial(out, again=True)
     finally:
         subprocess.run(["podman", "image", "rm", "--ignore", *built], capture_output=True)
+
+
+def test_a_command_that_passes_the_disk_cap_is_ended_in_a_container(tmp_path):
+    flood = "exec 3>/tmp/out; rm /tmp/out; head -c 50000000 /dev/zero >&3; sleep 100"
+    with Simulator(by_role(solo=[bash(flood), bash(FIX)])) as server:
+        trial = make_trial(tmp_path, server.url, top='sandbox = "podman"', tables="[budget]\ndisk_mb = 2\n")
+        harness.run_trial(trial, out := tmp_path / "out")
+    ended = lines(out, "solo", "tool_used")[0]
+    assert "disk_mb = 2" in ended["output"] and "exit_code" not in ended
+    assert grades(out)["t1", "solo"]["resolved"]

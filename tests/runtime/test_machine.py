@@ -8,8 +8,9 @@ import pytest
 
 import harness
 from harness.arms.solo import Solo
+from harness.config.tables import Budget
 from harness.sandbox.cgroups import Cgroup
-from harness.simulator.script import Reply, bash, by_role
+from harness.simulator.script import Reply, bash
 from harness.simulator.server import Simulator
 from harness.testing import try_arm
 from support.trials import FIX, PAIRTRIAL, grades, lines, make_trial
@@ -141,9 +142,19 @@ def test_a_run_names_the_caps_that_it_ran_into(budget, command, caps_met):
     assert result.events("run_ended")[0].get("caps_met") == caps_met
 
 
-def test_a_run_that_the_host_keeps_killing_is_started_again_and_at_last_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(Cgroup, "was_killed_by_the_host", lambda group: True)
-    with Simulator(by_role(solo=[bash(FIX)], supervisor=[bash(FIX)])) as server:
-        report = harness.run_trial(make_trial(tmp_path, server.url), out := tmp_path / "out")
-    assert [(arm.resolved, arm.interrupted.restarts) for arm in report.arms.values()] == [(1, 2), (1, 2)]
-    assert [ending["caps_met"] for ending in lines(out, event="run_ended")] == [["memory_mb"]] * 2
+def test_a_run_that_the_host_keeps_killing_is_started_again_and_at_last_alone(tmp_path):
+    """A cgroup around the whole harness stands for a machine with less memory than the run's cap."""
+    host = Cgroup.create(Budget(memory_mb=400))
+    try:
+        if "memory" not in host.folders or not (host.folders["memory"] / "tasks").exists():
+            pytest.skip("this needs cgroup v1, where the runs' groups lie inside the harness's")
+        script = by_arm(greedy=[f"head -c 900000000 /dev/zero | tail; {FIX}"], modest=[FIX])
+        with Simulator(script) as server:
+            trial = make_trial(tmp_path, server.url, arms=solo_arms("greedy", "modest"), claim="")
+            command = host.joined([PAIRTRIAL, "run", str(trial), "--out", str(out := tmp_path / "out")])
+            subprocess.run(command, check=True, capture_output=True)
+    finally:
+        host.remove()
+    arms = harness.load_report(out).arms
+    assert {name: arm.interrupted.restarts for name, arm in arms.items()} == {"greedy": 2, "modest": 0}
+    assert lines(out, "greedy", "run_ended")[0]["caps_met"] == ["memory_mb"]
