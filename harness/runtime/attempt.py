@@ -107,6 +107,7 @@ async def _take_patch(state: RunState, backend: LiveBackend) -> tuple[Patch, str
     disk = backend.checkouts.disk
     patch = Patch(b"", [])
     too_large = None
+    await backend.checkouts.disk_watch.settle(disk)  # The run's last processes may have left no room.
     try:
         with suppress(
             AgentStopped

@@ -17,6 +17,8 @@ from anyio.to_thread import run_sync
 
 from harness.runtime.disk_usage import Space, free_space, unlinked_bytes
 from harness.runtime.run_disk import RunDisk
+from harness.runtime.unseen_fills import FASTEST_BYTES_PER_SECOND, UnseenFills
+from harness.sandbox.shell import process_id
 
 FULL = Space(bytes=2**20, inodes=16)
 """A disk with less than this is full."""
@@ -27,7 +29,6 @@ _NEAR_CAP_BYTES = 64 * 2**20
 """A run this near to its cap is measured after every command, since deletions elsewhere can hide its writes."""
 _SECONDS_TO_FIND_ROOM = 2.0
 """How long a full disk gets to recover, since whatever filled it may be tidying up."""
-_FASTEST_BYTES_PER_SECOND = 2**32
 _SHORTEST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.1
 
@@ -38,7 +39,7 @@ class DiskWatch:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.times_full = 0
-        """The number of samples that found the disk full."""
+        """The number of samples that found the disk full, or that it may just have been."""
         self._runs: tuple[RunDisk, ...] = ()
         self._room = Space()
         self._free = Space()
@@ -46,6 +47,7 @@ class DiskWatch:
         """The most that was free since all runs were last measured."""
         self._written = 0
         """The sum of all falls in the free bytes."""
+        self._unseen = UnseenFills()
         self._sampling = threading.Lock()
         self._inspecting = threading.Lock()
         self._no_runs = threading.Event()
@@ -76,13 +78,14 @@ class DiskWatch:
             self._free = free
             self._most_free = Space(*map(max, self._most_free, free))
             is_full = free.bytes < FULL.bytes or free.inodes < FULL.inodes
-            self.times_full += is_full
+            shells = (process_id(shell) for run in self._runs for shell in run.shells.copy())
+            self.times_full += self._unseen.may_have_filled(free.bytes, filter(None, shells)) or is_full
             return is_full
 
     @property
     def can_fill_unseen(self) -> bool:
         """Whether there is so little room that a command could fill it and free it between two samples."""
-        return min(self._room.bytes, self._free.bytes) < _FASTEST_BYTES_PER_SECOND
+        return min(self._room.bytes, self._free.bytes) < FASTEST_BYTES_PER_SECOND
 
     async def settle(self, run: RunDisk | None = None) -> bool:
         """Finish whatever the disk's state calls for, as after a run's command. Return whether it is still full."""
@@ -118,7 +121,7 @@ class DiskWatch:
                     self._inspect(runs)
                     # Walks for the caps take at most a fifth of the time, and a suspension delays them little.
                     next_walk = time.monotonic() + min(4 * (time.monotonic() - began), 2)
-            pause = (self._free.bytes - self._reserve(0)) / _FASTEST_BYTES_PER_SECOND
+            pause = (self._free.bytes - self._reserve(0)) / FASTEST_BYTES_PER_SECOND
             pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             if self._free.inodes < _MAX_RESERVE.inodes:
                 pause = min(pause, 0.01)

@@ -66,6 +66,9 @@ class MachineGuard:
                 is_full = await self._watch.settle(self._disk)
             if trouble := self._trouble_in(step, is_full):
                 self._stopper.abort(trouble)
+        if step.fault and self._disk.times_blamed != step.times_blamed and not self._stopper.stopped:
+            self._stopper.stop(Outcome.LIMIT_EXCEEDED, "the run filled the disk before it reached disk_mb")
+            await self._stopper.check()
         if step.fault:
             self._stopper.abort(Halted(f"the sandbox of {self._key} failed: {step.fault}"))
             await self._stopper.check()

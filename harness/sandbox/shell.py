@@ -301,6 +301,12 @@ def was_starved(shell: Shell) -> bool:
     return shell._saw_sigkill or shell._launch.at_caps()
 
 
+def process_id(shell: Shell) -> int | None:
+    """Return the ID of the process that runs a shell, if it has one now."""
+    process = shell._process
+    return process.pid if process else None
+
+
 async def drain(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
     """Discard a process's output until all its writers have gone. Return False if that takes too long."""
     assert process.stdout

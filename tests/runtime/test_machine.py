@@ -65,7 +65,8 @@ def run_on_a_small_disk(tmp_path, trial, wrapper="", inodes=100_000):
     script = f"""
         mount -t tmpfs -o size=48m,nr_inodes={inodes} small {disk} || exit 99
         {wrapper}
-        TMPDIR={disk} {PAIRTRIAL} run {trial} --out {disk}/out --json; status=$?
+        TMPDIR={disk} {PAIRTRIAL} run {trial} --out {disk}/out --json &
+        echo $! >{tmp_path}/pid; wait $!; status=$?
         cp -r {disk}/out {tmp_path}/out; exit $status
     """
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script], capture_output=True, text=True, timeout=280)
@@ -96,6 +97,25 @@ def test_a_run_that_fills_a_small_disk_harms_no_other(tmp_path, flood, inodes):
     assert [grade["resolved"] for grade in grades(out).values()] == [True] * 4
     assert [ending.get("caps_met") for ending in lines(out, "offender", "run_ended")] == [["disk_mb"]] * 2
     assert [ending.get("caps_met") for ending in lines(out, "victim", "run_ended")] == [None] * 2
+
+
+def test_a_disk_that_is_filled_and_freed_while_the_harness_is_suspended_fails_no_run(tmp_path):
+    started = tmp_path / "started"
+    stop, go_on = (f"kill -{name} $(cat {tmp_path}/pid)" for name in ("STOP", "CONT"))
+    flood = f"until [ -e {started} ]; do sleep 0.02; done; {stop}; yes >$TMPDIR/out 2>&-"
+    # Without a sandbox the two commands can take turns, and the first can suspend the harness.
+    commands = {
+        "offender": [
+            f"[ -e {started}.2 ] || {{ {flood}; touch {started}.2; sleep 1; rm $TMPDIR/out; {go_on}; }}"
+        ],
+        "victim": [
+            f"touch {started}; until [ -e {started}.2 ]; do sleep 0.02; done; seq 99999 >a 2>&- && {FIX}"
+        ],
+    }
+    with Simulator(by_arm(**commands)) as server:
+        trial = make_trial(tmp_path, server.url, arms=solo_arms(*commands), claim="", top='sandbox = "none"')
+        done = run_on_a_small_disk(tmp_path, trial)
+    assert done.returncode == 0 and grades(tmp_path / "out")["t1", "victim"]["resolved"]
 
 
 @pytest.mark.parametrize("tidied", [True, False], ids=["for a moment", "for good"])
