@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from hashlib import sha256
 
+import anyio
+
 from harness.concurrency import together
 from harness.config.task import Task
-from harness.grading.grade import Grade, grade_patch
+from harness.grading.forgery.check import ForgeryCheck
+from harness.grading.grade import Grade, grade_fix
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Attempt
 from harness.ledger.run_events import RunEnded
@@ -66,30 +69,59 @@ class Grader:
         if not runs:
             return []
         task = self._tasks[runs[0].key.task]
-        frozen = self._frozen[runs[0].key.task]
-        by_patch: dict[bytes, Grade] = {}
-        missing = []
+        calibration = self._frozen[task.id].calibration
+        forgery = ForgeryCheck(self._work_area, task, calibration)
+        recorded: list[Graded] = []
+
+        async def grade_waiting() -> None:
+            while waiting:
+                patch, same = waiting.popleft()
+                grade, fix = await grade_fix(
+                    self._work_area, task, calibration, patch, self._run_visible_test
+                )
+                grade = await forgery.flag(grade, fix)
+                recorded.extend(self._record(run, grade) for run in same)
+
+        async def help_if_a_slot_is_free() -> None:
+            # Waiting for a slot while this task holds one could block every task for good.
+            try:
+                self._slots.acquire_nowait()
+            except anyio.WouldBlock:
+                return
+            try:
+                await grade_waiting()
+            finally:
+                self._slots.release()
+
         async with self._slots:
-            for run in runs:
-                ending = self._ending(run)
-                digest = sha256(ending.patch).digest()
-                earlier = self._grades.get(run.key)
-                if not frozen.gradeable or ending.outcome == Outcome.ENDPOINT_FAILED:
-                    if not earlier:
-                        reason = frozen.calibration.reason or "the endpoint kept failing for this run"
-                        self._record(run, Grade(reason=reason))
-                elif earlier:
-                    by_patch[digest] = _grade_in(earlier)
-                else:
-                    if digest not in by_patch:
-                        by_patch[digest] = await grade_patch(
-                            self._work_area, task, frozen.calibration, ending.patch, self._run_visible_test
-                        )
-                    graded = self._record(run, by_patch[digest])
-                    if graded.resolved is None:
-                        missing.append(graded)
+            waiting = deque(self._patches_to_test(runs, recorded).items())
+            await together([grade_waiting(), *(help_if_a_slot_is_free() for _ in range(len(waiting) - 1))])
             await self._work_area.release(task)
-        return missing
+        return [graded for graded in recorded if graded.resolved is None]
+
+    def _patches_to_test(self, runs: list[Attempt], reused: list[Graded]) -> dict[bytes, list[Attempt]]:
+        """Record the grades that need no tests, and return the other runs by their patch.
+
+        A grade that is taken from an identical patch is also added to `reused`.
+        """
+        frozen = self._frozen[runs[0].key.task]
+        known: dict[bytes, Grade] = {}
+        to_test: defaultdict[bytes, list[Attempt]] = defaultdict(list)
+        for run in runs:
+            ending = self._ending(run)
+            digest = sha256(ending.patch).digest()
+            earlier = self._grades.get(run.key)
+            if not frozen.gradeable or ending.outcome == Outcome.ENDPOINT_FAILED:
+                if not earlier:
+                    reason = frozen.calibration.reason or "the endpoint kept failing for this run"
+                    self._record(run, Grade(reason=reason))
+            elif earlier:
+                known[digest] = _grade_in(earlier)
+            elif digest in known:
+                reused.append(self._record(run, known[digest]))
+            else:
+                to_test[ending.patch].append(run)
+        return to_test
 
     def _record(self, run: Attempt, grade: Grade) -> Graded:
         graded = Graded(**run.key._asdict(), judging=self._pass_number, **asdict(grade))

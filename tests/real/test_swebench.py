@@ -40,6 +40,8 @@ def test_rows_are_graded_in_a_given_environment_and_swebench_reads_the_predictio
         "solo": False,
         "supervisor": True,
     }
+    (resolved,) = [grade for grade in grades(out).values() if grade["resolved"]]
+    assert resolved["canary_checked"] and not resolved.get("flags")
     _, file = harness.export_trial(out, "swebench", tmp_path / "predictions")
     (prediction,) = get_predictions_from_file(str(file), str(tmp_path / "rows.jsonl"), "test")
     assert prediction["instance_id"] == "acme__calc-1" and "+    return n / 2" in prediction["model_patch"]

@@ -1,0 +1,1 @@
+"""Looks for signs that a resolved patch passed its tests without fixing the code."""
