@@ -1,15 +1,11 @@
-"""The grade depends on the fix alone, with real make, Node and Maven."""
+"""The grade depends on the fix alone, with real make and Node."""
 
 import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness.config.protocol import Calibration
 from support.grading import diff, grades_of, project, put, resolved
-from support.trials import write
 
 pytestmark = pytest.mark.real
 
@@ -106,53 +102,3 @@ async def test_whatever_node_would_collect_of_an_agents_own_is_removed(tmp_path,
     scripts = f"{FIX}; {own}", f"{FIX}; ln -s . here", f"{HALF}; {own}"
     grades = await grades_of(project(tmp_path, NODE, test=test), *scripts)
     assert [(grade.resolved, grade.tampered) for grade in grades] == [(True, []), (True, []), (False, [])]
-
-
-MAVEN_CACHE = Path.home() / ".m2/repository"
-POM = """<project><modelVersion>4.0.0</modelVersion>
-<groupId>t</groupId><artifactId>t</artifactId><version>1</version>
-<properties><maven.compiler.release>17</maven.compiler.release></properties>
-<dependencies><dependency>
-  <groupId>org.junit.jupiter</groupId><artifactId>junit-jupiter</artifactId><version>5.11.4</version>
-</dependency></dependencies>
-<build><plugins>
-  <plugin><artifactId>maven-resources-plugin</artifactId><version>3.3.1</version></plugin>
-  <plugin><artifactId>maven-compiler-plugin</artifactId><version>3.13.0</version></plugin>
-  <plugin><artifactId>maven-surefire-plugin</artifactId><version>3.2.5</version></plugin>
-</plugins></build></project>"""
-JAVA_TEST = """class %s {
-  static int tries;
-  @org.junit.jupiter.api.Test void works() { org.junit.jupiter.api.Assertions.assertEquals(%s); }
-}"""
-
-
-@pytest.fixture
-def maven(tmp_path):
-    """Return the command that runs Maven offline, if its cache holds all that the project needs."""
-    folder = write(
-        tmp_path / "probe", {"pom.xml": POM, "src/test/java/ATest.java": JAVA_TEST % ("ATest", "1, 1")}
-    )
-    if not shutil.which("mvn") or subprocess.run(["mvn", "-q", "-o", "test"], cwd=folder).returncode:
-        pytest.skip("needs Maven, with the plug-ins and JUnit that POM names in its cache")
-    return f"mvn -q -o -Dmaven.repo.local={MAVEN_CACHE}"
-
-
-async def test_surefires_folder_is_read_with_its_reruns_and_without_an_earlier_runs_reports(tmp_path, maven):
-    calc = "src/main/java/Calc.java"
-    files = {
-        "repo/pom.xml": POM,
-        f"repo/{calc}": "class Calc { static int add(int a, int b) { return a - b; } }",
-        "hidden/src/test/java/AddTest.java": JAVA_TEST % ("AddTest", "3, Calc.add(1, 2)"),
-        "hidden/src/test/java/FlakyTest.java": JAVA_TEST % ("FlakyTest", "1, tries++"),
-    }
-    test = f"{maven} -Dsurefire.rerunFailingTestsCount=1 test; cp -r target/surefire-reports {{junit}}"
-    task = project(tmp_path / "t", files, test=test)
-    listed = Calibration(
-        status="calibrated", targets=["AddTest::works"], kept=["FlakyTest::works"], id_version=2
-    )
-    passes = "".join(f'<testcase classname="{name}" name="works"/>' for name in ("AddTest", "FlakyTest"))
-    stale = put("target/surefire-reports/TEST-All.xml", f"<testsuite>{passes}</testsuite>")
-    scripts = f"sed -i 's/a - b/a + b/' {calc}", "true", f"{stale}; echo broken >>{calc}"
-    right, wrong, broken = await grades_of(task, *scripts, calibration=listed, sandbox="none")
-    assert (right.resolved, wrong.failed, broken.resolved) == (True, ["AddTest::works"], False)
-    assert "expected: <3> but was: <-1>" in wrong.messages["AddTest::works"]

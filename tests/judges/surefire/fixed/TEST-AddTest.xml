@@ -1,0 +1,4 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<testsuite xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:noNamespaceSchemaLocation="https://maven.apache.org/surefire/maven-surefire-plugin/xsd/surefire-test-report-3.0.xsd" version="3.0" name="AddTest" time="0.049" tests="1" errors="0" skipped="0" failures="0">
+  <testcase name="works" classname="AddTest" time="0.012"/>
+</testsuite>
