@@ -5,14 +5,18 @@ from collections import defaultdict
 from dataclasses import dataclass
 from hashlib import sha256
 
-from harness.config.protocol import FrozenJudge
+from harness.concurrency import together
+from harness.config.protocol import FrozenJudge, FrozenTask
 from harness.errors import BadInput
+from harness.grading.grade import grade_patch
+from harness.grading.run_tests import gold_patch
 from harness.ledger.reader import Ledger
 from harness.ledger.trial_events import JudgeChanged
 from harness.ledger.writer import LedgerWriter
 from harness.plugin_code import Code, changed_names
 from harness.progress import Progress
-from harness.text import listed, some
+from harness.sandbox.work_area import WorkArea
+from harness.text import clipped, listed, some
 from harness.trial.load import LoadedTrial
 from harness.trial.scheduler import pending_groups
 
@@ -51,6 +55,32 @@ def refuse_changed_judges(ledger: Ledger, loaded: LoadedTrial) -> None:
         f"{ledger.folder}: one pass of grades cannot have two judges:\n  {lines}\n"
         f"Undo the change or the upgrade that made it, or {cure}."
     )
+
+
+async def refuse_unfit_judges(ledger: Ledger, loaded: LoadedTrial, work_area: WorkArea) -> None:
+    """Raise BadInput if a changed judge fails a gold patch, as it would then fail every run alike.
+
+    That happens, for example, if it gives the tests other IDs than those that were frozen.
+    """
+    changed = {task for change in _changes(ledger, loaded) for task in change.tasks}
+    with_runs = {key.task for key in ledger.finished()}
+
+    async def problem_with(frozen: FrozenTask) -> str | None:
+        task = loaded.tasks[frozen.id]
+        async with work_area.test_slots:
+            gold = await gold_patch(work_area, task)
+            grade = await grade_patch(work_area, task, frozen.calibration, gold or b"")
+            await work_area.release(task)
+        return None if grade.resolved else f"{frozen.id}: {clipped(grade.reason or 'it is unresolved')}"
+
+    calibrated = [task for task in ledger.protocol.tasks if task.calibration.status == "calibrated"]
+    found = await together(problem_with(task) for task in calibrated if task.id in changed & with_runs)
+    if problems := [problem for problem in found if problem]:
+        lines = listed(problems, between="\n  ")
+        raise BadInput(
+            f"{ledger.folder}: the changed judge fails the gold patch on the frozen list of tests:\n  {lines}\n"
+            "Nothing was graded. Keep the tests' IDs and let gold pass, or make it a new trial."
+        )
 
 
 def record_changed_judges(writer: LedgerWriter, loaded: LoadedTrial, progress: Progress) -> None:

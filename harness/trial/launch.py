@@ -28,7 +28,7 @@ from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
 from harness.trial.executor import Executor, LocalExecutor, allow_many_open_files
 from harness.trial.freeze import freeze, tasks_to_grade, with_frozen_tasks
 from harness.trial.grader import Grader
-from harness.trial.judges import record_changed_judges, refuse_changed_judges
+from harness.trial.judges import record_changed_judges, refuse_changed_judges, refuse_unfit_judges
 from harness.trial.load import LoadedTrial, load_trial
 from harness.trial.scheduler import Scheduler, pending_groups
 from harness.trial.size_check import size_warnings
@@ -215,6 +215,7 @@ async def _judge_as_frozen(
     if not again:
         refuse_changed_judges(ledger, loaded)
     loaded = await with_frozen_tasks(loaded, ledger, tasks_to_grade(ledger, again), work_area)
+    await refuse_unfit_judges(ledger, loaded, work_area)
     # The new pass begins first, so that a crash cannot leave the new judge recorded within the old pass.
     grader = Grader(writer, loaded.tasks, work_area, again)
     if again:

@@ -182,3 +182,14 @@ def test_an_upgraded_built_in_judge_can_grade_a_finished_trial_again(tmp_path, s
     harness.run_trial(trial, out)
     assert harness.judge_trial(out, again=True).arms["solo"].runs == 1
     assert [change["judge"] for change in events(out, "judge_changed")] == ["exit_code"]
+
+
+@pytest.mark.parametrize("edit", [('"check":', '"renamed":'), ("sh check.sh", "false")])
+def test_a_changed_judge_that_would_fail_every_run_is_refused(tmp_path, server, edit):
+    trial = make_trial(tmp_path, server.url)
+    write(tmp_path / "tasks/t1", {"task.toml": 'test = "true"\njudge = "own.py:Own"\n', "own.py": JUDGE})
+    before = harness.run_trial(trial, out := tmp_path / "out")
+    write(tmp_path / "tasks/t1", {"own.py": JUDGE.replace(*edit)})
+    with pytest.raises(harness.BadInput, match="fails the gold patch"):
+        harness.judge_trial(out, again=True)
+    assert harness.load_report(out).digest == before.digest
