@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 # A worker takes a whole file at a time. A long file that started last would leave the other workers idle.
 LONGEST_FILES = [
     "real/test_llama.py",
+    "real/test_placebo.py",
     "real/test_ray.py",
     "real/test_browser.py",
     "real/test_podman.py",
