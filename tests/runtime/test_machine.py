@@ -146,6 +146,7 @@ def test_a_disk_that_something_else_fills_cuts_runs_off_and_blames_none(tmp_path
         assert done.returncode == 3 and all(grade["resolved"] for grade in grades(tmp_path / "out").values())
 
 
+@pytest.mark.real  # It needs the right to make cgroups.
 @pytest.mark.parametrize(
     ("budget", "command", "caps_met"),
     [
@@ -157,8 +158,7 @@ def test_a_disk_that_something_else_fills_cuts_runs_off_and_blames_none(tmp_path
 )
 def test_a_run_names_the_caps_that_it_ran_into(budget, command, caps_met):
     result = try_arm(Solo(), {"solo": [bash(command)]}, budget=budget)
-    if len(result.events("run_started")[0].get("caps_enforced", [])) < 2:
-        pytest.skip("this machine lets the harness make no cgroups")
+    assert result.events("run_started")[0]["caps_enforced"] == ["memory", "processes"]
     assert result.events("run_ended")[0].get("caps_met") == caps_met
 
 
