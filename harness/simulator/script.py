@@ -47,6 +47,8 @@ class Reply:
         headers: Extra HTTP headers, such as Retry-After.
         usage: Whether the reply reports its token usage. The server counts the tokens either way.
         cut: Whether the connection is closed halfway through the reply. The server still counts the tokens.
+        reasoning: What the model thinks before it replies.
+        capped: Whether the reply says that it was cut at the output cap. Its text and calls are sent as given.
     """
 
     text: str = ""
@@ -56,6 +58,8 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict)
     usage: bool = True
     cut: bool = False
+    reasoning: str = ""
+    capped: bool = False
 
 
 Script = Callable[[Request], Reply]

@@ -140,7 +140,9 @@ class Simulator:
             return _error_response(reply)
 
         input_tokens = len(content) // BYTES_PER_TOKEN
-        output_tokens = (len(reply.text) + len(str(reply.calls))) // BYTES_PER_TOKEN + 1
+        output_tokens = (
+            len(reply.reasoning) + len(reply.text) + len(str(reply.calls))
+        ) // BYTES_PER_TOKEN + 1
         self.served.append(
             Served(**labels, input=input_tokens, output=output_tokens, began=began, ended=time.monotonic())
         )

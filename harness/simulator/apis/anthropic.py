@@ -24,7 +24,11 @@ def read(body: Json) -> Json:
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
     """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
-    blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text or not reply.calls else []
+    blocks: list[Json] = []
+    if reply.reasoning:
+        blocks.append({"type": "thinking", "thinking": reply.reasoning, "signature": f"sig_{id}"})
+    if reply.text or not (reply.calls or reply.reasoning):
+        blocks.append({"type": "text", "text": reply.text})
     blocks += [
         {"type": "tool_use", "id": f"toolu_{id}_{index}", "name": name, "input": arguments}
         for index, (name, arguments) in enumerate(reply.calls)
@@ -37,13 +41,14 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
         "cache_creation_input_tokens": 0,
         "output_tokens": output,
     }
+    stop_reason = "tool_use" if reply.calls else "end_turn"
     body: Json = {
         "id": f"msg_{id}",
         "type": "message",
         "role": "assistant",
         "model": request["model"],
         "content": blocks,
-        "stop_reason": "tool_use" if reply.calls else "end_turn",
+        "stop_reason": "max_tokens" if reply.capped else stop_reason,
         "stop_sequence": None,
     }
     if reply.usage:
@@ -62,6 +67,9 @@ def events(request: Json, body: Json) -> list[str]:
         if block["type"] == "text":
             empty = block | {"text": ""}
             delta = {"type": "text_delta", "text": block["text"]}
+        elif block["type"] == "thinking":
+            empty = block | {"thinking": ""}
+            delta = {"type": "thinking_delta", "thinking": block["thinking"]}
         else:
             empty = block | {"input": {}}
             delta = {"type": "input_json_delta", "partial_json": as_text(block["input"])}

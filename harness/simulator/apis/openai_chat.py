@@ -32,7 +32,10 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
     message: Json = {"role": "assistant", "content": reply.text}
     if calls:
         message["tool_calls"] = calls
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    if reply.reasoning:
+        message["reasoning_content"] = reply.reasoning
+    finish = "tool_calls" if calls else "stop"
+    choice = {"index": 0, "message": message, "finish_reason": "length" if reply.capped else finish}
     usage = {"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output}
     body: Json = {
         "id": id,
@@ -51,7 +54,7 @@ def events(request: Json, body: Json) -> list[str]:
     head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     message = body["choices"][0]["message"]
     finish = body["choices"][0]["finish_reason"]
-    deltas = [{"role": "assistant", "content": message["content"]}]
+    deltas = [{key: value for key, value in message.items() if key != "tool_calls"}]
     deltas += [
         {"tool_calls": [call | {"index": index}]} for index, call in enumerate(message.get("tool_calls", ()))
     ]

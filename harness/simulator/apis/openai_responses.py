@@ -42,7 +42,10 @@ def _tool_types(body: Json) -> dict[str, str]:
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
     """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
     items: list[Json] = []
-    if reply.text or not reply.calls:
+    if reply.reasoning:
+        summary = [{"type": "summary_text", "text": reply.reasoning}]
+        items.append({"type": "reasoning", "id": f"rs_{id}", "summary": summary, "encrypted_content": id})
+    if reply.text or not (reply.calls or reply.reasoning):
         part = {"type": "output_text", "text": reply.text, "annotations": []}
         items.append({"type": "message", "id": f"msg_{id}", "role": "assistant", "content": [part]})
     for index, (full_name, arguments) in enumerate(reply.calls):
@@ -66,7 +69,8 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
         "object": "response",
         "created_at": 0,
         "model": request["model"],
-        "status": "completed",
+        "status": "incomplete" if reply.capped else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.capped else None,
         "error": None,
         "parallel_tool_calls": True,
         "tool_choice": "auto",
@@ -92,6 +96,8 @@ def events(request: Json, body: Json) -> list[str]:
                 ("response.output_text.done", within | {"text": part["text"], "logprobs": []}),
                 ("response.content_part.done", within | {"part": part}),
             ]
+        elif item["type"] == "reasoning":
+            stream.append(("response.output_item.added", at | {"item": item | {"summary": []}}))
         elif item["type"] == "custom_tool_call":
             stream.append(("response.output_item.added", at | {"item": item | {"input": ""}}))
         else:
@@ -104,5 +110,5 @@ def events(request: Json, body: Json) -> list[str]:
                 ),
             ]
         stream.append(("response.output_item.done", at | {"item": item}))
-    stream.append(("response.completed", {"response": body}))
+    stream.append((f"response.{body['status']}", {"response": body}))
     return named_events((kind, fields | {"sequence_number": n}) for n, (kind, fields) in enumerate(stream))
