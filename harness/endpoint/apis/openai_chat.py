@@ -60,6 +60,8 @@ class OpenAIChat(Api):
             message["tool_calls"] = [
                 raw | _call_fields(call) for raw, call in zip(received, turn.tool_calls, strict=True)
             ]
+        elif not (_text(message["content"]) or "").strip():
+            message["content"] = "(empty)"  # Some servers refuse a message with neither text nor calls.
         return [message]
 
     def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
