@@ -11,12 +11,14 @@ from typing import Any, TypedDict, Unpack
 import anyio
 
 from harness import awake
-from harness.agents.backend import AgentSession, RunState, ToolResult
+from harness.agents.backend import RunState, ToolResult
 from harness.agents.builtin_tools import default_tools
+from harness.agents.notices import Notices
 from harness.agents.stop import AgentStopped
 from harness.agents.toolbox import Toolbox
 from harness.agents.tools import Tool
 from harness.agents.workspace import Workspace
+from harness.ledger.flaws import flaw_of, without_thinking
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import AgentFailed, AgentStarted, Asked, ToolCall, ToolUsed, Turn
 from harness.text import suggest
@@ -24,7 +26,7 @@ from harness.text import suggest
 
 @dataclass(frozen=True)
 class Answer:
-    """The result of `Agent.ask`. Its `text` is the model's first reply that had no tool call."""
+    """The result of `Agent.ask`. Its `text` is the model's answer, joined up if the output cap cut it."""
 
     text: str
 
@@ -69,16 +71,19 @@ class Agent:
         self._steps = 0
         self._max_steps = self._step_cap(options)
         self._tools = self._choose_tools(options)
-        self._session = self._start_session(parent, options)
+        self._tool_steps = 0
+        started = self._record_start(parent, options)
+        self._session = self._backend.session(started, self._tools.specs)
+        self._notices = Notices(state, started, self._session, self._tools.builtin)
 
     async def ask(self, text: str) -> Answer:
-        """Send a message, and let the agent work until a reply has no tool call.
+        """Send a message, and let the agent work until it answers.
 
         Args:
             text: The message. If the agent is asked again, it continues with the same history.
 
         Returns:
-            The agent's last reply.
+            The agent's answer. If it was reminded to edit and still used no tool, this is its first answer.
 
         Raises:
             AgentStopped: The agent cannot go on, for example because it has used all its steps.
@@ -90,31 +95,75 @@ class Agent:
             self._backend.record(Asked(agent=self.id, text=self._state.within_limit(text)))
             self._session.add_message(text)
             try:
-                turn = await self._query()
-                while turn.tool_calls:
-                    await self._execute(turn.tool_calls)
-                    turn = await self._query()
+                answer = await self._work_with_reminder()
                 self._fail_if_injected()
             except AgentStopped as stop:
                 self._backend.record(AgentFailed(agent=self.id, outcome=stop.outcome, detail=stop.detail))
                 raise
-            return Answer(turn.text)
+            return Answer(answer)
+
+    async def _work_with_reminder(self) -> str:
+        """Work until there is an answer, and once more if the agent is reminded that it has changed nothing."""
+        at_start = self._tool_steps
+        answer, is_whole = await self._work()
+        at_answer = self._tool_steps
+        if not (is_whole and self._steps_left and await self._notices.remind(at_answer > at_start)):
+            return answer
+        second_answer, _ = await self._work()
+        if self._tool_steps == at_answer:
+            return answer
+        # A planner may look around once more, and then say only that its plan stands.
+        return second_answer if await self._notices.files_changed() else f"{answer}\n\n{second_answer}"
+
+    async def _work(self) -> tuple[str, bool]:
+        """Query the model and run its tools until it answers. Return the text, and False if the tries ran out."""
+        plan = self._state.plan
+        checks_replies = plan.model(self.role).ask_to_go_on
+        cut_text = ""
+        flawed_in_a_row = 0
+        while True:
+            turn = await self._query()
+            flaw = flaw_of(turn, self._tools.names) if checks_replies else None
+            if turn.tool_calls:
+                await self._execute(turn.tool_calls, last_is_cut=flaw == "cut")
+                if not flaw or (flaw == "cut" and len(turn.tool_calls) > 1):  # a whole call was run
+                    cut_text = ""
+                    flawed_in_a_row = 0
+                    continue
+            elif not flaw:
+                return cut_text + without_thinking(turn.text) if cut_text else turn.text, True
+            elif flaw == "cut":
+                cut_text += without_thinking(turn.text)
+            flawed_in_a_row += 1
+            if flawed_in_a_row > plan.budget.max_continues:
+                return cut_text or turn.text, False
+            if not turn.tool_calls:  # otherwise each call's result has said what was wrong
+                if cut_text and not self._steps_left:
+                    return cut_text, False
+                self._notices.ask_to_go_on(flaw, has_text=bool(cut_text.strip()))
+
+    @property
+    def _steps_left(self) -> int:
+        return self._max_steps - self._steps
 
     async def _query(self) -> Turn:
         """Take one step: ask the model for its next reply."""
         await self._backend.stopper.check()
-        if self._steps >= self._max_steps:
+        if self._steps_left <= 0:
             raise AgentStopped(Outcome.STEP_LIMIT, f"{self.id} used its {self._max_steps} steps")
         self._steps += 1
         turn = await self._session.query()
         await self._backend.stopper.check()  # an asyncio task that the arm started can outlive its run
         return turn
 
-    async def _execute(self, calls: list[ToolCall]) -> None:
-        """Run the tool calls of one reply, and add their results to the history."""
+    async def _execute(self, calls: list[ToolCall], last_is_cut: bool) -> None:
+        """Run the tool calls of one reply, and add their results to the history, followed by any warnings."""
+        self._tool_steps += 1
+        whole_calls = calls[:-1] if last_is_cut else calls
+        last = calls[-1]
         outputs: dict[str, str] = {}
         try:
-            for call in calls:
+            for call in whole_calls:
                 if call.id in outputs:  # it ran together with an earlier call of the same extra tool
                     continue
                 await self._backend.stopper.check()
@@ -122,12 +171,20 @@ class Agent:
                 if call.name in self._tools.builtin:
                     results = {call.id: await self._session.use(call)}
                 elif call.name in self._tools.names:
-                    results = await self._tools.use_extra(call.name, calls)
+                    results = await self._tools.use_extra(call.name, whole_calls)
                 else:
                     results = {call.id: self._tools.unknown_tool_error(call.name)}
                 for call_id, result in results.items():
                     outputs[call_id] = result.output
                     self._record_use(call_id, call.name, result, awake.now() - began)
+            if last_is_cut:  # Its arguments may parse and still be incomplete, so it is never run.
+                error = outputs[last.id] = self._notices.cut_call_error()
+                self._backend.record(
+                    ToolUsed(agent=self.id, call_id=last.id, tool=last.name, output=error, seconds=0.0)
+                )
+            # Some chat templates refuse a user message after a tool result, so a warning is part of the result.
+            for warning in self._notices.warnings(self._steps_left, self._max_steps):
+                outputs[last.id] += f"\n\n{warning}"
         finally:
             # Every call needs exactly one result, or an interrupted agent could not be asked again.
             self._session.add_tool_results([(call, outputs.get(call.id, "Interrupted.")) for call in calls])
@@ -173,7 +230,7 @@ class Agent:
         builtin: Sequence[str] | None = self._state.plan.role(self.role).tools
         if builtin is None:
             builtin = options.get("tools", default_tools(options.get("read_only", False)))
-        return Toolbox(self._state, builtin, options.get("extra_tools", ()))
+        return Toolbox(self._state, self.role, builtin, options.get("extra_tools", ()))
 
     def _system_prompt(self, options: AgentOptions) -> str:
         plan = self._state.plan
@@ -186,7 +243,7 @@ class Agent:
             visible_test=plan.task.visible_test,
         )
 
-    def _start_session(self, parent: str | None, options: AgentOptions) -> AgentSession:
+    def _record_start(self, parent: str | None, options: AgentOptions) -> AgentStarted:
         started = AgentStarted(
             agent=self.id,
             role=self.role,
@@ -198,7 +255,7 @@ class Agent:
             read_only=options.get("read_only", False),
         )
         self._backend.record(started)
-        return self._backend.session(started, self._tools.specs)
+        return started
 
 
 def _validate(role: str, options: AgentOptions) -> None:

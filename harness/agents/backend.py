@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import Literal, NoReturn, Protocol
 
 from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
@@ -19,6 +19,10 @@ from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, T
 MAX_AGENTS = 1000
 MAX_DEPTH = 16
 MAX_MESSAGE_BYTES = 8 * 2**20
+LOW_SHARE = 0.15
+"""A limit runs low once no more than this share of it is left."""
+
+Shortage = Literal["low_time", "low_tokens"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class AgentSession(Protocol):
 
     async def use(self, call: ToolCall) -> ToolResult:
         """Use one of the built-in tools in the sandbox."""
+
+    def left_if_low(self, kind: Shortage) -> int | None:
+        """Return the seconds, or the percentage of the budget, that the run has left, if that is little."""
 
 
 class Backend(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.agents.backend import RunState, ToolResult
-from harness.agents.builtin_tools import SHELL_TOOLS
+from harness.agents.builtin_tools import SHELL_TOOLS, shell_tool_spec
 from harness.agents.tools import BadArguments, Tool, parse_arguments, tool_spec
 from harness.ledger.run_events import ToolCall
 from harness.text import suggest
@@ -13,7 +13,9 @@ from harness.text import suggest
 class Toolbox:
     """An agent's built-in tools, which run in the sandbox, and its extra tools, which the arm's code runs."""
 
-    def __init__(self, state: RunState, builtin: Sequence[str], extra: Sequence[Tool[Any]]) -> None:
+    def __init__(
+        self, state: RunState, role: str, builtin: Sequence[str], extra: Sequence[Tool[Any]]
+    ) -> None:
         unknown = [name for name in builtin if name not in SHELL_TOOLS]
         if unknown:
             raise ValueError(f'there is no tool "{unknown[0]}". {suggest(unknown[0], SHELL_TOOLS)}')
@@ -21,9 +23,7 @@ class Toolbox:
         self._extra = {tool.name: tool for tool in extra}
         # Servers refuse a request that names a tool twice, so an extra tool replaces a built-in of its name.
         self.builtin = [name for name in dict.fromkeys(builtin) if name not in self._extra]
-        self.specs = [
-            tool_spec(name, state.plan.prompt(f"agent.{name}"), SHELL_TOOLS[name]) for name in self.builtin
-        ]
+        self.specs = [shell_tool_spec(name, state.plan, role) for name in self.builtin]
         for tool in self._extra.values():
             self.specs.append(tool_spec(tool.name, tool.description, tool.arguments))
         self.names = [spec.name for spec in self.specs]

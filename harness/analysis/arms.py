@@ -7,6 +7,7 @@ from statistics import fmean, median
 from harness.analysis.cost import quotient
 from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.populations import Populations, populations_of
+from harness.analysis.replies import Replies
 from harness.analysis.runs import RunSummary
 from harness.analysis.spend import Spend
 from harness.config.protocol import FrozenTrial
@@ -70,6 +71,8 @@ class ArmReport:
     interrupted: Interrupted
     reviews: Reviews | None
     populations: Populations | None
+    replies: Replies | None
+    """None if a run was imported, as its replies are unknown."""
 
 
 def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
@@ -85,6 +88,7 @@ def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
     wall = Tally.sum(run.wall_seconds for run in runs)
     median_wall = median(run.wall_seconds.known for run in runs) if runs and not wall.missing else None
     activities = [run.activity for run in runs if run.activity]
+    replies = [run.replies for run in runs if run.replies]
 
     def per_unit(cost: Tally) -> UnitCost:
         return UnitCost(
@@ -120,6 +124,7 @@ def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
         ),
         reviews=_reviews([run for run in runs if run.review]),
         populations=populations_of(activities, protocol.pooling, protocol.seed),
+        replies=Replies.sum(replies) if len(replies) == len(runs) else None,
     )
 
 

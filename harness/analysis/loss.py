@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.analysis.spend import Call
 from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
 from harness.ledger.run_events import AgentFailed, RunEnded, RunEvent
 from harness.ledger.trial_events import Graded
@@ -65,10 +64,11 @@ OBSTACLES: dict[str, Obstacle] = {
 _CAUSE_OF_CAP = {"disk_mb": "disk_cap", "memory_mb": "memory_cap", "processes": "process_cap"}
 
 
-def obstacle_in(calls: list[Call], events: list[RunEvent], ending: RunEnded) -> Loss | None:
+def obstacle_in(events: list[RunEvent], ending: RunEnded, cut_agents: list[str]) -> Loss | None:
     """Return the limit, crash or stall that a run met, if any. It is the run's loss unless the run is resolved.
 
     A limit counts even if it stopped only one agent of a team, since it would have ended a solo agent's run.
+    `cut_agents` are those that did not recover from a reply that was cut at the output cap.
     """
     caps = [cause for cap, cause in _CAUSE_OF_CAP.items() if cap in ending.caps_met]
     if caps and ending.outcome in (Outcome.LIMIT_EXCEEDED, Outcome.CRASHED):  # The cap is the deeper cause.
@@ -82,9 +82,8 @@ def obstacle_in(calls: list[Call], events: list[RunEvent], ending: RunEnded) -> 
         return _met(caps[0], "")
     if too_large := [item.path for item in ending.left_out if item.kind == "too_large"]:
         return _met("patch_too_large", listed(too_large))
-    for start, end in calls:
-        if end and end.reply and end.reply.stop == "length" and not (end.reply.tool_calls or end.late):
-            return _met("output_cap", f"a reply of {start.agent} was cut, and taken as its answer")
+    if cut_agents:
+        return _met("output_cap", f"a reply of {cut_agents[0]} was cut, and taken as its answer")
     return None
 
 

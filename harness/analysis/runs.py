@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from harness.analysis.loss import Loss, loss_with_grade, loss_without_grade, obstacle_in, obstacle_named
 from harness.analysis.mechanism.record import RoleUse, RunMechanism, mechanism_of
 from harness.analysis.populations import Activity, activity_of
+from harness.analysis.replies import Replies, replies_of
 from harness.analysis.spend import UNKNOWN, Call, Spend
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, LeftOut, RunEnded, RunEvent
@@ -46,6 +47,8 @@ class RunSummary:
     """Pairs of the model that was requested and the model name in the reply."""
     activity: tuple[Activity, Activity] | None = None
     """The activity of main agents and of sub-agents. An imported run has none."""
+    replies: Replies | None = None
+    """An imported run has none."""
     obstacle: Loss | None = None
     """The limit, crash or stall that the run met, whether or not it was resolved all the same."""
     left_out: list[LeftOut] = field(default_factory=list)
@@ -120,6 +123,7 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         model = asked.get(agent)
         if name and model:
             served_models.add((model, name))
+    replies, cut_agents = replies_of(events)
     last_event_seconds = events[-1].t if events else 0
     return RunSummary(
         key=attempt.key,
@@ -137,7 +141,8 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         simulated=any([end.simulated for end in ends.values()]),  # noqa: C419 (a list is quicker)
         served_models=served_models,
         activity=activity_of(calls, other_events),
-        obstacle=obstacle_in(calls, other_events, ending) if ending else None,
+        replies=replies,
+        obstacle=obstacle_in(other_events, ending, cut_agents) if ending else None,
         left_out=ending.left_out if ending else [],
     )
 

@@ -94,6 +94,17 @@ class Model(Settings):
     """"text" describes the tools in the prompt, for a model or server that has no tool calling."""
     stream: bool = True
     max_output_tokens: Count = 16_384
+    ask_to_go_on: bool = False
+    """A cut, empty or unreadable reply is not taken as an answer. A new trial gets true."""
+    remind_to_edit: bool = False
+    """An editing agent that stops with no tool used or no file changed is reminded once. A new trial gets true."""
+    warn_of_limits: bool = False
+    """An agent is warned once each when steps, time or tokens run low. A new trial gets true."""
+    tools_version: Literal[1, 2] = 1
+    """In 2, `bash` takes a time-out, `view_file` announces every cut, and `edit_file` shows its result.
+
+    A new trial gets 2.
+    """
     temperature: NotNegative | None = None
     body: dict[str, Any] = Field(default_factory=dict)
     """Further fields for every request's body."""

@@ -60,8 +60,10 @@ class Budget(Settings):
     cost_usd: Positive | None = None
     max_steps: Count = 250
     """Model calls per agent."""
+    max_continues: Count = 3
+    """How often in a row an agent is asked to go on, if [model] ask_to_go_on is set."""
     command_seconds: Positive = 120.0
-    """The longest that one shell command may take."""
+    """The longest that one shell command may take, unless the agent asks for longer."""
     output_bytes: Annotated[int, Field(ge=200, le=1_000_000)] = 16_000
     """How much of a command's output an agent sees: its head and its tail."""
     memory_mb: Count = 8192

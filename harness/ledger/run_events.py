@@ -75,6 +75,19 @@ class Asked(Event, tag="asked", kw_only=True):
     text: str
 
 
+NoticeKind = Literal["cut", "empty", "unreadable", "reminder", "low_steps", "low_time", "low_tokens"]
+
+
+class Notified(Event, tag="notified", kw_only=True):
+    """A message to an agent from the loop itself. A warning of a low limit is appended to a tool result."""
+
+    agent: str
+    kind: NoticeKind
+    text: str
+    left: int | None = None
+    """In a warning: the steps, the seconds or the percentage of the budget that were left."""
+
+
 class CallStarted(Event, tag="call_started", kw_only=True):
     """One attempt at a model call, on disk before the request leaves."""
 
@@ -132,7 +145,10 @@ class Acted(Event, tag="acted", kw_only=True):
     action: Literal["fork", "merge", "diff", "changed", "run", "program", "ask_user", "sleep"]
     workspace: str
     arguments: list[str] = field(default_factory=list)
-    """The fork's name, the forks to merge, the command, the question and its choices, or the seconds."""
+    """The fork's name, the forks to merge, the command, the question and its choices, or the seconds.
+
+    If the loop looks for changes before it reminds an agent, "changed" has that agent's ID here.
+    """
     seconds: float = 0.0
     text: str = ""
     """The diff, the command's or program's output, or the user's answer."""
@@ -218,6 +234,7 @@ RunEvent = (
     RunStarted
     | AgentStarted
     | Asked
+    | Notified
     | CallStarted
     | CallEnded
     | ToolUsed

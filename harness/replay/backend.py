@@ -8,14 +8,14 @@ from typing import Any
 
 import anyio
 
-from harness.agents.backend import Program, RunState, ToolResult
+from harness.agents.backend import Program, RunState, Shortage, ToolResult
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.endpoint.apis.base import ToolSpec
 from harness.ledger import run_events as events
 from harness.ledger.outcomes import STOPPED_BY_THE_HARNESS
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
-from harness.replay.inputs import InputHistory, model_inputs
+from harness.replay.inputs import InputEvent, InputHistory, model_inputs
 from harness.replay.recorded_results import action_key, describe_key, recorded_results, result_key
 
 _INTERRUPTIBLE = ("run", "sleep", "ask_user")
@@ -52,21 +52,21 @@ class ReplayBackend:
                 self._callers[event.call] = event.agent
                 if event.attempt == 1:
                     self._histories[event.agent].add_recorded_call(event.call)
-            elif isinstance(event, AgentStarted | events.Asked | events.ToolUsed):
-                self._histories[event.agent].recorded += model_inputs(event)
+            elif isinstance(event, InputEvent):
+                self._histories[event.agent].add_recorded_input(event)
         self._results = deque(recorded_results(record, self._callers))
         self._results_left = Counter(key for key, _ in self._results)
 
     def record(self, event: RunEvent) -> None:
         self._activity += 1
-        if isinstance(event, AgentStarted | events.Asked | events.ToolUsed):
+        if isinstance(event, InputEvent):
             self._histories[event.agent].replayed += model_inputs(event)
         elif isinstance(event, events.Decided):
             self.decisions[event.kind, event.choice] += 1
 
     def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "_ReplaySession":
         self.tools[agent.agent] = tools
-        return _ReplaySession(self, agent.agent, agent.workspace)
+        return _ReplaySession(self, agent.agent, agent.workspace, self._histories[agent.agent])
 
     async def act(self, request: Acted) -> Acted:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -194,6 +194,7 @@ class _ReplaySession:
     backend: ReplayBackend
     agent: str
     workspace: str
+    history: InputHistory
 
     def add_message(self, text: str) -> None:
         pass  # the backend follows the conversation through the events that the agent records
@@ -213,6 +214,9 @@ class _ReplaySession:
         self.backend.require_workspaces(self.workspace)
         used: events.ToolUsed = await self.backend.wait_for(("tool", self.agent))
         return ToolResult(used.output, used.exit_code)
+
+    def left_if_low(self, kind: Shortage) -> int | None:
+        return self.history.left_if_low(kind)
 
 
 def last_line(detail: str) -> str:

@@ -7,7 +7,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from harness.endpoint.apis.base import ToolSpec
-from harness.ledger.run_events import AgentStarted, Asked, ToolUsed
+from harness.ledger.run_events import AgentStarted, Asked, Notified, ToolUsed
+
+InputEvent = AgentStarted | Asked | Notified | ToolUsed
 
 
 class ModelInput(NamedTuple):
@@ -30,6 +32,17 @@ class InputHistory:
     replayed: list[ModelInput] = field(default_factory=list)
     _calls: deque[_RecordedCall] = field(default_factory=deque)
     _compared: int = 0
+    _warnings: dict[tuple[int, str], int | None] = field(default_factory=dict)
+
+    def add_recorded_input(self, event: InputEvent) -> None:
+        """Note what an event of the record added to the agent's next request."""
+        if isinstance(event, Notified):
+            self._warnings[len(self.recorded), event.kind] = event.left
+        self.recorded += model_inputs(event)
+
+    def left_if_low(self, kind: str) -> int | None:
+        """Return what was left of a limit, if the recorded agent was warned of it at this point."""
+        return self._warnings.get((len(self.replayed), kind))
 
     def add_recorded_call(self, number: int) -> None:
         """Note a call that sent all the inputs recorded so far, unless it only repeats the last call."""
@@ -54,7 +67,7 @@ class InputHistory:
         return None
 
 
-def model_inputs(event: AgentStarted | Asked | ToolUsed) -> list[ModelInput]:
+def model_inputs(event: InputEvent) -> list[ModelInput]:
     """Return what an event adds to its agent's next request."""
     if isinstance(event, AgentStarted):
         access = "read-only" if event.read_only else "writable"
@@ -65,6 +78,8 @@ def model_inputs(event: AgentStarted | Asked | ToolUsed) -> list[ModelInput]:
         ]
     if isinstance(event, Asked):
         return [ModelInput("message", event.text)]
+    if isinstance(event, Notified):
+        return [ModelInput("notice", event.text)]
     return [ModelInput("tool result", event.output)]
 
 

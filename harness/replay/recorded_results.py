@@ -19,7 +19,7 @@ def recorded_results(
     """
     keys: dict[int, Hashable] = {}
     unanswered: set[str] = set()
-    answers: dict[str, int] = {}  # the index of each agent's latest reply without a tool call
+    answers: dict[str, int] = {}  # the index of the result with which each agent's turn may have ended
     for index, event in enumerate(record):
         key = result_key(event, callers)
         match event:
@@ -31,6 +31,10 @@ def recorded_results(
                 unanswered.discard(callers[event.call])
                 if not reply.tool_calls:
                     answers[callers[event.call]] = index
+            case Acted(action="changed", arguments=[agent]):
+                answers[agent] = index
+            case events.Notified():
+                answers.pop(event.agent, None)
             case events.AgentFailed() if event.agent not in unanswered:
                 continue  # no call failed: the agent works out a step cap or an injected failure for itself
             case events.WorkEnded(status="timed_out") if event.agent in answers:

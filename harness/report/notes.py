@@ -75,6 +75,7 @@ def notes(report: Report) -> Iterator[str]:
     yield from _task_notes(report)
     yield from _grade_notes(report)
     yield from loss_notes(report)
+    yield from _reply_notes(report)
     yield from forgery_notes(report)
     yield from _review_notes(report)
     yield from _spend_notes(report)
@@ -123,6 +124,18 @@ def _grade_notes(report: Report) -> Iterator[str]:
         flips = [_flip(flip) for flip in conditions.flips]
         which = f": {listed(flips)}" if flips else ""
         yield f"These grades are from judging {conditions.judgings}, in which {len(flips):,} flipped{which}."
+
+
+def _reply_notes(report: Report) -> Iterator[str]:
+    for name, arm in report.arms.items():
+        if replies := arm.replies:
+            flaws = {
+                "cut at the output cap": replies.cut,
+                "empty": replies.empty,
+                "unreadable": replies.unreadable,
+            }
+            if parts := [f"{number:,} {flaw}" for flaw, number in flaws.items() if number]:
+                yield f"Flawed replies in {name}, of {replies.total:,} in all: {', '.join(parts)}."
 
 
 def _review_notes(report: Report) -> Iterator[str]:

@@ -50,6 +50,17 @@ class RunBudget:
             self._call_ended.set()
             self._call_ended = None
 
+    @property
+    def tokens_left(self) -> int:
+        """The tokens that the calls which have ended leave over."""
+        return self._budget.tokens - self._tokens
+
+    @property
+    def share_left(self) -> float:
+        """The share of the tokens or of the dollars that is left, whichever is less."""
+        share = self.tokens_left / self._budget.tokens
+        return min(share, 1 - self._usd / self._budget.cost_usd) if self._budget.cost_usd else share
+
     def has_room(self) -> bool:
         """Return whether another call may start now."""
         calls = self._in_flight.values()

@@ -8,7 +8,8 @@ import anyio
 from msgspec.structs import replace
 
 from harness import awake
-from harness.agents.backend import Program, RunState, ToolResult
+from harness.agents.backend import LOW_SHARE, Program, RunState, Shortage, ToolResult
+from harness.agents.builtin.shell_tool import ToolLimits
 from harness.agents.builtin_tools import use_shell_tool
 from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
@@ -30,6 +31,8 @@ from harness.runtime.journal import GuardedJournal, Journal
 from harness.runtime.machine import MachineGuard
 from harness.runtime.meter import Meter
 from harness.runtime.request import Request, cache_key, label_headers
+
+_FEW_CALLS = 3
 
 
 @dataclass(frozen=True)
@@ -187,6 +190,23 @@ class LiveSession:
                 shell = backend.checkouts.shell(
                     self._agent.workspace, self._agent.agent, self._agent.read_only
                 )
-                result = await use_shell_tool(call, shell, backend.plan.budget)
+                limits = ToolLimits(backend.plan.budget, self._seconds_left())
+                result = await use_shell_tool(call, self._endpoint.model.tools_version, shell, limits)
                 step.output = result.output
         return ToolResult(result.output + backend.machine.notice_for(shell), result.exit_code)
+
+    def left_if_low(self, kind: Shortage) -> int | None:
+        if kind == "low_time":
+            seconds = self._seconds_left()
+            return int(seconds) if seconds <= LOW_SHARE * self._backend.plan.budget.wall_seconds else None
+        budget = self._backend.meter.budget
+        # Each call pays for the whole history, so a small budget can go from plenty to nothing in a few.
+        few_calls_left = budget.tokens_left <= _FEW_CALLS * self._conversation.max_input_tokens
+        return (
+            max(round(100 * budget.share_left), 0)
+            if few_calls_left or budget.share_left <= LOW_SHARE
+            else None
+        )
+
+    def _seconds_left(self) -> float:
+        return max(self._backend.plan.budget.wall_seconds - self._backend.clock.counted_seconds, 0.0)

@@ -87,6 +87,11 @@ class Meter:
                 return await self._give_up(request, exchange, step.failure)
             state = step.state
 
+    @property
+    def budget(self) -> RunBudget:
+        """The run's budget, for others to read. Only the meter charges it."""
+        return self._budget
+
     async def drain(self) -> None:
         """Wait for the calls in flight, so that they are charged. If this is cancelled, they stay unknown."""
         try:

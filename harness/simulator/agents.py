@@ -21,6 +21,8 @@ DIFFICULTY_SPREAD = 1.0
 VISIBLE_TEST_RATE = 0.25
 """The share of coders that run the visible test. It is low because the test takes most of a run's CPU time."""
 
+_REMINDER = "Only tool calls change files: code in a reply is not applied."
+
 Steps = Generator[Reply, list[str], str]
 """An agent's behaviour: a generator that yields tool calls, is sent their results, and returns its answer."""
 
@@ -47,6 +49,8 @@ class SimulatedAgents:
         last = self._progress.get((request.run, request.agent))
         if last and last.step == request.step:  # The call is being retried.
             return last.reply
+        if last and _is_reminded(request):
+            return Reply("No change is needed.")
         continuing = last and last.reply.calls and request.step == last.step + 1
         steps = last.steps if last and continuing else agent.act()
         try:
@@ -59,6 +63,11 @@ class SimulatedAgents:
         return reply
 
 
+def _is_reminded(request: Request) -> bool:
+    """Returns whether the latest message is the loop's reminder, which must not earn an agent a second draw."""
+    return not request.results and _REMINDER in request.asked[-1]
+
+
 class _Agent:
     """One agent's response to its latest message. Its tools and its role's name decide how it behaves."""
 
@@ -66,9 +75,9 @@ class _Agent:
         self.settings = protocol.simulation or Simulation()
         task_id, arm, repeat = request.run.rsplit("/", 2)
         self._task = task
-        self._request = request
+        self._request = replace(request, asked=[text for text in request.asked if _REMINDER not in text])
         self._arm = protocol.arms[arm].settings
-        self._instructions = "\n".join(request.asked)
+        self._instructions = "\n".join(self._request.asked)
         self._task_seed = f"{protocol.seed}/{task_id}"
         shared = random.Random(f"{self._task_seed}/{repeat}/shared").random() < self.settings.shared_luck
         self._seed = f"{self._task_seed}/{repeat}/{'' if shared else arm}"
@@ -159,7 +168,7 @@ class _Agent:
         for change in self._task.changes:
             hunks = self._task.known_hunks(change, self._instructions)
             results = yield from self._run(change.check(hunks))
-            if results == ["wrong\n"]:
+            if results[0].startswith("wrong\n"):
                 wrong.append(f"Mend: {change.path}\n")
         if wrong and self._is_alert():
             return f"This does not do all that was asked.\n{''.join(wrong)}VERDICT: CHANGES"

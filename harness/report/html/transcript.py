@@ -15,6 +15,15 @@ Activity = Literal["queued", "model", "failed", "tools", "waiting"]
 Kind = Literal["folded", "asked", "reply", "tool", "note", "fault"]
 
 _REPLY_TITLES = {"done": "model", "length": "model, cut at the output cap"}
+_NOTICE_TITLES = {
+    "cut": "asked to go on after a cut reply",
+    "empty": "asked to go on after an empty reply",
+    "unreadable": "asked to go on after an unreadable call",
+    "reminder": "reminded that only tools change files",
+    "low_steps": "warned that steps run low",
+    "low_time": "warned that time runs low",
+    "low_tokens": "warned that the budget runs low",
+}
 _NUMBERED_NAME = re.compile(r"(?P<role>.+?)\.(?P<number>[0-9]{1,9})(?P<retry>\.try[0-9]+)?")
 
 
@@ -128,6 +137,8 @@ class Transcript:
                 if is_brief:
                     log.brief = line.text
                 self._add_step(log, "asked", "brief" if is_brief else "asked", line.text)
+            case events.Notified():
+                self._add_step(self._log_of(line.agent), "note", _NOTICE_TITLES[line.kind], line.text)
             case events.CallStarted():
                 self._call_started(line)
             case events.CallEnded() if line.call in self._callers:
@@ -147,6 +158,8 @@ class Transcript:
                 self._add_step(
                     self._log_of(line.agent), "note", f"decided {line.kind}: {line.choice}", line.reason
                 )
+            case events.Acted(action="changed", arguments=[_]):
+                pass  # The loop looked for changes. If it found none, the reminder follows.
             case events.Acted():
                 self._acted(self._log_of(None), line)
             case events.Stopped():

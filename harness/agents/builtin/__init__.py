@@ -1,0 +1,1 @@
+"""The parts from which `builtin_tools.py` is made."""
