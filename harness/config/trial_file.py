@@ -172,7 +172,9 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
         validate(SharedTables, shared, path)
     arms = table.get("arms")
     if isinstance(arms, dict):
-        inherited = {"model": {"name": "unset"}, "budget": {}} | shared
+        inherited: dict[str, Any] = {
+            "model": newer_defaults("model", ledger_format) | {"name": "unset"}
+        } | shared
         origin = _shared_origin(inherited["model"], list(arms.values()))
         table["arms"] = {name: _inherit(inherited, origin, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)
