@@ -114,6 +114,8 @@ def loss_with_grade(outcome: str | None, obstacle: Loss | None, grade: Graded | 
         return Loss("arm", outcome, "the run changed no file")
     if outcome == Outcome.REFUSED:
         return Loss("arm", outcome, "the model refused")
+    if outcome == Outcome.MALFORMED_REPLY:
+        return Loss("arm", outcome, "the server could not parse what the model wrote, several times in a row")
     if grade and grade.reason:
         return Loss("arm", "tests_failed", grade.reason)
     if grade and grade.failed:

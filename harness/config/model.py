@@ -80,8 +80,13 @@ class Model(Settings):
     """A proxy's URL, or "" for none. By default HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY decide."""
     ca_file: str | None = Field(default=None, exclude=True)
     """A PEM file of certificate authorities to trust besides the usual ones, relative to the trial file."""
-    timeout_seconds: Positive = Field(default=600.0, exclude=True)
-    """The longest that one call may take."""
+    timeout_seconds: Positive | None = Field(default=None, exclude=True)
+    """The longest that one call may take. By default only silence times a call out."""
+    silence_seconds: Positive | None = Field(default=None, exclude=True)
+    """The longest that a stream may be silent. By default it is `timeout_seconds` if that is set, or else 600.
+
+    A stream of nothing but pings, and a reply that is not streamed, get twice as long.
+    """
 
     name: Annotated[str, Field(min_length=1)]
     """The model's name at the endpoint."""

@@ -15,12 +15,14 @@ from httpx_aiohttp import AiohttpTransport
 
 from harness.config.model import Model
 from harness.config.tables import Limits
-from harness.endpoint.apis.base import Api, Json, table
+from harness.endpoint.apis.base import Api, Json, Stream, table
 from harness.endpoint.connection import Connection, read_variable
 from harness.endpoint.conversation import history_items
 from harness.endpoint.failures import Failure, classify_error, implied_status
+from harness.endpoint.probe import Size
 from harness.endpoint.rate_limit import RateLimiter
 from harness.endpoint.sse import EventReader, read_json
+from harness.endpoint.timeouts import CallTimer
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Turn, Usage
 
@@ -34,6 +36,7 @@ SHORTEST_REAL_KEY = 16
 """A shorter key is a placeholder and may be an ordinary word, so it is not redacted from good replies."""
 
 _RELAYED_HEADERS = ("content-type", "request-id", "x-request-id", "x-pairtrial-simulated")
+_FIELDS_OF_A_BARE_ERROR = {"error", "type", "id", "request_id", "user_id"}
 _NOT_SENT_ERRORS = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
@@ -93,6 +96,8 @@ class Endpoint:
         connection = Connection(api.model, key, trial_file)
         self._connection = connection
         self.public_url = connection.public_url
+        self.largest_served = Size(0, 0, 0)
+        """The request with the most input that the endpoint is known to serve."""
         self._urls: dict[str, httpx.URL] = {}
         # httpx's own pool is scanned at every request, which costs tens of milliseconds at 256 agents.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
@@ -100,6 +105,10 @@ class Endpoint:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    def note_served(self, size: Size) -> None:
+        if size.input_tokens >= self.largest_served.input_tokens:
+            self.largest_served = size
 
     async def send(
         self,
@@ -115,15 +124,16 @@ class Endpoint:
         """
         exchange = Exchange()
         api = api or self.api
+        timer = CallTimer(self.model, streamed=b'"stream":true' in content)
         try:
-            async with asyncio.timeout(self.model.timeout_seconds):
+            async with timer.timeout:
                 response = await self._transport.handle_async_request(self._request(api, content, headers))
                 try:
-                    await self._receive(response, api, relay, exchange)
+                    await self._receive(response, api, relay, exchange, timer)
                 finally:
                     await response.aclose()
         except TimeoutError:
-            exchange.failure = Failure(f"no whole reply within {self.model.timeout_seconds:g} s")
+            exchange.failure = Failure(timer.reason)
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
             exchange.failure = self._connection_failure(error)
         except _TooLong as error:
@@ -150,26 +160,31 @@ class Endpoint:
         )
 
     async def _receive(
-        self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange
+        self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange, timer: CallTimer
     ) -> None:
         """Read a response into `exchange`, which keeps what was learnt even if a later step raises."""
         exchange.status = response.status_code
         exchange.simulated = "x-pairtrial-simulated" in response.headers
         if not response.is_success:
-            self._record_error(response, await _read_body(response), exchange)
+            self._record_error(response, await _read_body(response, timer), exchange)
             return
         content = b""
         if "event-stream" in response.headers.get("content-type", ""):
-            body = await self._read_stream(response, api, relay, exchange)
+            stream = api.stream()
+            body = await self._read_stream(response, stream, relay, exchange, timer)
+            before_output = stream.output_events == 0
         else:
-            content = self._connection.redact(await _read_body(response), SHORTEST_REAL_KEY)
+            content = self._connection.redact(await _read_body(response, timer), SHORTEST_REAL_KEY)
             body = read_json(content)
+            before_output = body.keys() <= _FIELDS_OF_A_BARE_ERROR
         exchange.body = body
         # Usage comes first: a reply that makes no sense was still paid for.
         _record_usage(api, body, exchange)
         if error := api.error(body):
             error_body = msgspec.json.encode({"error": error})
-            self._record_error(response, error_body, exchange, implied_status(error))
+            self._record_error(
+                response, error_body, exchange, implied_status(error), before_output and not exchange.usage
+            )
             return
         turn = _validated_turn(api.turn(body))
         if relay is None:
@@ -180,10 +195,14 @@ class Endpoint:
             _relay_bytes(response, content, relay, exchange)
 
     async def _read_stream(
-        self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange
+        self,
+        response: httpx.Response,
+        stream: Stream,
+        relay: Relay | None,
+        exchange: Exchange,
+        timer: CallTimer,
     ) -> Json:
         """Read server-sent events, and return the body that the reply would have had without streaming."""
-        stream = api.stream()
         reader = EventReader(stream)
 
         def take(chunk: bytes) -> None:
@@ -197,10 +216,14 @@ class Endpoint:
         try:
             async with asyncio.timeout(None) as linger:
                 async for chunk in _capped_chunks(response, MAX_STREAM_BYTES):
+                    progress = reader.progress
                     take(chunk)
+                    timer.heard(output=reader.progress > progress)
                     if stream.ended and linger.when() is None:
                         linger.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
             take(b"")
+            if stream.all_but_ended and not reader.unfinished_bytes:  # It closed cleanly, between events.
+                stream.ended = True
         except (TimeoutError, httpx.TransportError):
             if not (stream.ended or stream.body().get("error")):
                 raise
@@ -212,11 +235,18 @@ class Endpoint:
         return body
 
     def _record_error(
-        self, response: httpx.Response, body: bytes, exchange: Exchange, implied: int | None = None
+        self,
+        response: httpx.Response,
+        body: bytes,
+        exchange: Exchange,
+        implied: int | None = None,
+        before_output: bool = False,
     ) -> None:
         exchange.error_body = self._connection.redact(body)
         text = exchange.error_body.decode(errors="replace")
-        exchange.failure = classify_error(response.status_code, response.headers, text, implied)
+        exchange.failure = classify_error(
+            response.status_code, response.headers, text, implied, before_output
+        )
 
     def _connection_failure(self, error: Exception) -> Failure:
         # A dropped connection is a ConnectError too, so only the cause shows that nothing was sent.
@@ -273,8 +303,12 @@ def _validated_turn(turn: Turn) -> Turn:
     return turn
 
 
-async def _read_body(response: httpx.Response) -> bytes:
-    return b"".join([chunk async for chunk in _capped_chunks(response, MAX_REPLY_BYTES)])
+async def _read_body(response: httpx.Response, timer: CallTimer) -> bytes:
+    chunks = []
+    async for chunk in _capped_chunks(response, MAX_REPLY_BYTES):
+        chunks.append(chunk)
+        timer.heard(output=not chunk.isspace())  # DeepSeek and OpenRouter send blank lines while they work.
+    return b"".join(chunks)
 
 
 async def _capped_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:

@@ -28,6 +28,13 @@ class EventReader:
         self._stream = stream
         self._unfinished_line = bytearray()
         self._unfinished_data = bytearray()
+        self._events = 0
+
+    @property
+    def progress(self) -> int:
+        """A count that grows with the reply. Any event counts, unless the stream can tell output from pings."""
+        counted = self._stream.output_events
+        return self._events if counted is None else counted
 
     @property
     def unfinished_bytes(self) -> int:
@@ -52,6 +59,7 @@ class EventReader:
             elif not line and self._unfinished_data:
                 self._stream.take(read_json(bytes(self._unfinished_data)))
                 self._unfinished_data.clear()
+                self._events += 1
 
     def _take(self, data: bytes) -> None:
         if self._unfinished_data:
@@ -65,3 +73,4 @@ class EventReader:
                 self._unfinished_data += data
             else:
                 self._stream.take(event)
+                self._events += 1

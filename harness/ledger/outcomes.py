@@ -19,6 +19,7 @@ class Outcome(StrEnum):
     STALLED = "stalled"
     CRASHED = "crashed"
     REFUSED = "refused"
+    MALFORMED_REPLY = "malformed_reply"
     INJECTED_FAILURE = "injected_failure"
     ENDPOINT_FAILED = "endpoint_failed"
 

@@ -15,7 +15,8 @@ from harness.config.tables import Limits
 from harness.endpoint.client import Exchange
 from harness.endpoint.failures import Failure
 from harness.endpoint.prices import cost_usd, max_cost_usd
-from harness.endpoint.retry import Observation, RetryState, Step, next_step
+from harness.endpoint.probe import Size, likely_tokens
+from harness.endpoint.retry import Observation, RetryState, Sent, Step, next_step
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import CallEnded, CallStarted, Usage
@@ -45,6 +46,8 @@ class Meter:
         self._call_numbers = itertools.count(1)
         self._in_flight: set[asyncio.Task[Exchange]] = set()
         self._abandoned: set[int] = set()
+        self._last_counted: dict[str, Size] = {}
+        """By agent, the size of its last request whose tokens the endpoint counted."""
 
     async def call(self, request: Request) -> Exchange:
         """Send a request until it succeeds or is given up, and return the last attempt.
@@ -64,25 +67,26 @@ class Meter:
             exchange = await self._attempt(request, start)
             ready = awake.now()
             if exchange.failure is None:
+                self._note_served(request, exchange)
                 return exchange
-            if exchange.failure.remedy == "retry" and awake.suspensions() != suspensions:
+            if exchange.failure.may_be_outage and awake.suspensions() != suspensions:
                 # The connection may have died while this process was suspended.
                 self._refund_outage(sent_at, [] if exchange.usage else [start])
                 if not exchange.relayed:
                     continue
-            elif exchange.usage is None:
+            elif exchange.usage is None and exchange.failure.cause != "model":
                 unknown_calls.append(start)
-            if _is_the_programs_failure(request, exchange):
+            if exchange.relayed:
                 return await self._give_up(request, exchange, exchange.failure)
 
-            step = await self._decide_and_wait(request, state, exchange.failure, counted_at_start)
-            while step.action == "probe":
-                probe = request.probe()
-                start = await self._admit(probe, attempt=1, ready=awake.now())
-                failure = (await self._attempt(probe, start)).failure
-                if failure and failure.remedy == "retry":
+            step = await self._decide_and_wait(request, "request", state, exchange.failure, counted_at_start)
+            while step.action == "probe" or step.action == "filler":
+                failure = await self._send_probe(request, step.action)
+                if step.action == "probe" and failure and failure.may_be_outage:
                     self._refund_outage(counted_at_start, unknown_calls)
-                step = await self._decide_and_wait(probe, step.state, failure, counted_at_start)
+                step = await self._decide_and_wait(
+                    request, step.action, step.state, failure, counted_at_start
+                )
             if step.failure:
                 return await self._give_up(request, exchange, step.failure)
             state = step.state
@@ -103,6 +107,26 @@ class Meter:
     def cancel_calls(self) -> None:
         for task in self._in_flight:
             task.cancel()
+
+    async def _send_probe(self, request: Request, kind: Sent) -> Failure | None:
+        """Send the tiny probe, or a filler of the request's size, and return its failure if it has one."""
+        size = self._likely_size(request)
+        probe = request.filler(size) if kind == "filler" else request.probe()
+        start = await self._admit(probe, attempt=1, ready=awake.now())
+        failure = (await self._attempt(probe, start)).failure
+        if kind == "filler" and (failure is None or failure.cause == "model"):
+            request.endpoint.note_served(size)
+        return failure
+
+    def _note_served(self, request: Request, exchange: Exchange) -> None:
+        if exchange.usage:
+            size = request.size(exchange.usage.input)
+            self._last_counted[request.agent.agent] = size
+            request.endpoint.note_served(size)
+
+    def _likely_size(self, request: Request) -> Size:
+        tokens = likely_tokens(len(request.content), self._last_counted.get(request.agent.agent))
+        return request.size(min(tokens, request.max_input_tokens))
 
     async def _admit(self, request: Request, attempt: int, ready: float) -> CallStarted:
         """Wait for the rate limit and the budget. A probe is on the arm's bill, but not on its budget."""
@@ -190,7 +214,12 @@ class Meter:
         return exchange
 
     async def _decide_and_wait(
-        self, request: Request, state: RetryState, failure: Failure | None, counted_at_start: float
+        self,
+        request: Request,
+        sent: Sent,
+        state: RetryState,
+        failure: Failure | None,
+        counted_at_start: float,
     ) -> Step:
         """Ask the retry policy for the next step, and wait as long as it says."""
         rate_limiter = request.endpoint.rate_limiter
@@ -198,12 +227,14 @@ class Meter:
             seconds_since_success = await rate_limiter.seconds_since_success()
         seen = Observation(
             failure=failure,
-            is_probe=request.is_probe,
+            sent=sent,
             now=awake.now(),
             seconds_since_success=seconds_since_success,
             costly=not self._budget.has_room()
             or self._clock.counted_seconds - counted_at_start > COSTLY_SECONDS,
             jitter=random.uniform(0.75, 1),
+            known_to_fit=self._likely_size(request).fits_in(request.endpoint.largest_served),
+            from_program=request.relay is not None,
         )
         step = next_step(state, seen, self._limits)
         if step.wait_seconds:

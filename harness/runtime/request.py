@@ -9,7 +9,7 @@ import msgspec
 
 from harness.endpoint.apis.base import Api
 from harness.endpoint.client import Endpoint, Relay
-from harness.endpoint.probe import probe
+from harness.endpoint.probe import Size, probe, tiny_output_cap, with_output_cap
 from harness.ledger.run_events import AgentStarted
 from harness.ledger.trial_events import RunKey
 
@@ -35,17 +35,30 @@ class Request:
     def is_probe(self) -> bool:
         return self.agent.role == PROBE_ROLE
 
+    def size(self, input_tokens: int) -> Size:
+        return Size(input_tokens, len(self.content), self.max_output_tokens)
+
     def probe(self) -> "Request":
         """Return the tiny call that shows whether this request's endpoint serves anything at all."""
-        api = self.api or self.endpoint.api
-        conversation = probe(api)
+        return self._probe_of(Size(0, 0, tiny_output_cap(self.api or self.endpoint.api)))
+
+    def filler(self, size: Size) -> "Request":
+        """Return the call that shows whether this request's endpoint serves anything of this size.
+
+        It asks for one short tool call, but keeps the output cap, which many servers count against the window.
+        """
+        return self._probe_of(size)
+
+    def _probe_of(self, size: Size) -> "Request":
+        api = with_output_cap(self.api or self.endpoint.api, size.output_cap)
+        conversation = probe(api, size.input_tokens)
         return Request(
             agent=msgspec.structs.replace(self.agent, role=PROBE_ROLE),
             endpoint=self.endpoint,
-            content=conversation.request(),
+            content=conversation.request().ljust(size.bytes),  # Spaces after JSON are bytes, but not tokens.
             headers={"X-Pairtrial-Role": PROBE_ROLE},
             max_input_tokens=conversation.max_input_tokens,
-            max_output_tokens=self.endpoint.model.max_output_tokens,
+            max_output_tokens=size.output_cap,
             api=api,
         )
 

@@ -48,6 +48,7 @@ ERRORS = [
     ("openai", 400, error(code="unsupported_parameter"), "endpoint_failed", ZERO),
     ("openai", 404, error("Item with id 'rs_1' not found. Items are not stored."), "endpoint_failed", ZERO),
     ("openrouter", 404, error("No endpoints found that support image input"), "endpoint_failed", ZERO),
+    ("openai", 403, error("Country, region, or territory not supported"), "halt", ZERO),
     ("llama.cpp", 500, error("Failed to parse input: assert 'Invalid API key' in text"), "retry", UNKNOWN),
     ("azure", 400, error(code="content_filter"), "refused", UNKNOWN),
     ("azure", 408, error(), "retry", UNKNOWN),
@@ -72,6 +73,39 @@ ERRORS = [
     ("openrouter", 403, error("This model requires moderation. Your input was flagged"), "refused", UNKNOWN),
     ("openrouter", 400, error(metadata={"error_type": "context_length_exceeded"}), OVERFLOW, ZERO),
     ("deepseek", 402, error("Insufficient Balance"), "halt", ZERO),
+    (
+        "generic",
+        400,
+        error("The input (9100 tokens) is longer than the model's context length"),
+        OVERFLOW,
+        ZERO,
+    ),
+    ("generic", 400, {"message": "Input is too long for requested model."}, OVERFLOW, ZERO),
+    ("generic", 400, error("This model's maximum prompt length is 131072"), OVERFLOW, ZERO),
+    ("generic", 422, {"error": "`inputs` tokens + `max_new_tokens` must be <= 4096"}, OVERFLOW, ZERO),
+    (
+        "openai",
+        400,
+        error("max_tokens is too large: 32768. This model supports at most 4096"),
+        OVERFLOW,
+        ZERO,
+    ),
+    (
+        "anthropic",
+        400,
+        error("max_tokens: 9 > 8, the maximum allowed number of output tokens"),
+        OVERFLOW,
+        ZERO,
+    ),
+    ("deepseek", 400, error("Invalid value, the valid range of max_tokens is [1, 8192]"), OVERFLOW, ZERO),
+    ("generic", 400, error("`max_tokens` must be less than or equal to `8192`"), OVERFLOW, ZERO),
+    ("anthropic", 400, error("`max_tokens` must be greater than `budget_tokens`"), "endpoint_failed", ZERO),
+    ("openai", 400, error("'max_tokens' is not supported with this model"), "endpoint_failed", ZERO),
+    ("openai", 403, error(code="misalignment_policy_violation"), "refused", UNKNOWN),
+    ("openai", 400, error("Could not finish the message because max_tokens or"), "limit_exceeded", UNKNOWN),
+    ("openai", 400, error(code="cyber_policy"), "refused", UNKNOWN),
+    ("openai", 400, error(code="bio_policy"), "refused", UNKNOWN),
+    ("anthropic", 400, error("Output blocked by content filtering policy"), "refused", UNKNOWN),
     ("generic", 502, b"<html>\xff Bad Gateway</html>", "retry", UNKNOWN),
     ("generic", 308, b"", "halt", ZERO),
     ("generic", 200, b"<html>Sign in</html>", "retry", UNKNOWN),
@@ -89,6 +123,16 @@ PAID = {"usage": {"input_tokens": 5, "output_tokens": 2}}
 COUNTED = {"usage": {"prompt_tokens": 5, "completion_tokens": 2}}
 MALFORMED = "function_call_filter: MALFORMED_FUNCTION_CALL"
 SEVEN = Usage(input=5, output=2)
+BLOCK = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
+OVERLOADED = {"type": "error"} | error(type="overloaded_error")
+CREATED = {"type": "response.created", "response": {}}
+REASONING = {"type": "response.output_item.added", "item": {"type": "reasoning"}}
+
+
+def failed(message="no", paid=None, **fields):
+    return {"type": "response.failed", "response": error(message, **fields) | (paid or {})}
+
+
 INSIDE_A_200 = [
     ("openai-chat", streamed(SOME, error(code=500), "[DONE]"), "retry", UNKNOWN),
     ("openai-chat", streamed(error(code=402) | delta("error")), "halt", UNKNOWN),
@@ -98,7 +142,7 @@ INSIDE_A_200 = [
         OVERFLOW,
         UNKNOWN,
     ),
-    ("openai-chat", whole(error(code=429)), "retry", UNKNOWN),
+    ("openai-chat", streamed(SOME, error(code=429)), "retry", UNKNOWN),
     ("openai-chat", whole(error(type="insufficient_quota")), "halt", UNKNOWN),
     ("openai-chat", whole({"error": "the runner stopped"}), "retry", UNKNOWN),
     *[
@@ -113,7 +157,21 @@ INSIDE_A_200 = [
         "retry",
         SEVEN,
     ),
-    ("anthropic", streamed(START, {"type": "error"} | error(type="overloaded_error")), "retry", UNKNOWN),
+    ("anthropic", streamed(START, BLOCK, OVERLOADED), "retry", UNKNOWN),
+    ("openai-responses", streamed(CREATED, REASONING, failed(code="rate_limit_exceeded")), "retry", UNKNOWN),
+    ("openai-responses", streamed(CREATED, failed(code="rate_limit_exceeded", paid=PAID)), "retry", SEVEN),
+    (
+        "openai-responses",
+        streamed(REASONING, failed(code="misalignment_policy_violation")),
+        "refused",
+        UNKNOWN,
+    ),
+    (
+        "anthropic",
+        streamed(START, BLOCK, {"type": "error"} | error("Output blocked by content filtering policy")),
+        "refused",
+        UNKNOWN,
+    ),
     ("anthropic", streamed(START, {"type": "error"} | error(type="billing_error")), "halt", UNKNOWN),
     (
         "anthropic",
@@ -125,8 +183,48 @@ INSIDE_A_200 = [
 
 
 @pytest.mark.parametrize(("api", "reply", "result", "usage"), INSIDE_A_200)
-async def test_an_error_inside_a_200_is_sorted_too_and_is_never_free(api, reply, result, usage):
+async def test_an_error_inside_a_200_is_sorted_too_and_is_not_free(api, reply, result, usage):
     assert classified_as(await exchange_with(reply, api=api)) == (result, usage)
+
+
+@pytest.mark.parametrize(
+    ("api", "reply", "cause", "wait"),
+    [
+        (
+            "openai-responses",
+            streamed(CREATED, failed("Please try again in 6s.", code="rate_limit_exceeded")),
+            "rate_limit",
+            6,
+        ),
+        ("openai-responses", streamed({"type": "error", "code": "server_is_overloaded"}), "endpoint", None),
+        ("anthropic", streamed(START, {"type": "ping"}, OVERLOADED), "endpoint", None),
+        ("openai-chat", streamed(delta(role="assistant", content=""), error(code="429")), "rate_limit", None),
+        ("openai-chat", whole(error(code=429)), "rate_limit", None),
+    ],
+)
+async def test_a_busy_endpoint_that_says_so_inside_a_200_before_any_output_is_free(api, reply, cause, wait):
+    exchange = await exchange_with(reply, api=api)
+    assert (exchange.failure.cause, exchange.failure.retry_after_seconds, exchange.usage) == (
+        cause,
+        wait,
+        ZERO,
+    )
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        whole(error(code="tool_use_failed", failed_generation="grep insufficient_quota"), 400),
+        whole(error(code="output_parse_failed"), 400),
+        streamed(SOME, error(code="tool_use_failed", type="invalid_request_error")),
+        whole({"error": "error parsing tool call: raw='{'"}, 500),
+        streamed(error("The model produced output that does not match the expected format", code=500)),
+        whole({"choices": [{"finish_reason": MALFORMED}]}),
+    ],
+)
+async def test_output_that_the_server_cannot_parse_is_the_models_slip_and_is_not_free(reply):
+    exchange = await exchange_with(reply)
+    assert (exchange.failure.cause, *classified_as(exchange)) == ("model", "retry", UNKNOWN)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +249,10 @@ async def test_a_refusal_is_a_paid_reply(api, body):
         (whole({}, 429, retry_after="9", retry_after_ms="250"), 0.25),
         (whole({}, 429, retry_after="nan"), None),
         (whole(gemini_quota("PerMinute"), 429), 36),
+        (whole(error("Please try again in 1m2.5s."), 429), 62.5),
+        (whole(error("Please try again in 250ms."), 429), 0.25),
+        (whole(error("Please retry after 7 seconds."), 429), 7),
+        (whole(error("Please try again in a while."), 429), None),
     ],
 )
 async def test_the_wait_that_an_endpoint_asks_for_is_read(reply, seconds):

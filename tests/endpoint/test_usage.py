@@ -161,15 +161,34 @@ async def test_a_reply_without_whole_usage_is_used_and_its_usage_is_unknown(api,
 @pytest.mark.parametrize(
     ("api", "events"),
     [
-        ("openai-chat", [delta("stop", content="Hi.") | running(30)]),
+        ("openai-chat", [delta(content="Hi.") | running(30)]),
+        ("openai-chat", [delta(content="Hi.") | running(30), delta("stop")]),
+        ("openai-chat", [delta("stop", content="Hi.") | running(30), b'data: {"usage": {"pro']),
         ("openai-chat", [DONE]),
         ("openai-responses", [{"type": "response.created", "response": {}}, DONE]),
-        ("anthropic", [START, message_delta(output_tokens=7), DONE]),
+        ("anthropic", [START, message_delta(output_tokens=7) | {"delta": {}}, DONE]),
     ],
 )
 async def test_a_stream_without_its_own_end_fails_with_unknown_usage(api, events):
     exchange = await exchange_with(streamed(*events), api=api)
     assert (exchange.failure.remedy, exchange.usage, exchange.turn) == ("retry", None, None)
+
+
+@pytest.mark.parametrize(
+    ("api", "events"),
+    [
+        ("openai-chat", [delta("stop", content="Hi.") | running(30)]),
+        ("openai-chat", [delta("stop", content="Hi."), LAST]),
+        ("anthropic", [START, message_delta(output_tokens=30)]),
+    ],
+)
+async def test_a_stream_with_its_finish_and_usage_needs_no_end_marker_if_it_closes_cleanly(api, events):
+    exchange = await exchange_with(streamed(*events), api=api)
+    assert (exchange.failure, exchange.usage.output) == (None, 30)
+
+    broken = streamed(*events)
+    broken.headers["content-length"] = "100000"
+    assert (await exchange_with(broken, api=api)).failure.remedy == "retry"
 
 
 async def test_a_stream_that_is_left_open_after_its_end_is_a_good_reply():

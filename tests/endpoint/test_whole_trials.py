@@ -47,6 +47,26 @@ def test_a_bad_key_halts_with_runs_pending_and_no_secret_is_ever_stored(tmp_path
     assert b"dummy" not in stored + (halted.stderr + resumed.stdout + resumed.stderr).encode()
 
 
+def test_slips_and_refusals_are_graded_as_the_arms_own_and_replay(tmp_path):
+    slip = Reply("code: tool_use_failed", status=400)
+    replies = {
+        "recovers": iter([slip, bash(FIX), slip, slip, slip, Reply("Done.")]),
+        "slips": iter([slip] * 4),
+        "refused": iter([bash(FIX), Reply("code: misalignment_policy_violation", status=403)]),
+    }
+    arms = "".join(f'[arms.{name}]\npolicy = "solo"\n' for name in replies)
+    with Simulator(lambda request: next(replies[request.run.split("/")[1]])) as server:
+        trial = make_trial(tmp_path, server.url, arms=arms, claim="", tables="[budget]\ntokens = 1_000_000")
+        report = harness.run_trial(trial, tmp_path / "o")
+    assert {run.arm: (run.outcome, run.loss and run.loss.owner) for run in report.runs} == {
+        "recovers": ("delivered", None),
+        "slips": ("malformed_reply", "arm"),
+        "refused": ("refused", None),
+    }
+    assert not any(next(rest, None) for rest in replies.values())
+    harness.replay_trial(tmp_path / "o", execute=True)
+
+
 async def test_the_api_class_in_the_docs_works(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "endpoints.md").read_text()
     (tmp_path / "ollama.py").write_text(page.partition("```python\n")[2].partition("```")[0])

@@ -249,6 +249,21 @@ def test_a_failed_program_has_the_outcome_of_its_cause(tmp_path):
     assert ["usage" in line for line in lines(out, "endpoint_failed", "call_ended")] == [False]
 
 
+def test_a_stream_that_closes_cleanly_without_its_end_marker_reaches_the_program_whole(tmp_path):
+    choice = {"delta": {"content": "Hi."}, "finish_reason": "stop"}
+    event = {"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 2}}
+    stream = f"data: {json.dumps(event)}\n\n"
+
+    class WithoutDone(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.wfile.write(f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{stream}".encode())
+
+    with serving(WithoutDone) as url:
+        out = run_programs(tmp_path, url, arms(a="print(json.dumps(call(stream=True)))", b="pass"))
+    assert (printed(out), spend_by_role(out)) == ([200, stream], {"unattributed": 7})
+
+
 def test_each_message_is_recorded_once_though_every_request_repeats_it(tmp_path):
     program = """
         history = [{"role": "system", "content": "Be brief."}]

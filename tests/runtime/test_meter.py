@@ -26,7 +26,7 @@ from harness.runtime.request import Request
 from harness.simulator.script import Reply
 from harness.simulator.server import Simulator
 from harness.trial.endpoints import endpoint_for
-from support.canned import serving, streamed
+from support.canned import chat, serving, streamed, whole
 
 PROBE, GOOD = "(probe)", Reply("Hi.")
 
@@ -55,9 +55,9 @@ class OneRun(list):
     async def durable(self):
         pass
 
-    async def call(self, relay=None):
+    async def call(self, relay=None, text="Hello."):
         conversation = Conversation(self.endpoint.api, "", [], "")
-        conversation.add_user("Hello.")
+        conversation.add_user(text)
         request = Request(
             agent=AgentStarted(agent="solo.1", role="solo"),
             endpoint=self.endpoint,
@@ -244,3 +244,89 @@ async def test_unknown_usage_draws_on_the_budget_at_its_bound(server):
     async with runs_at(server.url) as new_run:
         assert await new_run(tokens=40_000).result(100) == "budget_exhausted"
     assert len(server.served) == 3
+
+
+APIS = ["openai-chat", "openai-responses", "anthropic"]
+ODD_WORDS = "Das passt nicht."
+LONG_TEXT = "x = 1; " * 3000
+
+
+def cap_of(request):
+    return request.body.get("max_tokens") or request.body["max_output_tokens"]
+
+
+def window(tokens, counts_the_cap=False, status=400):
+    """A server that has a context of this size, and says so in words that nobody knows."""
+
+    def script(request):
+        needed = len("".join(request.asked)) // 4 + counts_the_cap * cap_of(request)
+        return Reply(ODD_WORDS, status=status) if needed > tokens else GOOD
+
+    return script
+
+
+@pytest.mark.parametrize("relay", [None, Program()])
+@pytest.mark.parametrize("model", [*({"api": api} for api in APIS), {"tool_calling": "text"}])
+@pytest.mark.parametrize(
+    "script", [window(5000), window(5000, status=413), window(20_000, True), window(2048, True)]
+)
+async def test_a_full_context_is_found_whatever_the_words(server, script, model, relay):
+    server.script = script
+    async with runs_at(server.url, model) as new_run:
+        run = new_run()
+        failure = (await run.call(relay, LONG_TEXT)).failure
+    assert (failure.outcome, run.roles()) == ("context_overflow", ["solo", PROBE, PROBE])
+    assert ODD_WORDS in failure.message
+    assert sum(end.usage.tokens for end in run.ends()) == server.tokens_by_role()[PROBE] < 1000
+
+
+async def test_a_limit_on_bytes_is_found_though_the_bytes_are_few_tokens():
+    counted = whole(chat(usage={"prompt_tokens": 100, "completion_tokens": 2}))
+    refusal = whole(b"<html>413</html>", 413)
+    async with (
+        serving(counted, refusal, counted, refusal) as (port, received),
+        runs_at(f"http://127.0.0.1:{port}") as new_run,
+    ):
+        run = new_run()
+        await run.call(text=LONG_TEXT)
+        assert (await run.call(text=LONG_TEXT + "more")).failure.outcome == "context_overflow"
+    _, request, _, filler = received
+    assert filler.headers["content-length"] == request.headers["content-length"]
+    assert 100 < len(filler.body["messages"][-1]["content"].split()) < 150
+
+
+async def test_a_filler_that_is_served_is_metered_as_a_probe_and_not_sent_again(server):
+    server.script = lambda request: GOOD if request.role == PROBE else Reply(ODD_WORDS, status=400)
+    async with runs_at(server.url) as new_run:
+        runs = [new_run(), new_run()]
+        assert [await run.result(text=LONG_TEXT) for run in runs] == ["endpoint_failed"] * 2
+    assert [run.roles().count(PROBE) for run in runs] == [2, 1]
+    assert sum(end.usage.tokens for run in runs for end in run.ends()) == server.tokens_by_role()[PROBE]
+
+
+async def test_no_filler_is_sent_for_a_size_that_was_served_before(server):
+    server.script = in_turn(GOOD, Reply(ODD_WORDS, status=400))
+    async with runs_at(server.url) as new_run:
+        await new_run().call(text=LONG_TEXT)
+        run = new_run()
+        assert (await run.result(), run.roles()) == ("endpoint_failed", ["solo", PROBE])
+
+
+async def test_the_tiny_probe_keeps_its_cap_above_a_frozen_thinking_budget(server):
+    server.script = lambda request: GOOD if 4096 < cap_of(request) < 5000 else Reply(status=409)
+    model = {"api": "anthropic", "body": {"thinking": {"type": "enabled", "budget_tokens": 4096}}}
+    async with runs_at(server.url, model, max_attempts=1) as new_run:
+        assert await new_run().result() == "endpoint_failed"
+
+
+async def test_rate_limits_inside_a_stream_take_nothing_from_the_budget():
+    error = {"code": "rate_limit_exceeded", "message": "Please try again in 1ms."}
+    limited = streamed({"type": "response.failed", "response": {"error": error}})
+    good = whole({"output": [], "usage": {"input_tokens": 5, "output_tokens": 2}})
+    async with (
+        serving(*[limited] * 8, good) as (port, _),
+        runs_at(f"http://127.0.0.1:{port}", {"api": "openai-responses"}) as new_run,
+    ):
+        run = new_run(tokens=1000)
+        assert await run.result() == "served"
+    assert [end.usage.tokens for end in run.ends()] == [0] * 8 + [7]

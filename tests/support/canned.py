@@ -16,7 +16,7 @@ BASH = ToolSpec("bash", "Runs a command.", {"type": "object", "properties": {"co
 
 @dataclass
 class Canned:
-    """A reply. Its parts are bytes, or an Event to wait for."""
+    """A reply. Its parts are bytes, an Event to wait for, or a function to await."""
 
     parts: list
     status: int = 200
@@ -70,6 +70,8 @@ async def serving(*replies, tls=None):
             for part in reply.parts:
                 if isinstance(part, asyncio.Event):
                     await part.wait()
+                elif callable(part):
+                    await part()
                 else:
                     writer.write(part)
                     await writer.drain()

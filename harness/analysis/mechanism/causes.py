@@ -125,6 +125,9 @@ _STOPS = (
     _stop_cause(Outcome.STALLED, "Stalls", "it stalled, waiting with nothing in flight"),
     _stop_cause(Outcome.CRASHED, "Crashes", "it crashed"),
     _stop_cause(Outcome.REFUSED, "Refusals", "the model refused"),
+    _stop_cause(
+        Outcome.MALFORMED_REPLY, "Malformed replies", "the server could not parse the model's replies"
+    ),
     _stop_cause(Outcome.INJECTED_FAILURE, "Injected failures", "an injected failure ended its run"),
     Cause(
         name="step_limit",

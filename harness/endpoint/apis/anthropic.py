@@ -128,6 +128,7 @@ class _MessagesStream(Stream):
     """Rebuilds a message from its content blocks, whose fields arrive in pieces."""
 
     ends_with_done = False
+    output_events: int = 0
 
     def __init__(self) -> None:
         self._body: Json = {}
@@ -138,17 +139,20 @@ class _MessagesStream(Stream):
     def take(self, event: Json) -> None:
         match event.get("type"):
             case "content_block_delta":
+                self.output_events += 1
                 for field in event["delta"].keys() & _DELTA_FIELDS:
                     self._pieces.setdefault((event["index"], field), []).append(event["delta"][field])
             case "message_start":
                 self._body |= event["message"]
             case "content_block_start":
+                self.output_events += 1
                 self._blocks[event["index"]] = event["content_block"]
             case "message_delta":
                 usage = merge_usage(self._body.get("usage"), table(event.get("usage")))
                 self._body |= table(event.get("delta")) | {"usage": usage}
                 if count(event, "usage", "output_tokens") is not None:
                     self._usage_is_final = True
+                self.all_but_ended = self._usage_is_final and bool(self._body.get("stop_reason"))
             case "message_stop":
                 self.ended = True
             case _ if event.get("error"):

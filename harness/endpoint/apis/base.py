@@ -40,6 +40,10 @@ class Stream(ABC):
     """`take` sets this at the API's end marker. A stream that closes without one is a failed call."""
     ends_with_done = True
     """Whether `data: [DONE]` is such a marker."""
+    output_events: int | None = None
+    """How many events have held some of the model's output, or None if `take` does not count them."""
+    all_but_ended = False
+    """`take` may set this once it has the reason for stopping and the final usage. A clean close then ends it."""
 
     @abstractmethod
     def take(self, event: Json) -> None:

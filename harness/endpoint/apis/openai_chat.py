@@ -149,6 +149,8 @@ def _starts_new_call(call: Json, id: str | None) -> bool:
 class _ChatStream(Stream):
     """Rebuilds a chat completion from its deltas."""
 
+    output_events: int = 0
+
     def __init__(self) -> None:
         self._body: Json = {}
         self._finish: str | None = None
@@ -158,26 +160,34 @@ class _ChatStream(Stream):
         self._call_at: dict[int | None, Json] = {}
 
     def take(self, event: Json) -> None:
-        for key in ("model", "error"):
-            if event.get(key):
-                self._body[key] = event[key]
-        if usage := event.get("usage"):
-            self._body["usage"] = merge_usage(self._body.get("usage"), usage)
+        if model := event.get("model"):
+            self._body["model"] = model
+        if error := event.get("error"):
+            self._body["error"] = error
         for choice in event.get("choices") or ():
             self._finish = choice.get("finish_reason") or self._finish
             self._take_delta(choice.get("delta") or {})
+            if error := choice.get("error"):
+                self._body["error"] = error
+        if usage := event.get("usage"):
+            self._body["usage"] = merge_usage(self._body.get("usage"), usage)
+            self.all_but_ended = self._finish is not None  # Before the finish it is a running total.
 
     def _take_delta(self, delta: Json) -> None:
         for key, value in delta.items():
             if value is None or key == "role":
                 continue
+            if value:
+                self.output_events += 1
             if key == "tool_calls":
                 for part in value:
                     self._take_call(part)
             elif key == "reasoning_details":
                 for part in value:
                     self._take_reasoning(part)
-            elif key == "content" or isinstance(value, str):
+            elif isinstance(value, str):
+                self._texts.setdefault(key, []).append(value)
+            elif key == "content":
                 self._texts.setdefault(key, []).append(_text(value) or "")
             else:
                 self._others[key] = value

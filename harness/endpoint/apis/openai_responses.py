@@ -6,6 +6,7 @@ from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, arguments_te
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_WAITING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 _ARGUMENTS_OF = {"function_call": "arguments", "custom_tool_call": "input"}
 
 
@@ -93,6 +94,7 @@ class _ResponsesStream(Stream):
     """Keeps the finished items and the last event, which repeat everything that the deltas held."""
 
     ends_with_done = False
+    output_events: int = 0
 
     def __init__(self) -> None:
         self._body: Json = {}
@@ -102,12 +104,17 @@ class _ResponsesStream(Stream):
         kind = event.get("type")
         if kind == "response.output_item.done":
             self._items.append(event["item"])
+            self.output_events += 1
         elif kind in _LAST_EVENTS:
             status = {"status": kind.removeprefix("response.")}
             self._body = status | event["response"] | self._body
             self.ended = True
+            if self._body.get("output"):
+                self.output_events += 1
         elif kind == "error" or event.get("error"):
             self._body["error"] = event.get("error") or event
+        elif kind not in _WAITING_EVENTS:
+            self.output_events += 1
 
     def body(self) -> Json:
         # Some servers leave the items out of the last event, and some send them only there.

@@ -29,6 +29,10 @@ class TextTools(Api):
         self.path = inner.path
         self.history_key = inner.history_key
 
+    @property
+    def inner(self) -> Api:
+        return self._inner
+
     def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
         if tools:
             listed = "\n".join(json.dumps(vars(tool)) for tool in tools)
