@@ -17,8 +17,9 @@ from harness.agents.arm import Arm, prompts_of
 from harness.agents.run_plan import RunPlan
 from harness.agents.workspace import MAIN
 from harness.concurrency import block_on
+from harness.config.defaults import newer_defaults
 from harness.config.model import Model
-from harness.config.protocol import FrozenArm, FrozenTask
+from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenTask
 from harness.config.reader import validate
 from harness.config.tables import Budget, Limits
 from harness.config.task import Task
@@ -101,6 +102,7 @@ def try_arm(
         BadInput: The budget or the model is not valid, or there is no sandbox.
     """
     requests: list[Request] = []
+    stall_seconds = newer_defaults("budget", FORMAT_VERSION)["stall_seconds"]
 
     def script(request: Request) -> Reply:
         requests.append(request)
@@ -118,7 +120,9 @@ def try_arm(
             model=validate(
                 Model, {"name": "scripted", **(model or {}), "base_url": server.url}, "try_arm", ("model",)
             ),
-            budget=validate(Budget, budget or {}, "try_arm", ("budget",)),
+            budget=validate(
+                Budget, {"stall_seconds": stall_seconds, **(budget or {})}, "try_arm", ("budget",)
+            ),
             prompts=prompts_of(type(arm)),
         )
         visible = FrozenTask(id=task.id, prompt=prompt, visible_test=visible_test)

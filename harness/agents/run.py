@@ -157,5 +157,5 @@ class Run:
         return (await self._state.backend.act(request)).text
 
     async def sleep(self, seconds: float) -> None:
-        """Wait for `seconds`. Any other wait with no call or command in flight ends the run as "stalled"."""
+        """Wait for `seconds`. This wait is recorded, so it is never a stall, and a replay skips it."""
         await self._state.backend.act(Acted(action="sleep", workspace=MAIN, arguments=[str(seconds)]))

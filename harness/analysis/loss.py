@@ -57,7 +57,7 @@ OBSTACLES: dict[str, Obstacle] = {
     "output_cap": _limit("max_output_tokens"),
     "patch_too_large": Obstacle("limit", "made files too large for a patch", "See each run's left_out."),
     Outcome.CRASHED: Obstacle("arm", "crashed", "Mend the arm: each run's loss has the error."),
-    Outcome.STALLED: Obstacle("arm", "stalled", "An arm that waits on purpose must use run.sleep."),
+    Outcome.STALLED: Obstacle("arm", "stalled", "Mend the deadlock, or raise stall_seconds for a long wait."),
 }
 """By cause. A verdict is worked out again as if the runs that were lost to these had been resolved."""
 

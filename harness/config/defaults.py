@@ -10,6 +10,7 @@ Table = dict[str, object]
 DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
     2: {
         "budget": {
+            "stall_seconds": 600.0,
             "disk_mb": 10_240,
         },
         "model": {},

@@ -58,6 +58,8 @@ class Budget(Settings):
     tokens: Count = 5_000_000
     wall_seconds: Positive = 1800.0
     cost_usd: Positive | None = None
+    stall_seconds: Positive = 1.0
+    """How long an arm may wait with no model call or command under way. A new trial gets 600."""
     max_steps: Count = 250
     """Model calls per agent."""
     max_continues: Count = 3

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import anyio
 
 from harness.agents.backend import Program, RunState, Shortage, ToolResult
+from harness.agents.deadlock import Waiter
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.endpoint.apis.base import ToolSpec
@@ -22,7 +24,10 @@ _INTERRUPTIBLE = ("run", "sleep", "ask_user")
 _IDLE_LOOP_TURNS = 30
 """The arm counts as idle once the event loop has turned this often without any activity."""
 _BUSY_ARM_SECONDS = 2.0
-"""How long an idle arm gets to ask for the next result, since it may be busy with work of its own."""
+"""The least time that an idle arm gets to ask for the next result, since it may await outside work."""
+_POLL_SECONDS = 0.005
+_POLLS_PER_SEARCH = 50
+"""How often an idle arm is searched for a deadlock, which shows that it awaits nothing but the replay."""
 
 
 class Diverged(Exception):
@@ -54,11 +59,19 @@ class ReplayBackend:
                     self._histories[event.agent].add_recorded_call(event.call)
             elif isinstance(event, InputEvent):
                 self._histories[event.agent].add_recorded_input(event)
+        self._own_steps = 0
+        self._own_steps_before: dict[int, int] = {}  # by each event's `id`
+        steps = 0
+        for event in record:
+            self._own_steps_before[id(event)] = steps
+            steps += _is_own_step(event)
+        self._recorded_seconds = record[-1].t if record else 0.0
         self._results = deque(recorded_results(record, self._callers))
         self._results_left = Counter(key for key, _ in self._results)
 
     def record(self, event: RunEvent) -> None:
         self._activity += 1
+        self._own_steps += _is_own_step(event)
         if isinstance(event, InputEvent):
             self._histories[event.agent].replayed += model_inputs(event)
         elif isinstance(event, events.Decided):
@@ -117,12 +130,14 @@ class ReplayBackend:
             number, difference = found
             self._diverge(f"call {number} by {agent} differs: {difference}")
 
-    async def play(self, solved: anyio.Event) -> None:
+    async def play(self, solved: anyio.Event, arm: Waiter, stall_seconds: float) -> None:
         """Hand out the recorded results one by one, each once the arm has done all that it can without it."""
+        # Outside work may have gone on beside the whole recorded run, and may be slower now.
+        patience = max(_BUSY_ARM_SECONDS, self._recorded_seconds + stall_seconds)
         while self._results and not self.stopper.error:
             key, event = self._results.popleft()
             optional = self._is_optional(event)
-            await self._wait_until_idle(None if optional else key, solved)
+            await self._wait_until(partial(self._is_ready_for, key, event, solved), arm, patience)
             self._results_left[key] -= 1
             if isinstance(event, events.Stopped) and event.outcome in STOPPED_BY_THE_HARNESS:
                 self.stopper.stop(event.outcome, event.detail)
@@ -132,7 +147,7 @@ class ReplayBackend:
                 self._diverge(
                     f"{self._describe_result(event)} was recorded next, but {self._describe_arm(solved)}"
                 )
-        await self._wait_until_idle("the end", solved)
+        await self._wait_until(solved.is_set, arm, patience)
         if not solved.is_set():
             self._diverge(
                 f"the record ends after call {len(self._callers)}, but {self._describe_arm(solved)}"
@@ -145,16 +160,34 @@ class ReplayBackend:
         is_merge = isinstance(event, Acted) and event.action == "merge"
         return self.stopper.cause is not None and not is_merge
 
-    async def _wait_until_idle(self, wanted: Hashable | None, solved: anyio.Event) -> None:
-        """Let the arm run until it is idle, then give it a little longer to ask for `wanted` or to finish."""
+    def _is_ready_for(self, key: Hashable, event: RunEvent, solved: anyio.Event) -> bool:
+        """Return whether the arm has come as far as it had when this result was recorded."""
+        if solved.is_set() or self._waiter(key):
+            return True
+        caught_up = self.stopper.stopped or self._own_steps >= self._own_steps_before[id(event)]
+        return caught_up and self._is_optional(event)
+
+    async def _wait_until(self, is_ready: Callable[[], bool], arm: Waiter, seconds: float) -> None:
+        """Let the arm run until it is idle. If it is not ready then, wait for any outside work of its own."""
+        await self._wait_until_idle()
+        polls = 0
+        with anyio.move_on_after(seconds):
+            while not (is_ready() or self.stopper.error):
+                await anyio.sleep(_POLL_SECONDS)
+                polls += 1
+                if polls % _POLLS_PER_SEARCH == 0:
+                    requests = [id(request) for waiting in self._waiting.values() for request in waiting]
+                    if arm.is_deadlocked(withheld=requests):
+                        break
+        if polls:
+            await self._wait_until_idle()
+
+    async def _wait_until_idle(self) -> None:
         seen = -1
         while seen != self._activity:
             seen = self._activity
             for _ in range(_IDLE_LOOP_TURNS):
                 await asyncio.sleep(0)
-        with anyio.move_on_after(_BUSY_ARM_SECONDS):
-            while wanted and not (self._waiter(wanted) or solved.is_set()):
-                await anyio.sleep(0.005)
 
     def _waiter(self, key: Hashable) -> "asyncio.Future[Any] | None":
         """Return the oldest request for `key` that is still waiting, if there is one."""
@@ -217,6 +250,11 @@ class _ReplaySession:
 
     def left_if_low(self, kind: Shortage) -> int | None:
         return self.history.left_if_low(kind)
+
+
+def _is_own_step(event: RunEvent) -> bool:
+    """Return whether an event is one that an arm records by itself, as it may after outside work."""
+    return isinstance(event, events.Asked | events.Decided | events.ToolUsed)
 
 
 def last_line(detail: str) -> str:

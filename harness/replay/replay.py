@@ -12,6 +12,7 @@ import anyio
 
 from harness.agents.arm import Arm, prompts_of
 from harness.agents.backend import RunState
+from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.analysis.report import Report, load_report
@@ -127,8 +128,10 @@ async def _drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[R
     assert isinstance(ending, RunEnded)
     state = RunState(plan, backend)
     async with anyio.create_task_group() as group:
-        group.start_soon(backend.play, solved)
-        await solve(arm, state)
+        work = solve(arm, state)
+        waiter = Waiter(work, [state, backend, backend.stopper, backend.stopper.scope], ())
+        group.start_soon(backend.play, solved, waiter, plan.budget.stall_seconds)
+        await work
         solved.set()
     if backend.stopper.error:
         return str(backend.stopper.error)

@@ -8,6 +8,7 @@ import anyio
 
 from harness.agents.arm import Arm
 from harness.agents.backend import RunState
+from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.agents.stop import AgentStopped
@@ -21,7 +22,7 @@ from harness.runtime.checkouts import Checkouts
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
-from harness.runtime.live import LaunchResources, LiveBackend
+from harness.runtime.live import LaunchResources, LiveBackend, LiveSession
 from harness.runtime.machine import CutOff
 from harness.runtime.run_disk import RunDisk
 from harness.sandbox.work_area import WorkArea
@@ -145,9 +146,12 @@ async def _solve_in_time(
                 backend.stopper.abort(Halted(halt.reason or "interrupted"))
 
     async with anyio.create_task_group() as group:
-        group.start_soon(backend.clock.watch, backend.stopper, state.plan.budget.wall_seconds)
+        work = solve(arm, state)
+        stopper = backend.stopper
+        waiter = Waiter(work, [state, backend, stopper, stopper.scope], (LiveSession,))
+        group.start_soon(backend.clock.watch, stopper, state.plan.budget, waiter.is_deadlocked)
         group.start_soon(cut_off)
-        await solve(arm, state)
+        await work
         solving = False
         wall_seconds = backend.clock.wall_seconds
         held_seconds = backend.clock.held_seconds

@@ -1,16 +1,18 @@
 """A run's time: the part that counts towards its deadline, and the part that is held apart."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import anyio
 
 from harness import awake
 from harness.agents.stop import RunStopper
+from harness.config.tables import Budget
 from harness.ledger.outcomes import Outcome
 
 TICK_SECONDS = 0.25
-IDLE_TICKS_TO_STALL = 4
+IDLE_TICKS_PER_SEARCH = 4
+"""How often an idle run is searched for a deadlock."""
 
 
 class Clock:
@@ -83,16 +85,23 @@ class Clock:
         while (left := self._seconds_until(until)) > 0:
             await anyio.sleep(max(left, 0.01))
 
-    async def watch(self, stopper: RunStopper, deadline_seconds: float) -> None:
-        """Stop the run at its deadline, or as soon as nothing is in flight and nothing happens."""
+    async def watch(self, stopper: RunStopper, budget: Budget, is_deadlocked: Callable[[], bool]) -> None:
+        """Stop the run at its deadline, in a deadlock, or after `stall_seconds` with nothing in flight."""
+        deadline_seconds = budget.wall_seconds
         idle_ticks = 0
         changes_seen = -1
         while (left := self._seconds_until(deadline_seconds)) > 0:
             idle = not (self.at_work or self._waiting) and changes_seen == self._changes
             idle_ticks = idle_ticks + 1 if idle else 0
             changes_seen = self._changes
-            if idle_ticks >= IDLE_TICKS_TO_STALL:
-                stopper.stop(Outcome.STALLED, "nothing was in flight and nothing happened")
+            if idle_ticks * TICK_SECONDS >= budget.stall_seconds:
+                silence = f"nothing happened for stall_seconds = {budget.stall_seconds:g}"
+                stopper.stop(Outcome.STALLED, f"nothing was in flight and {silence}")
+                return
+            if idle and idle_ticks % IDLE_TICKS_PER_SEARCH == 0 and is_deadlocked():
+                stopper.stop(
+                    Outcome.STALLED, "a deadlock: nothing was in flight, and nothing could wake the arm"
+                )
                 return
             await anyio.sleep(min(max(left, 0.01), TICK_SECONDS))
         stopper.stop(Outcome.TIMED_OUT, f"the run used its {deadline_seconds:g} s")

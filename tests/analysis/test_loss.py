@@ -178,9 +178,8 @@ def test_a_refutation_by_stalls_names_them(tmp_path):
     arms = '[arms.solo]\npolicy = "solo"\n[arms.waits]\npolicy = "waits.py:Waits"\n'
     claim = '[claim]\nbaseline = "solo"\ncandidate = "waits"\n'
     with Simulator(by_role(solo=[bash(FIX)])) as server:
-        file = make_trial(
-            tmp_path, server.url, tasks=12, arms=arms, claim=claim, tables="[limits]\nconcurrency = 12"
-        )
+        tables = "[limits]\nconcurrency = 12\n[budget]\nstall_seconds = 1"
+        file = make_trial(tmp_path, server.url, tasks=12, arms=arms, claim=claim, tables=tables)
         harness.run_trial(file, tmp_path / "out")
     assert doubts(tmp_path / "out") == ("refuted", [("waits", "stalled", 12)])
     assert "hangs on 12 runs in which waits stalled" in printed(tmp_path / "out")
