@@ -68,7 +68,7 @@ class Waiter:
         objects: dict[int, Any] = {}
         edges: dict[int, list[int]] = {}
         outside = set(map(id, self._outside))
-        unvisited = [self._coroutine, _awaited_by(self._task)]
+        unvisited: list[Any] = [self._coroutine, _awaited_by(self._task)]
         while unvisited:
             found = unvisited.pop()
             if id(found) in objects:
