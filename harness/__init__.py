@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from harness.agents.run import VisibleTask as VisibleTask
     from harness.agents.stop import AgentStopped as AgentStopped
     from harness.agents.tools import Tool as Tool
+    from harness.agents.tools import ToolError as ToolError
     from harness.agents.workspace import Workspace as Workspace
     from harness.analysis.arms import ArmReport as ArmReport
     from harness.analysis.comparison import Comparison as Comparison
@@ -123,6 +124,7 @@ _HOMES = {
     "AgentStopped": "agents.stop",
     "Workspace": "agents.workspace",
     "Tool": "agents.tools",
+    "ToolError": "agents.tools",
     "Delegation": "agents.delegation",
     "Brief": "agents.delegation",
     "Work": "agents.delegation",

@@ -171,7 +171,7 @@ class Agent:
                 if call.name in self._tools.builtin:
                     results = {call.id: await self._session.use(call)}
                 elif call.name in self._tools.names:
-                    results = await self._tools.use_extra(call.name, whole_calls)
+                    results = await self._tools.use_extra(self.id, call.name, whole_calls)
                 else:
                     results = {call.id: self._tools.unknown_tool_error(call.name)}
                 for call_id, result in results.items():
@@ -198,6 +198,7 @@ class Agent:
                 output=result.output,
                 seconds=round(seconds, 4),
                 exit_code=result.exit_code,
+                recorded=result.recorded,
                 sandboxed=tool in self._tools.builtin,
             )
         )

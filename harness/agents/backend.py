@@ -5,7 +5,7 @@ them, and the replay backend answers from a ledger.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NoReturn, Protocol
@@ -42,6 +42,7 @@ class ToolResult:
 
     output: str
     exit_code: int | None = None
+    recorded: bool = False
 
 
 class AgentSession(Protocol):
@@ -76,6 +77,14 @@ class Backend(Protocol):
 
     async def act(self, request: Acted) -> Acted:
         """Carry out an action, and record and return it with its result filled in."""
+
+    async def use_recorded(
+        self, agent: str, calls: Sequence[ToolCall], use: Callable[[], Awaitable[dict[str, str]]]
+    ) -> dict[str, str]:
+        """Return the outputs of these calls of a recorded tool, by call ID. Only a live run calls `use`.
+
+        Raises RuntimeError if `use` raised anything, because a replay could not raise the same exception.
+        """
 
     async def run_program(self, program: Program, state: "RunState") -> Acted:
         """Run a program behind a gateway, and record it however it ends. Raises AgentStopped if it fails."""

@@ -129,6 +129,16 @@ class ToolUsed(Event, tag="tool_used", kw_only=True):
     exit_code: int | None = None
     sandboxed: bool = False
     """The output came from the sandbox, not from the arm's own code."""
+    recorded: bool = False
+    """The output came from a tool of the arm's that a replay does not run again."""
+
+
+class ToolCrashed(Event, tag="tool_crashed", kw_only=True):
+    """A recorded tool raised an exception, so its calls have no output."""
+
+    agent: str
+    tool: str
+    error: str
 
 
 class AgentFailed(Event, tag="agent_failed", kw_only=True):
@@ -238,6 +248,7 @@ RunEvent = (
     | CallStarted
     | CallEnded
     | ToolUsed
+    | ToolCrashed
     | AgentFailed
     | Acted
     | Delegated

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -97,6 +97,17 @@ class ReplayBackend:
         with anyio.CancelScope(shield=finished):
             done: Acted = await self.wait_for(key)
         return done
+
+    async def use_recorded(
+        self, agent: str, calls: Sequence[ToolCall], use: Callable[[], Awaitable[dict[str, str]]]
+    ) -> dict[str, str]:
+        outputs = {}
+        for _ in {call.id for call in calls}:
+            event: events.ToolUsed | events.ToolCrashed = await self.wait_for(("tool", agent))
+            if isinstance(event, events.ToolCrashed):
+                raise RuntimeError(event.error)
+            outputs[event.call_id] = event.output
+        return outputs
 
     async def run_program(self, program: Program, state: RunState) -> Acted:
         self._diverge("the arm runs a program, and none was recorded")

@@ -51,7 +51,7 @@ def result_key(event: RunEvent, callers: dict[int, str]) -> Hashable | None:
             return "call", callers[event.call]
         case events.AgentFailed():
             return "call", event.agent
-        case events.ToolUsed(sandboxed=True):
+        case events.ToolUsed(sandboxed=True) | events.ToolUsed(recorded=True) | events.ToolCrashed():
             return "tool", event.agent
         case events.WorkEnded(status="timed_out"):
             return "timer", event.agent

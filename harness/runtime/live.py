@@ -21,7 +21,7 @@ from harness.endpoint.client import Endpoint
 from harness.endpoint.conversation import Conversation
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
-from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
+from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, ToolCrashed, Turn
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
 from harness.runtime.diff_text import diff_text
@@ -88,6 +88,16 @@ class LiveBackend:
         result = replace(result, seconds=round(awake.now() - began, 4))
         self.record(result)
         return result
+
+    async def use_recorded(
+        self, agent: str, calls: Sequence[ToolCall], use: Callable[[], Awaitable[dict[str, str]]]
+    ) -> dict[str, str]:
+        try:
+            return await use()
+        except Exception as error:
+            message = f'the tool "{calls[0].name}" raised {type(error).__name__}: {error!s:.2000}'
+            self.record(ToolCrashed(agent=agent, tool=calls[0].name, error=message))
+            raise RuntimeError(message) from error
 
     async def run_program(self, program: Program, state: RunState) -> Acted:
         await self.stopper.check()

@@ -14,7 +14,8 @@ import pairtrial.testing
 
 PUBLIC = """
 Agent AgentStopped Api Arm BadInput Brief CheckFailed DamagedLedger Delegation Findings Halted Judge
-PairtrialError Report Run Shell Stream Tally Task TaskSource Tool ToolCall ToolSpec Turn UnreadableFile Usage Work
+PairtrialError Report Run Shell Stream Tally Task TaskSource Tool ToolCall ToolError ToolSpec Turn UnreadableFile
+Usage Work
 Workspace check_tasks diagnose_trial dry_run export_trial freeze_trial import_results init_trial json_schema
 judge_trial list_tasks load_report mine_tasks plan_trial render_report replay_trial run_demo run_trial view_trial
 write_page
