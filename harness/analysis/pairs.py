@@ -132,6 +132,10 @@ def differences_between(baseline: FrozenArm, candidate: FrozenArm) -> list[Diffe
     shared = baseline_settings.keys() & candidate_settings.keys()
     keys = baseline_settings.keys() | candidate_settings.keys()
 
+    for key in shared:  # Setting a cap is one difference, although it also makes the cap bind programs.
+        if key.endswith(".max_output_tokens") and baseline_settings[key] != candidate_settings[key]:
+            keys.discard(key.removesuffix("max_output_tokens") + "cap_programs")
+
     def follows_from_policy(key: str) -> bool:
         own_prompt = key.startswith("prompts.") and key not in shared
         return baseline.policy != candidate.policy and (own_prompt or key.startswith("source_"))

@@ -13,7 +13,11 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
             "stall_seconds": 600.0,
             "disk_mb": 10_240,
         },
-        "model": {},
+        "model": {
+            "cap_programs": False,
+            "stated_cost": True,
+            "text_reader": 2,
+        },
     },
 }
 

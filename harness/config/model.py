@@ -74,6 +74,10 @@ class Model(Settings):
     """The endpoint, such as "http://127.0.0.1:8080/v1"."""
     api_key_env: Annotated[str | None, AfterValidator(_variable_name)] = Field(default=None, exclude=True)
     """The environment variable that holds the key, or "" for none. The key itself is never stored."""
+    api_key_command: str | None = Field(default=None, exclude=True, repr=False)
+    """A shell command that prints a token that expires, in place of `api_key_env`. Neither is stored."""
+    api_key_refresh_seconds: Positive = Field(default=240.0, exclude=True)
+    """The age at which a token from `api_key_command` is fetched again."""
     headers: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
     """Further headers for every request. "${NAME}" is read from the environment. None is stored."""
     proxy: str | None = Field(default=None, exclude=True, repr=False)
@@ -97,6 +101,10 @@ class Model(Settings):
     quirks: Quirks = Field(default=Quirks(), validate_default=True)
     tool_calling: Literal["native", "text"] = "native"
     """"text" describes the tools in the prompt, for a model or server that has no tool calling."""
+    text_reader: Literal[1, 2] = 1
+    """How calls are found in text. 2, a new trial's default, tells thinking without its opening tag, and prose."""
+    cap_programs: bool = True
+    """Whether `max_output_tokens` binds outside programs. In a new trial it does only if the file sets it."""
     stream: bool = True
     max_output_tokens: Count = 16_384
     ask_to_go_on: bool = False
@@ -115,6 +123,8 @@ class Model(Settings):
     """Further fields for every request's body."""
     price: Price | None = None
     """By default, what genai-prices lists when the trial is frozen."""
+    stated_cost: bool = False
+    """Whether a charge that the provider states is the call's cost, whatever the price. In a new trial it is."""
 
     @property
     def cache_apart(self) -> bool:
@@ -139,6 +149,13 @@ class Model(Settings):
             # Anthropic's SDK sends the key as `x-api-key`, even to Azure.
             del usual["key_header"]
         return Quirks(**usual | own.model_dump(exclude_unset=True))
+
+    @field_validator("api_key_command")
+    @classmethod
+    def _one_source_of_the_key(cls, command: str | None, info: ValidationInfo) -> str | None:
+        if command and info.data.get("api_key_env"):
+            raise ValueError("it takes the place of api_key_env: remove one of the two")
+        return command or None
 
     @field_validator("body")
     @classmethod

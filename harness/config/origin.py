@@ -24,7 +24,7 @@ def origin_of(url: object) -> str | None:
 
 def without_credentials(model: dict[str, Any]) -> dict[str, Any]:
     """Return a [model] table without its key and headers, and without its proxy if that may have a password."""
-    dropped = {"api_key_env", "headers"}
+    dropped = {"api_key_env", "api_key_command", "headers"}
     proxy = str(model.get("proxy", ""))
     if "@" in proxy or "${" in proxy:
         dropped.add("proxy")

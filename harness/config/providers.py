@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from harness.config.base import Settings
+from harness.config.base import Count, Settings
+
+WIDEST_CONTEXT_TOKENS = 2**20
+"""No call reads or writes more than its model's context window, and no window is assumed to be wider."""
 
 
 class Quirks(Settings):
@@ -19,7 +22,14 @@ class Quirks(Settings):
     cache_apart: bool = False
     """Whether that name keeps caches apart, rather than only steering requests."""
     cache_control: bool = False
-    """Whether Chat Completions must opt in to caching with `cache_control`, as Messages always does."""
+    """Whether Chat Completions opts in to caching with `cache_control`. A written false also holds for Messages."""
+    cache_control_in_messages: bool = True
+    """Whether Messages opts in to caching with a top-level `cache_control`."""
+    states_cost: bool = False
+    """Whether `usage.cost` is each call's charge in US dollars."""
+    # LiteLLM's list of models has no longer reply at OpenAI or Anthropic. DeepSeek's and Gemini's are from it too.
+    longest_reply_tokens: Count = 272_000
+    """The most that the model can write in one reply. It bounds a program's call that has no output cap."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +56,27 @@ PROVIDERS = {
         _OPENAI.model_copy(update={"key_header": "api-key"}),
     ),
     "anthropic": Provider(("api.anthropic.com",), "anthropic"),
-    "gemini": Provider(("generativelanguage.googleapis.com",), "google"),
-    # OpenRouter's SDK: `session_id` pins the upstream provider, so that its cache is hit at all.
+    "gemini": Provider(
+        ("generativelanguage.googleapis.com",), "google", Quirks(longest_reply_tokens=WIDEST_CONTEXT_TOKENS)
+    ),
+    # OpenRouter's SDK: `session_id` pins the upstream provider, so that its cache is hit at all. Its "Usage
+    # Accounting": `usage.cost` is the amount charged.
     "openrouter": Provider(
         ("openrouter.ai",),
         "openrouter",
-        Quirks(output_cap="max_completion_tokens", cache_key_field="session_id", cache_control=True),
+        Quirks(
+            output_cap="max_completion_tokens",
+            cache_key_field="session_id",
+            cache_control=True,
+            states_cost=True,
+            longest_reply_tokens=WIDEST_CONTEXT_TOKENS,
+        ),
     ),
     # DeepSeek's "Rate Limit & Isolation": `user_id` isolates the KV cache.
     "deepseek": Provider(
-        ("api.deepseek.com",), "deepseek", Quirks(cache_key_field="user_id", cache_apart=True)
+        ("api.deepseek.com",),
+        "deepseek",
+        Quirks(cache_key_field="user_id", cache_apart=True, longest_reply_tokens=393_216),
     ),
     # Ollama, like DeepSeek, silently ignores `max_completion_tokens`.
     "ollama": Provider(),
@@ -72,3 +93,16 @@ def provider_at(url: str | None) -> str:
         if any(host.endswith(f".{domain}") for domain in provider.domains):
             return name
     return "generic"
+
+
+def usual_api(url: str) -> str:
+    """Return the API in which the current models at `url` take tools."""
+    provider = provider_at(url)
+    path = urlsplit(url).path.rstrip("/")
+    if provider == "anthropic" or path.endswith("/anthropic/v1"):
+        return "anthropic"
+    # From GPT-5.6 on, Chat Completions refuses tools unless reasoning is off. Azure serves Responses for a whole
+    # resource, and not under the URL of one deployment.
+    if provider == "openai" or (provider == "azure" and path.endswith(("/openai/v1", "/openai"))):
+        return "openai-responses"
+    return "openai-chat"

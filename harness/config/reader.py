@@ -26,7 +26,7 @@ _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_DOTTED_KEY = re.compile(
     rf"(?:^[ \t\[]*+|[{{,][ \t]*+)(?:{_KEY_PART}[ \t]*\.[ \t]*){{{MAX_NESTING}}}", re.M
 )
-_MAY_BE_SECRET = {"api_key_env", "base_url", "proxy", "headers"}
+_MAY_BE_SECRET = {"api_key_env", "api_key_command", "base_url", "proxy", "headers"}
 _NOT_A_TABLE = {"model_type", "dict_type"}
 
 

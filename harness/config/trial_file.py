@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from harness.config.base import Count, Settings
 from harness.config.defaults import newer_defaults
+from harness.config.implied import with_implied_settings
 from harness.config.model import Model
 from harness.config.origin import origin_of, without_credentials
 from harness.config.protocol import FORMAT_VERSION
@@ -161,6 +162,8 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
     A trial that is already frozen keeps the defaults of its `ledger_format`.
     """
     table = read_toml(path)
+    for owner in _model_owners(table):
+        owner["model"] = with_implied_settings(owner["model"], ledger_format)
     if "simulation" in table:
         table["model"] = _overlay({"name": "simulated"}, table.get("model", {}))
     table["budget"] = _with_newer_defaults("budget", table.get("budget", {}), ledger_format)
@@ -178,6 +181,17 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
         origin = _shared_origin(inherited["model"], list(arms.values()))
         table["arms"] = {name: _inherit(inherited, origin, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)
+
+
+def _model_owners(table: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the tables that have a `model` table of their own, among the file, its arms and their roles."""
+
+    def tables_in(value: object) -> list[dict[str, Any]]:
+        return [each for each in value.values() if isinstance(each, dict)] if isinstance(value, dict) else []
+
+    arms = tables_in(table.get("arms"))
+    roles = [role for arm in arms for role in tables_in(arm.get("roles"))]
+    return [owner for owner in (table, *arms, *roles) if "model" in owner]
 
 
 def _with_newer_defaults(name: str, table: object, ledger_format: int) -> object:

@@ -54,7 +54,7 @@ class Anthropic(Api):
         return cap
 
     def caching(self, body: Json, cache_key: str) -> Json:
-        return cache_control_field(body)
+        return cache_control_field(body) if self.model.quirks.cache_control_in_messages else {}
 
     def user(self, text: str) -> list[Json]:
         return [{"role": "user", "content": text if text.strip() else "(empty)"}]
