@@ -5,7 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTrial
+from harness.config.providers import WIDEST_CONTEXT_TOKENS
 from harness.endpoint.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
@@ -13,9 +15,6 @@ from harness.text import some
 from harness.trial.changes import refuse_changed_trial
 from harness.trial.load import load_trial
 from harness.trial.scheduler import pending_groups
-
-# No call reads more than its model's context window, and no window is assumed to be wider than this.
-WIDEST_CONTEXT_TOKENS = 2**20
 
 
 @dataclass(frozen=True)
@@ -101,6 +100,13 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
     return DryRun(runs.total(), tokens, sum(dollars) if priced else None, arms, notes)
 
 
+def _longest_reply(arm: FrozenArm, model: Model) -> int:
+    """Return the most output of one call. A program, which a user's arm may run too, can keep its own cap."""
+    if model.cap_programs or not (arm.policy == "command" or ":" in arm.policy):
+        return model.max_output_tokens
+    return max(model.max_output_tokens, model.quirks.longest_reply_tokens)
+
+
 def _ceiling(protocol: FrozenTrial, arm: FrozenArm, runs: int) -> Ceiling:
     """Bound the cost of an arm's runs. Each may use its whole budget, and then overrun it by one call."""
     assert arm.model and arm.budget, "only imported arms have none, and no trial file makes one"
@@ -111,14 +117,14 @@ def _ceiling(protocol: FrozenTrial, arm: FrozenArm, runs: int) -> Ceiling:
     prompts = [longest_task_prompt, *arm.prompts.values()]
     new_bytes = len("".join(prompts).encode()) + budget.output_bytes
     last_input = min(budget.tokens + new_bytes, WIDEST_CONTEXT_TOKENS)
-    tokens = budget.tokens + last_input + max(model.max_output_tokens for model in models)
+    tokens = budget.tokens + last_input + max(_longest_reply(arm, model) for model in models)
 
     budget_costs = []
     overrun_costs = []
     for model in models:
         all_input = max_cost_usd(model, budget.tokens, 0)
         both = max_cost_usd(model, budget.tokens, budget.tokens)
-        last_call = max_cost_usd(model, last_input, model.max_output_tokens)
+        last_call = max_cost_usd(model, last_input, _longest_reply(arm, model))
         if all_input is None or both is None or last_call is None:
             return Ceiling(runs, runs * tokens, None)
         all_output = both - all_input

@@ -23,6 +23,7 @@ from harness.endpoint.client import Endpoint, Exchange
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import AgentFailed, AgentStarted
 from harness.runtime.clock import Clock
+from harness.runtime.gateway.output_cap import constrain_program
 from harness.runtime.gateway.recorder import Transcript, caller_of
 from harness.runtime.gateway.rules import Refused, check_request, reply_before
 from harness.runtime.meter import Meter
@@ -65,6 +66,7 @@ class Gateway:
         self._endpoint_for = endpoint_for
         self._steps: Counter[str] = Counter()
         self._stored_tokens: dict[str, int] = {}
+        self._longest_reply: Counter[Endpoint] = Counter()
         self._handlers: set[asyncio.Task[object]] = set()
         self._running = False
         self._open_calls = 0
@@ -169,7 +171,9 @@ class Gateway:
         agent = self.transcript.record_request(caller, body, api.history_key)
         if caller.name:  # Without a name, calls cannot be told apart by agent.
             self._count_step(agent)
-        max_output_tokens = api.constrain(body, cache_key(self._plan.key))
+        max_output_tokens = constrain_program(
+            api, body, cache_key(self._plan.key), self._longest_reply[endpoint]
+        )
         content = msgspec.json.encode(body)
         headers = {name: http.headers[name] for name in _FORWARDED_HEADERS if name in http.headers}
         headers = {name: value for name, value in headers.items() if value.isascii()}
@@ -207,6 +211,8 @@ class Gateway:
             self._set_clock(calls=-1)
         failure = exchange.failure
         self.last_failure = (failure.outcome, failure.message) if failure else None
+        if exchange.usage:
+            self._longest_reply |= Counter({request.endpoint: exchange.usage.output})
         if exchange.turn:
             self.transcript.note_reply(exchange.turn)
             if isinstance(id := exchange.body.get("id"), str):
