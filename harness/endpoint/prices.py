@@ -1,4 +1,4 @@
-"""The cost of a call in dollars. Without a price, the cost is unknown."""
+"""The cost of a call in dollars. Without a price or a charge that the provider states, it is unknown."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -6,9 +6,12 @@ from urllib.parse import urlsplit
 
 from harness.config.model import Model, Price, Rates
 from harness.config.providers import PROVIDERS
-from harness.endpoint.apis.base import Json, count
+from harness.endpoint.apis.base import Json, count, table
 from harness.endpoint.connection import is_loopback
 from harness.ledger.run_events import Usage
+
+TICKS_PER_USD = 10**10
+"""The unit of xAI's `cost_in_usd_ticks`."""
 
 
 def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:
@@ -33,8 +36,42 @@ def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:
 
 
 def cost_usd(model: Model, usage: Usage | None, raw_usage: Json | None = None) -> float | None:
-    """Return what a call cost, or None if its usage or the model's price is unknown."""
-    if usage is None or model.price is None:
+    """Return what a call cost: the charge that the provider states, or else its tokens at the model's price."""
+    if usage is None:
+        return None
+    priced = _priced_usd(model, usage, raw_usage)
+    if not model.stated_cost:
+        return priced
+    raw = table(raw_usage)
+    if (ticks := count(raw, "cost_in_usd_ticks")) is not None:
+        return ticks / TICKS_PER_USD
+    if not model.quirks.states_cost:  # Another server's `cost` may be in any unit.
+        return priced
+    charge = _amount(raw.get("cost"))
+    if charge is None:
+        return priced if usage.tokens else 0.0
+    upstream = _amount(table(raw.get("cost_details")).get("upstream_inference_cost"))
+    if not raw.get("is_byok", upstream is not None and upstream > charge):
+        return charge
+    # With the user's own key at the upstream provider, `cost` is only OpenRouter's fee.
+    upstream = priced if upstream is None else upstream
+    return None if upstream is None else charge + upstream
+
+
+def has_known_cost(model: Model) -> bool:
+    """Return whether a served call can be expected to have a cost in dollars."""
+    return model.price is not None or (model.stated_cost and model.quirks.states_cost)
+
+
+def _amount(value: object) -> float | None:
+    """Return a stated amount of dollars, or None if it is not one."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value < 2**53 else None
+
+
+def _priced_usd(model: Model, usage: Usage, raw_usage: Json | None) -> float | None:
+    if model.price is None:
         return None
     rates = _rates_at(model.price, usage.input)
     write_rate = rates.input if rates.cache_write is None else rates.cache_write

@@ -2,6 +2,7 @@
 
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
+from harness.endpoint.prices import has_known_cost
 from harness.stats.effects import FEWEST_REPEATS
 from harness.stats.power import USUAL_POWER, chance_to_decide, pairs_to_decide
 from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
@@ -39,9 +40,9 @@ def size_warnings(protocol: FrozenTrial) -> list[str]:
 
 
 def _unpriced(protocol: FrozenTrial, claim: Claim) -> list[str]:
-    """Return the names of the models in a claim's two arms that have no price."""
+    """Return the names of the models in a claim's two arms whose calls will have no cost in dollars."""
     models = protocol.arms[claim.baseline].models + protocol.arms[claim.candidate].models
-    return sorted({model.name for model in models if model.price is None})
+    return sorted({model.name for model in models if not has_known_cost(model)})
 
 
 def _too_few(claim: Claim, units: int, alpha: float) -> str | None:
