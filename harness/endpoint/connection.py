@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 import urllib.request
+from collections import deque
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,6 +16,8 @@ from harness.errors import BadInput
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAMES_A_SECRET = re.compile("key|auth|token|secret|sig|cookie", re.IGNORECASE)
+TOKENS_KEPT = 32
+"""How many tokens are redacted, the latest first. No call is in flight for as many renewals."""
 
 
 class Connection:
@@ -32,10 +35,14 @@ class Connection:
         self.proxy = self._proxy(model.proxy)
         self.verify = self._ssl_context(model.ca_file, trial_file.parent)
         self._add_inline_secrets()
-        forms: set[str] = set()
-        for secret in self._secrets:  # a server may echo a secret as it is, JSON-escaped or URL-encoded
-            forms |= {secret, secret.replace("/", "\\/"), quote(secret, "")}
-        self._hidden = sorted((form.encode() for form in forms), key=len, reverse=True)
+        self._tokens: deque[str] = deque(maxlen=TOKENS_KEPT)
+        self._hidden = _echoes_of(self._secrets)
+
+    def add_token(self, token: str) -> None:
+        """Redact a token from `api_key_command` from now on."""
+        if token not in self._tokens:
+            self._tokens.append(token)
+            self._hidden = _echoes_of({*self._secrets, *self._tokens})
 
     def url(self, path: str) -> httpx.URL:
         return self._base.copy_with(path=self._base.path.rstrip("/") + path)
@@ -97,6 +104,12 @@ class Connection:
                 f"{self._where}: {origin} cannot be read: {error.strerror}. Give a PEM file."
             ) from None
         return context
+
+
+def _echoes_of(secrets: set[str]) -> list[bytes]:
+    """Return each secret as it is, JSON-escaped and URL-encoded, the longest first."""
+    forms = {form for secret in secrets for form in (secret, secret.replace("/", "\\/"), quote(secret, ""))}
+    return sorted((form.encode() for form in forms), key=len, reverse=True)
 
 
 def read_variable(name: str, where: str) -> str:

@@ -11,7 +11,10 @@ from harness.config.trial_file import TrialFile
 from harness.endpoint.apis.registry import api_for
 from harness.endpoint.client import Endpoint, key_for
 from harness.endpoint.connection import Connection
+from harness.endpoint.key_command import KeyCommand, KeyCommandFailed, TokenSource, run_key_command
 from harness.endpoint.rate_limit import RateLimiter
+from harness.endpoint.token_endpoint import TokenEndpoint
+from harness.errors import BadInput
 from harness.simulator.agents import SimulatedAgents
 from harness.simulator.server import Simulator
 from harness.trial.load import LoadedTrial
@@ -33,20 +36,34 @@ class Endpoints:
 
 def endpoint_for(model: Model, trial_file: Path, rate_limiter: RateLimiter | None = None) -> Endpoint:
     """Build a model's endpoint. The caller must close it."""
-    return Endpoint(api_for(model, trial_file), key_for(model, trial_file), trial_file, rate_limiter)
+    api = api_for(model, trial_file)
+    if model.api_key_command:
+        return TokenEndpoint(api, KeyCommand(model, trial_file.parent), trial_file, rate_limiter)
+    return Endpoint(api, key_for(model, trial_file), trial_file, rate_limiter)
 
 
 def check_keys(loaded: LoadedTrial) -> None:
-    """Refuse an unset key or header, or a bad proxy or CA file, before anything is spent."""
+    """Refuse a missing key, token or header, or a bad proxy or CA file, before anything is spent."""
     if loaded.file.simulation:
         return
     for model in loaded.file.models:
         Connection(model, key_for(model, loaded.path), loaded.path)  # The constructor does the checking.
+    for command in dict.fromkeys(filter(None, (model.api_key_command for model in loaded.file.models))):
+        try:
+            run_key_command(command, loaded.path.parent)
+        except KeyCommandFailed as error:
+            raise BadInput(f"{loaded.path}: [model] {error}.") from None
 
 
 def redirect_to_simulator(file: TrialFile, url: str) -> TrialFile:
     """Return a copy whose models are all reached at `url`, without any key, header or proxy."""
-    connection: dict[str, object] = {"base_url": url, "api_key_env": None, "headers": {}, "proxy": ""}
+    connection: dict[str, object] = {
+        "base_url": url,
+        "api_key_env": None,
+        "api_key_command": None,
+        "headers": {},
+        "proxy": "",
+    }
     return file.map_models(lambda model: model.model_copy(update=connection))
 
 
@@ -62,10 +79,14 @@ async def open_endpoints(loaded: LoadedTrial) -> AsyncIterator[Endpoints]:
         models = file.models
         endpoints = []
         rate_limiters: dict[str | None, RateLimiter] = {}
+        tokens: dict[tuple[str | None, float], TokenSource] = {}
         for model in models:
             rate_limiter = rate_limiters.setdefault(model.base_url, RateLimiter(file.limits))
             endpoint = endpoint_for(model, loaded.path, rate_limiter)
             await stack.enter_async_context(aclosing(endpoint))
+            if isinstance(endpoint, TokenEndpoint):  # Models with one command share its token.
+                command = model.api_key_command, model.api_key_refresh_seconds
+                endpoint.tokens = tokens.setdefault(command, endpoint.tokens)
             endpoints.append(endpoint)
 
         by_role = {}

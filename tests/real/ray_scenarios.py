@@ -149,6 +149,17 @@ def served(server):
     return sum(server.tokens_by_role().values())
 
 
+def test_nodes_get_their_tokens_from_the_driver_which_renews_a_refused_one(cluster, tmp_path):
+    def script(request):
+        expired = request.step and request.headers["authorization"] == "Bearer dummy-2"
+        return Reply("expired", status=401) if expired else mixed(request)
+
+    with Simulator(script) as server:
+        model = 'api_key_command = "echo >> runs; echo dummy-$(grep -c ^ runs)"'
+        cluster.run(make_trial(tmp_path, server.url, tasks=2, model=model), out := tmp_path / "out")
+    assert len(results(out)) == 4 and (tmp_path / "runs").read_text() == "\n" * 3
+
+
 def test_two_nodes_give_the_local_grades_with_a_plug_in_a_key_and_one_rate_limit(
     cluster, tmp_path, monkeypatch, capsys
 ):

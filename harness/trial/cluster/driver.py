@@ -15,6 +15,7 @@ from anyio.to_thread import run_sync
 
 from harness.concurrency import together
 from harness.config.task import Task
+from harness.endpoint.token_endpoint import TokenEndpoint
 from harness.errors import BadInput, Halted
 from harness.host import SandboxFault
 from harness.ledger.run_events import RunEvent
@@ -129,6 +130,7 @@ class _RemoteNode:
                 "durable": lambda key: self._attempts[key].durable(),
                 "seal": lambda key: self._attempts[key].seal(),
                 "rate_limiter": self._rate_limiter,
+                "token": self._token,
                 "simulate": self._simulate,
                 "ask_user": driver.progress.ask,
                 "log": self._log,
@@ -230,6 +232,11 @@ class _RemoteNode:
         """Call a method of the driver's rate limiter, so that the limits hold across all nodes."""
         rate_limiter = self._driver.endpoints.by_role[arm_and_role].rate_limiter
         return await getattr(rate_limiter, method)(*arguments)
+
+    async def _token(self, arm_and_role: tuple[str, str | None], refused: str | None) -> str:
+        endpoint = self._driver.endpoints.by_role[arm_and_role]
+        assert isinstance(endpoint, TokenEndpoint), "only a model with api_key_command asks"
+        return await endpoint.tokens.token(refused)
 
     async def _simulate(self, request: Request) -> Reply:
         assert self._agents, "only a simulated trial's nodes ask"

@@ -17,6 +17,7 @@ from structlog.typing import EventDict
 from harness import awake
 from harness.config.task import Task
 from harness.endpoint.rate_limit import RateLimiter
+from harness.endpoint.token_endpoint import TokenEndpoint
 from harness.errors import Halted
 from harness.host import remove_tree
 from harness.ledger.run_events import RunEvent
@@ -112,6 +113,8 @@ class Node:
         endpoints = await self._stack.enter_async_context(open_endpoints(loaded))
         for arm_and_role, endpoint in endpoints.by_role.items():
             endpoint.rate_limiter = _RemoteRateLimiter(self._channel, arm_and_role)
+            if isinstance(endpoint, TokenEndpoint):
+                endpoint.tokens = _RemoteTokens(self._channel, arm_and_role)
         ask_user = partial(self._channel.ask, "ask_user")
         resources = LaunchResources(endpoints.of, loaded.file.limits, ask_user, node=name)
         self._executor = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
@@ -170,6 +173,17 @@ class _RemoteJournal:
 
     async def durable(self) -> None:
         await self.channel.ask("durable", self.key)
+
+
+@dataclass(frozen=True)
+class _RemoteTokens:
+    """A source of tokens that asks the driver, where the user is signed in. No node runs `api_key_command`."""
+
+    channel: Channel
+    arm_and_role: tuple[str, str | None]
+
+    async def token(self, refused: str | None = None) -> str:
+        return str(await self.channel.ask("token", self.arm_and_role, refused))
 
 
 class _RemoteRateLimiter(RateLimiter):
