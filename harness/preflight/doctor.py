@@ -8,6 +8,9 @@ from typing import Literal
 
 from harness.concurrency import block_on
 from harness.config.model import Model
+from harness.config.providers import usual_api
+from harness.endpoint.apis.base import is_object
+from harness.endpoint.apis.text_calls import read_reply
 from harness.endpoint.client import Endpoint, Exchange
 from harness.endpoint.prices import cost_usd
 from harness.endpoint.probe import probe
@@ -142,11 +145,16 @@ def _check_exchange(endpoint: Endpoint, exchange: Exchange) -> Iterator[Check]:
     if exchange.simulated:
         description += " is simulated"
     yield Check("endpoint", "ok", description)
-    yield Check(
-        "key", "ok", f"{model.api_key_env} is accepted" if model.api_key_env else "api_key_env is not needed"
-    )
+    key = "the token from api_key_command" if model.api_key_command else model.api_key_env
+    yield Check("key", "ok", f"{key} is accepted" if key else "api_key_env is not needed")
     if any(call.name == "ready" for call in turn.tool_calls):
         yield Check("tool calling", "ok", model.tool_calling)
+    elif model.tool_calling == "native" and _calls_in_text(turn.text):
+        detail = f"it wrote the call as text, which the server did not parse: {turn.text[-200:]!r}"
+        cure = (
+            'Set tool_calling = "text" in [model], or give the server a chat template that parses its calls.'
+        )
+        yield Check("tool calling", "failed", detail, cure)
     else:
         cure = _TOOL_CURES[model.tool_calling]
         if turn.stop == "length" or (usage and usage.output >= model.max_output_tokens):
@@ -157,7 +165,9 @@ def _check_exchange(endpoint: Endpoint, exchange: Exchange) -> Iterator[Check]:
     else:
         cure = "Try stream = false in [model]." if model.stream else "Use a server that reports usage."
         yield Check("usage", "failed", "the reply had none, so every total would be unknown", cure)
-    if price := model.price:
+    if cost_usd(model.model_copy(update={"price": None}), usage, exchange.raw_usage) is not None:
+        yield Check("price", "ok", "the provider states each call's charge")
+    elif price := model.price:
         rates = f"${price.input:g} in, ${price.output:g} out per million tokens"
         yield Check("price", "ok", f"{rates} ({price.source or 'from the trial file'})")
     else:
@@ -176,17 +186,42 @@ _TOOL_CURES = {
 }
 
 
+def _calls_in_text(text: str) -> bool:
+    """Return whether text mode would find the probe's call in this reply."""
+    calls = read_reply(text, may_end_in_thinking=False).calls
+    return any(call.name == "ready" and is_object(call.arguments) for call in calls)
+
+
+def _cure_for_refused_tools(model: Model, message: str) -> str:
+    """Return advice for an endpoint that answers a request with tools with an error about them."""
+    if model.api == "openai-chat" and (model.provider in ("openai", "azure") or "/responses" in message):
+        cure = 'This model takes tools in the Responses API: set api = "openai-responses" in [model]'
+        if model.provider == "azure" and usual_api(model.base_url or "") != "openai-responses":
+            return f"{cure}, with a base_url that ends in /openai/v1."
+        return f"{cure}."
+    return _TOOL_CURES["native"]
+
+
 def _explain_failure(model: Model, exchange: Exchange) -> tuple[str, str]:
     """Return the name of the check that a failed call counts against, and advice on fixing it."""
     failure = exchange.failure
     assert failure
     match exchange.status:
+        case None if failure.message.startswith("api_key_command"):
+            return "key", ""
         case None:
             return "endpoint", "Check that the server is up, and [model] base_url, proxy and ca_file."
+        case 401 | 403 if model.api_key_command:
+            return (
+                "key",
+                "Check that api_key_command prints a token for this endpoint, and its account's rights.",
+            )
         case 401 | 403 if model.api_key_env:
             return "key", f"Set {model.api_key_env} to a key that may use this model."
         case 401 | 403:
             return "key", 'Name the variable that holds your key: api_key_env = "MY_KEY" in [model].'
+        case 400 | 404 if model.api == "openai-chat" and "v1/responses" in failure.message:
+            return "tool calling", _cure_for_refused_tools(model, failure.message)
         case 301 | 302 | 307 | 308 | 404 | 405:
             return "endpoint", "Check [model] name, api and base_url, which usually ends in /v1."
         case _ if failure.remedy == "halt":
@@ -194,7 +229,7 @@ def _explain_failure(model: Model, exchange: Exchange) -> tuple[str, str]:
         case _ if failure.outcome == Outcome.CONTEXT_OVERFLOW:
             return "endpoint", "Lower [model] max_output_tokens, or give the server a longer context."
         case _ if "tool" in failure.message.lower() and model.tool_calling == "native":
-            return "tool calling", _TOOL_CURES["native"]
+            return "tool calling", _cure_for_refused_tools(model, failure.message)
         case _ if failure.rejected:
             return "endpoint", "Check [model] provider, max_output_tokens, temperature and body."
         case 200:

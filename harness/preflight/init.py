@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from harness.config.model import Model
+from harness.config.providers import usual_api
 from harness.config.reader import validate
 from harness.endpoint.apis.registry import api_for
 from harness.errors import BadInput
@@ -30,7 +31,8 @@ def init_trial(
         file: The trial file to create.
         base_url: The model's endpoint. By default it is llama.cpp's usual address on this machine.
         model: The model's name at the endpoint. By default a placeholder is written.
-        api: The API that the endpoint speaks. By default it is "anthropic" at Anthropic, and else "openai-chat".
+        api: The API that the endpoint speaks. By default the URL decides: "openai-responses" at OpenAI
+            and Azure, "anthropic" at Anthropic, and else "openai-chat".
         api_key_env: The name of the environment variable that holds the key, if one is needed.
         tasks: A folder of task folders. By default the trial uses the starter suite.
 
@@ -42,8 +44,8 @@ def init_trial(
     """
     path = Path(file)
     table = {"base_url": base_url or LOCAL_URL, "name": model or "my-model", "api_key_env": api_key_env}
-    provider = validate(Model, table, path, ("model",)).provider
-    table["api"] = api or ("anthropic" if provider == "anthropic" else "openai-chat")
+    validate(Model, table, path, ("model",))
+    table["api"] = api or usual_api(base_url or LOCAL_URL)
     api_for(Model.model_validate(table), path)  # This raises if the API is unknown.
     if tasks is not None and not Path(tasks).is_dir():
         raise BadInput(f"{tasks}: there is no such folder of tasks. Check the path.")

@@ -21,7 +21,11 @@ class State(MessagesState):
 
 
 def model(role: str) -> ChatOpenAI:
-    return ChatOpenAI(model=os.environ["PAIRTRIAL_MODEL"], default_headers={"X-Pairtrial-Role": role})
+    return ChatOpenAI(
+        model=os.environ["PAIRTRIAL_MODEL"],
+        use_responses_api=True,
+        default_headers={"X-Pairtrial-Role": role},
+    )
 
 
 def bash(command: str) -> str:
