@@ -7,7 +7,7 @@ assert (result.outcome, result.files["a.txt"]) == ("delivered", "hi\\n")
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from harness.agents.run_plan import RunPlan
 from harness.agents.workspace import MAIN
 from harness.concurrency import block_on
 from harness.config.defaults import newer_defaults
+from harness.config.equipment import Equipment
 from harness.config.model import Model
 from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenTask
 from harness.config.reader import validate
@@ -30,10 +31,12 @@ from harness.ledger.trial_events import RunKey
 from harness.runtime.attempt import run_attempt, set_up
 from harness.runtime.halt import HaltSignal
 from harness.runtime.live import LaunchResources
+from harness.runtime.supplies import Supplies
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.simulator.script import Reply, Request, Script, bash
 from harness.simulator.server import Simulator
+from harness.trial.equipment import frozen_fields, list_mcp_tools, read_supplies
 
 __all__ = ["Reply", "Request", "Result", "Simulator", "bash", "try_arm"]
 
@@ -79,6 +82,7 @@ def try_arm(
     answers: Sequence[str] = (),
     sandbox: str = "auto",
     model: Mapping[str, Any] | None = None,
+    equipment: Mapping[str, Any] | None = None,
 ) -> Result:
     """Run an arm once on a task made of `prompt` and `files`.
 
@@ -94,12 +98,13 @@ def try_arm(
         sandbox: The sandbox, as a trial file names it.
         model: Keys of a trial file's [model] table. Whatever would add a call to the script, such as a reminder
             or compaction, is off unless it is set here.
+        equipment: The `files` and `mcp` keys of an arm's table. Paths are relative to the working directory.
 
     Returns:
         The run's outcome, files and events. An exception in the arm is the outcome "crashed".
 
     Raises:
-        BadInput: The budget or the model is not valid, or there is no sandbox.
+        BadInput: The budget, the model or the equipment is not valid, or there is no sandbox.
     """
     requests: list[Request] = []
     stall_seconds = newer_defaults("budget", FORMAT_VERSION)["stall_seconds"]
@@ -113,6 +118,8 @@ def try_arm(
         reply = turns[request.step] if request.step < len(turns) else "Done."
         return Reply(reply) if isinstance(reply, str) else reply
 
+    equipped = validate(Equipment, equipment or {}, "try_arm", ("equipment",))
+    supplies = read_supplies(equipped, Path(), [], "try_arm:")
     with Simulator(script) as server, open_work_area(choose_sandbox(sandbox, [])) as work_area:
         task = Task(id="task", prompt=prompt, test="true", files=_write(work_area.new_folder(), files or {}))
         frozen = FrozenArm(
@@ -124,10 +131,11 @@ def try_arm(
                 Budget, {"stall_seconds": stall_seconds, **(budget or {})}, "try_arm", ("budget",)
             ),
             prompts=prompts_of(type(arm)),
+            **frozen_fields(equipped, supplies),
         )
         visible = FrozenTask(id=task.id, prompt=prompt, visible_test=visible_test)
         plan = RunPlan(RunKey(task.id, "arm", 1), visible, frozen, seed=1, faults={})
-        return block_on(lambda _: _run(arm, plan, task, work_area, list(answers), requests))
+        return block_on(lambda _: _run(arm, plan, task, supplies, work_area, list(answers), requests))
 
 
 class _MemoryJournal(list[RunEvent]):
@@ -140,15 +148,23 @@ class _MemoryJournal(list[RunEvent]):
 
 
 async def _run(
-    arm: Arm, plan: RunPlan, task: Task, work_area: WorkArea, answers: list[str], requests: list[Request]
+    arm: Arm,
+    plan: RunPlan,
+    task: Task,
+    supplies: Supplies,
+    work_area: WorkArea,
+    answers: list[str],
+    requests: list[Request],
 ) -> Result:
     async def answer(question: str, choices: list[str]) -> str:
         return answers.pop(0) if answers else choices[0]
 
+    tools = await list_mcp_tools(plan.arm, supplies, work_area, task, "try_arm:")
+    plan = replace(plan, arm=plan.arm.model_copy(update={"mcp_tools": tools}))
     endpoint = Endpoint(api_for(plan.model(""), Path()), None)
     journal = _MemoryJournal()
     resources = LaunchResources(lambda arm, role: endpoint, Limits(), answer)
-    async with aclosing(endpoint), set_up(work_area, task, plan) as prepared:
+    async with aclosing(endpoint), set_up(work_area, task, plan, supplies=supplies) as prepared:
         ending = await run_attempt(arm, prepared, resources, journal, HaltSignal())
         files = _read(prepared.checkouts[MAIN].path)
     return Result(ending.outcome, ending.detail, files, json.loads(msgspec.json.encode(journal)), requests)

@@ -168,7 +168,7 @@ class Agent:
                     continue
                 await self._backend.stopper.check()
                 began = awake.now()
-                if call.name in self._tools.builtin:
+                if call.name in self._tools.sandboxed:
                     results = {call.id: await self._session.use(call)}
                 elif call.name in self._tools.names:
                     results = await self._tools.use_extra(self.id, call.name, whole_calls)
@@ -199,7 +199,7 @@ class Agent:
                 seconds=round(seconds, 4),
                 exit_code=result.exit_code,
                 recorded=result.recorded,
-                sandboxed=tool in self._tools.builtin,
+                sandboxed=tool in self._tools.sandboxed,
             )
         )
 
@@ -231,11 +231,14 @@ class Agent:
         builtin: Sequence[str] | None = self._state.plan.role(self.role).tools
         if builtin is None:
             builtin = options.get("tools", default_tools(options.get("read_only", False)))
-        return Toolbox(self._state, self.role, builtin, options.get("extra_tools", ()))
+        with_mcp = bool(
+            builtin or options.get("tools", True)
+        )  # An arm's `tools=[]` means none in the sandbox.
+        return Toolbox(self._state, self.role, builtin, options.get("extra_tools", ()), with_mcp)
 
     def _system_prompt(self, options: AgentOptions) -> str:
         plan = self._state.plan
-        return plan.prompt(
+        system = plan.prompt(
             "agent.system",
             role=self.role,
             instructions=plan.role(self.role).instructions or options.get("instructions", ""),
@@ -243,6 +246,9 @@ class Agent:
             read_only=options.get("read_only", False),
             visible_test=plan.task.visible_test,
         )
+        if plan.arm.agents_md:
+            system += "\n\n" + plan.prompt("agent.agents_md", text=plan.arm.agents_md)
+        return system
 
     def _record_start(self, parent: str | None, options: AgentOptions) -> AgentStarted:
         started = AgentStarted(

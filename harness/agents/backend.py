@@ -58,7 +58,7 @@ class AgentSession(Protocol):
         """Return the model's next reply, which is recorded. Raise AgentStopped if there is none."""
 
     async def use(self, call: ToolCall) -> ToolResult:
-        """Use one of the built-in tools in the sandbox."""
+        """Use a built-in tool or an MCP server's, in the sandbox."""
 
     def left_if_low(self, kind: Shortage) -> int | None:
         """Return the seconds, or the percentage of the budget, that the run has left, if that is little."""

@@ -19,10 +19,10 @@ from harness.text import suggest
 
 
 class Toolbox:
-    """An agent's built-in tools, which run in the sandbox, and its extra tools, which the arm's code runs."""
+    """An agent's built-in and MCP tools, which run in the sandbox, and the extra ones that the arm's code runs."""
 
     def __init__(
-        self, state: RunState, role: str, builtin: Sequence[str], extra: Sequence[Tool[Any]]
+        self, state: RunState, role: str, builtin: Sequence[str], extra: Sequence[Tool[Any]], with_mcp: bool
     ) -> None:
         unknown = [name for name in builtin if name not in SHELL_TOOLS]
         if unknown:
@@ -32,6 +32,11 @@ class Toolbox:
         # Servers refuse a request that names a tool twice, so an extra tool replaces a built-in of its name.
         self.builtin = [name for name in dict.fromkeys(builtin) if name not in self._extra]
         self.specs = [shell_tool_spec(name, state.plan, role) for name in self.builtin]
+        self.sandboxed = list(self.builtin)
+        for name, listed in state.plan.arm.mcp_tools.items():
+            if with_mcp and name not in self._extra:
+                self.sandboxed.append(name)
+                self.specs.append(tool_spec(name, listed.description, listed.parameters))
         for tool in self._extra.values():
             self.specs.append(tool_spec(tool.name, tool.description, tool.arguments))
         self.names = [spec.name for spec in self.specs]

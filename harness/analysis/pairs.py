@@ -127,8 +127,9 @@ def unequal_work(arms: dict[str, RunsByTask]) -> str | None:
 
 def differences_between(baseline: FrozenArm, candidate: FrozenArm) -> list[Difference]:
     """List the settings that differ, policy first, without those that a different policy implies."""
-    baseline_settings = dict(_flatten(baseline.model_dump(mode="json")))
-    candidate_settings = dict(_flatten(candidate.model_dump(mode="json")))
+    implied = {"agents_md", "mcp_tools"}  # These follow from `files` and `mcp`.
+    baseline_settings = dict(_flatten(baseline.model_dump(mode="json", exclude=implied)))
+    candidate_settings = dict(_flatten(candidate.model_dump(mode="json", exclude=implied)))
     shared = baseline_settings.keys() & candidate_settings.keys()
     keys = baseline_settings.keys() | candidate_settings.keys()
 
@@ -155,5 +156,5 @@ def _flatten(table: dict[str, Any], at: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{at}{key}.")
-        else:
+        elif not (at.startswith("mcp.") and value == []):
             yield at + key, value

@@ -27,6 +27,7 @@ from harness.checkout.git import (
     make_repository,
     split_paths,
 )
+from harness.checkout.laid_files import LaidFile, is_laid, lay
 from harness.checkout.litter import Kind, is_log
 from harness.checkout.scan import FileScanner, FileStatus, Listing
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
@@ -107,8 +108,12 @@ class StartingFiles:
         self.tree = Tree(self.write_tree(index), index, entries)
         self._commit_for_agents()
 
-    def checkout(self) -> "Checkout":
-        return Checkout(self, self.files, self.tree)
+    def checkout(self, laid: Mapping[str, LaidFile] | None = None) -> "Checkout":
+        """Return a new checkout. The files in `laid` are put in it, and are no change there or in a fork."""
+        checkout = Checkout(self, self.files, self.tree, frozenset(laid or ()))
+        if laid:
+            lay(laid, checkout.path, self.tree.entries)
+        return checkout
 
     def new_path(self) -> Path:
         return self.home / secrets.token_hex(8)
@@ -169,9 +174,12 @@ class StartingFiles:
 class Checkout:
     """A folder that agents work in, and the tree that it began as."""
 
-    def __init__(self, starting_files: StartingFiles, source: Path, origin: Tree) -> None:
+    def __init__(
+        self, starting_files: StartingFiles, source: Path, origin: Tree, laid: frozenset[str]
+    ) -> None:
         self.starting_files = starting_files
         self.origin = origin
+        self._laid = laid
         self.path = starting_files.new_path() / "files"
         self.path.mkdir(parents=True)
         errors = _copy(source, self.path, len(origin.entries))
@@ -179,7 +187,7 @@ class Checkout:
         # A file that was not copied does not count as changed.
         if errors and source == starting_files.files:
             raise SandboxFault(f"a checkout could not be copied: {errors}")
-        self._first_scan = starting_files.scanner.scan(self.path, not starting_files.keeps_litter)
+        self._first_scan = self._scan(skip_litter=True)
         self._latest: tuple[dict[str, str], Tree] = {}, origin
         """The changes at the last snapshot, and the tree that they made."""
         self._patches = {origin.id: b""}
@@ -226,7 +234,7 @@ class Checkout:
 
     def fork(self) -> "Checkout":
         """Return a copy whose changes are counted from the present state of this checkout."""
-        return Checkout(self.starting_files, self.path, self.snapshot())
+        return Checkout(self.starting_files, self.path, self.snapshot(), self._laid)
 
     def merge(self, forks: Sequence["Checkout"]) -> list[str]:
         """Bring in the changes of all the forks. If any conflict, change nothing and return their paths."""
@@ -310,10 +318,21 @@ class Checkout:
             self._patches = {self.origin.id: b"", tree.id: content}
         return self._patches[tree.id]
 
+    def _scan(self, skip_litter: bool) -> Listing:
+        """List the files, without those that the arm has laid in."""
+        listing = self.starting_files.scanner.scan(
+            self.path, skip_litter and not self.starting_files.keeps_litter
+        )
+        if self._laid:
+            listing.files = {
+                path: status for path, status in listing.files.items() if not is_laid(path, self._laid)
+            }
+        return listing
+
     def _changes(self, allowance: int = MAX_CHANGED_BYTES, skip_litter: bool = True) -> _Changes:
         """Compare the files with the origin. New files are left out until they take at most `allowance` bytes."""
         scanner = self.starting_files.scanner
-        now = scanner.scan(self.path, skip_litter and not self.starting_files.keeps_litter)
+        now = self._scan(skip_litter)
         known = self.origin.entries
         changes = _Changes(dict.fromkeys(self._removed(now), _ABSENT), now.left_out)
         bytes_left = MAX_CHANGED_BYTES

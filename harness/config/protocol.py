@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from harness.config.base import Settings
+from harness.config.equipment import McpServer, McpTool
 from harness.config.model import Model
 from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation, models_by_role
 from harness.config.task import Pins
@@ -78,6 +79,13 @@ class FrozenArm(Settings):
     budget: Budget | None = None
     roles: dict[str, Role] = Field(default_factory=dict)
     prompts: dict[str, str] = Field(default_factory=dict)
+    files: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each file or folder that is laid into the arm's checkouts, by its path there."""
+    agents_md: str = ""
+    """The text of the AGENTS.md among them, which ends each agent's system prompt."""
+    mcp: dict[str, McpServer] = Field(default_factory=dict)
+    mcp_tools: dict[str, McpTool] = Field(default_factory=dict)
+    """What those servers listed at the freeze, by the name that models are given."""
 
     @property
     def models(self) -> list[Model]:
@@ -132,7 +140,7 @@ class FrozenTrial(Settings):
 
     def _settings(self, pinned: bool) -> dict[str, Any]:
         """Return the fields that must stay equal. If judges are `pinned`, their files are compared elsewhere."""
-        per_arm = {"source_modules", "base_url_origin", "role_base_url_origins"}
+        per_arm = {"source_modules", "base_url_origin", "role_base_url_origins", "agents_md", "mcp_tools"}
         settings = self.model_dump(exclude={"format", "tasks", "api_code", "arms"})
         settings["arms"] = {name: arm.model_dump(exclude=per_arm) for name, arm in self.arms.items()}
         if pinned:

@@ -142,12 +142,12 @@ def validate(
 
 
 def refuse_unknown_settings(
-    settings: Mapping[str, Any], plugin: type[BaseModel], table: type[BaseModel], where: str
+    settings: Mapping[str, Any], plugin: type[BaseModel], table: type[BaseModel], where: str, *further: str
 ) -> None:
-    """Raise BadInput for a key that the plug-in lacks, suggesting a key of the plug-in or of its table."""
+    """Raise BadInput for a key that the plug-in lacks, suggesting one of its own, its table's or `further`."""
     if unknown := settings.keys() - plugin.model_fields.keys():
         key = min(unknown)
-        known = [*plugin.model_fields, *table.model_fields]
+        known = [*plugin.model_fields, *table.model_fields, *further]
         raise BadInput(f'{where} has no setting "{key}". {suggest(key, known)}')
 
 

@@ -114,7 +114,8 @@ def _ceiling(protocol: FrozenTrial, arm: FrozenArm, runs: int) -> Ceiling:
     models = arm.models
     # The last call's input is at most all the tokens so far, plus new text: prompts or a command's output.
     longest_task_prompt = max((task.prompt or "" for task in protocol.tasks), key=len)
-    prompts = [longest_task_prompt, *arm.prompts.values()]
+    prompts = [longest_task_prompt, arm.agents_md, *arm.prompts.values()]
+    prompts += [tool.model_dump_json() for tool in arm.mcp_tools.values()]
     new_bytes = len("".join(prompts).encode()) + budget.output_bytes
     last_input = min(budget.tokens + new_bytes, WIDEST_CONTEXT_TOKENS)
     tokens = budget.tokens + last_input + max(_longest_reply(arm, model) for model in models)

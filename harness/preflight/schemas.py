@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
+from harness.config.equipment import Equipment
 from harness.config.protocol import FrozenTrial
 from harness.config.task import TaskFile
 from harness.config.trial_file import TrialFile
@@ -65,7 +66,7 @@ def _trial() -> Schema:
     """Return the schema of a trial file as it is written, before each arm inherits the shared tables."""
     policies = _built_in("pairtrial.arms")
     sources = _built_in("pairtrial.tasks")
-    models: list[type[BaseModel]] = [TrialFile, *policies.values(), *sources.values()]
+    models: list[type[BaseModel]] = [TrialFile, Equipment, *policies.values(), *sources.values()]
     _, whole = models_json_schema([(model, "validation") for model in models], schema_generator=_ForToml)
     tables = whole["$defs"]
     trial = tables.pop("TrialFile")
@@ -82,6 +83,10 @@ def _trial() -> Schema:
     tables["Claim"]["properties"]["scope"]["enum"] += ["across", "within"]
     trial["properties"]["arms"] |= {"minProperties": 2, "additionalProperties": False}
 
+    # Another policy may have a setting of its own named `files` or `mcp`, so only the built-in ones get these.
+    equipment = tables.pop("Equipment")["properties"]
+    for policy in policies.values():
+        tables[policy.__name__]["properties"] |= equipment
     _add_plugin_settings(tables, "ArmTable", "policy", policies)
     _add_plugin_settings(tables, "TaskSelection", "source", sources)
     # With no source named, the tasks are folders, which have no settings of their own.

@@ -1,5 +1,6 @@
 """The labelled lines that describe one comparison. Every figure is given with its denominator."""
 
+import re
 from collections.abc import Iterator
 
 from harness.analysis.best_of_k import BestOfK
@@ -57,10 +58,20 @@ def _differences(comparison: Comparison) -> Iterator[str]:
         name = difference.setting
         if name.startswith(("prompts.", "source_modules.")) or name == "source_digest":
             yield f"{name} differs"
+        elif name.startswith("files.") and _is_digest(difference.baseline or difference.candidate):
+            if difference.baseline and difference.candidate:
+                yield f"{name} differs"
+            else:
+                yield f"{name} is {'added' if difference.candidate else 'removed'}"
         elif difference.baseline is None:
             yield f"{name} = {setting(difference.candidate)}"
         else:
             yield f"{name} {setting(difference.baseline)} → {setting(difference.candidate)}"
+
+
+def _is_digest(value: object) -> bool:
+    """Tells the digest of a laid file from the value of a policy's own setting named `files`."""
+    return re.fullmatch("[0-9a-f]{64}", str(value)) is not None
 
 
 def _pairs(comparison: Comparison, effect: Effect) -> Iterator[Fact]:

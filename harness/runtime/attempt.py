@@ -24,7 +24,9 @@ from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources, LiveBackend, LiveSession
 from harness.runtime.machine import CutOff
+from harness.runtime.mcp.launcher import Launcher
 from harness.runtime.run_disk import RunDisk
+from harness.runtime.supplies import NO_SUPPLIES, Supplies
 from harness.sandbox.work_area import WorkArea
 
 DRAIN_SECONDS_AT_A_HALT = 10.0
@@ -37,23 +39,30 @@ class PreparedRun:
 
     plan: RunPlan
     checkouts: Checkouts
+    launcher: Launcher
 
 
 @asynccontextmanager
 async def set_up(
-    work_area: WorkArea, task: Task, plan: RunPlan, disk_watch: DiskWatch | None = None, alone: bool = False
+    work_area: WorkArea,
+    task: Task,
+    plan: RunPlan,
+    disk_watch: DiskWatch | None = None,
+    alone: bool = False,
+    supplies: Supplies = NO_SUPPLIES,
 ) -> AsyncIterator[PreparedRun]:
     """Make a run's sandbox and first checkout, before its clock starts. Runs on one disk share a watch."""
     disk_watch = disk_watch or DiskWatch(work_area.folder)
     disk = RunDisk(plan.budget.disk_mb, alone)
     starting_files = await work_area.starting_files(task)
+    launcher = await Launcher.prepare(plan.arm.mcp, supplies, work_area, task)
     async with work_area.sandbox.for_run(task, plan.budget) as run_sandbox:
-        main = await anyio.to_thread.run_sync(starting_files.checkout)
+        main = await anyio.to_thread.run_sync(starting_files.checkout, supplies.files)
         async with aclosing(
             Checkouts(run_sandbox, main, work_area.new_folder, disk, disk_watch)
         ) as checkouts:
             with disk_watch.watching(disk):
-                yield PreparedRun(plan, checkouts)
+                yield PreparedRun(plan, checkouts, launcher)
 
 
 async def run_attempt(
@@ -72,7 +81,7 @@ async def run_attempt(
             caps_enforced=list(checkouts.run_sandbox.caps_enforced),
         )
     )
-    backend = LiveBackend(plan, resources, journal, checkouts)
+    backend = LiveBackend(plan, resources, journal, checkouts, prepared.launcher)
     state = RunState(plan, backend)
     stopper = backend.stopper
     try:
@@ -85,6 +94,7 @@ async def run_attempt(
     finally:
         backend.meter.cancel_calls()
         backend.journal.close()
+        await backend.mcp.aclose()
     if stopper.error:
         raise stopper.error
     patch, outcome, detail = await _take_patch(state, backend)

@@ -42,11 +42,17 @@ class Checkouts:
 
     def shell(self, workspace: str, user: str, read_only: bool = False) -> Shell:
         """Return the shell that `user` has in a workspace. The user is an agent's ID, or "" for the arm."""
+        return self.adapted_shell(workspace, user, read_only, lambda mounts: mounts)[0]
+
+    def adapted_shell(
+        self, workspace: str, user: str, read_only: bool, adapt: Callable[[Mounts], Mounts]
+    ) -> tuple[Shell, Mounts]:
+        """Return the shell that `user` has in a workspace, and its mounts, which `adapt` changes at first use."""
         shells = self._shells[workspace]
         if user not in shells:
-            mounts = Mounts(self[workspace].path, self.new_folder(), read_only)
+            mounts = adapt(Mounts(self[workspace].path, self.new_folder(), read_only))
             shells[user] = self.watched_shell(mounts), mounts
-        return shells[user][0]
+        return shells[user]
 
     def watched_shell(self, mounts: Mounts) -> Shell:
         """Return a new shell whose scratch folder counts towards the run's disk cap. The caller must close it."""

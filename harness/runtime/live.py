@@ -29,6 +29,8 @@ from harness.runtime.gateway.program import run_program
 from harness.runtime.gateway.server import Gateway
 from harness.runtime.journal import GuardedJournal, Journal
 from harness.runtime.machine import MachineGuard
+from harness.runtime.mcp.launcher import Launcher
+from harness.runtime.mcp.servers import McpServers
 from harness.runtime.meter import Meter
 from harness.runtime.request import Request, cache_key, label_headers
 
@@ -51,7 +53,12 @@ class LiveBackend:
     """Carries out what a run's agents, workspaces and delegations ask for. `Backend` documents each method."""
 
     def __init__(
-        self, plan: RunPlan, resources: LaunchResources, journal: Journal, checkouts: Checkouts
+        self,
+        plan: RunPlan,
+        resources: LaunchResources,
+        journal: Journal,
+        checkouts: Checkouts,
+        launcher: Launcher,
     ) -> None:
         self.plan = plan
         self.resources = resources
@@ -60,6 +67,7 @@ class LiveBackend:
         self.stopper = RunStopper(self.journal.append)
         self.machine = MachineGuard(plan.key, checkouts, self.stopper)
         self.clock = Clock()
+        self.mcp = McpServers(plan, launcher, checkouts, self.machine, self.clock)
         self.meter = Meter(plan, resources.limits, self.journal, self.stopper, self.clock)
 
     def record(self, event: RunEvent) -> None:
@@ -195,6 +203,8 @@ class LiveSession:
 
     async def use(self, call: ToolCall) -> ToolResult:
         backend = self._backend
+        if call.name in backend.plan.arm.mcp_tools:
+            return await backend.mcp.use(self._agent, call)
         with backend.clock.working():
             async with backend.machine.step() as step:
                 shell = backend.checkouts.shell(

@@ -11,6 +11,7 @@ from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault as SandboxFault
 from harness.sandbox.cgroups import Cgroup
+from harness.sandbox.environment import python_environment
 from harness.sandbox.shell import Shell
 
 
@@ -27,6 +28,8 @@ class Mounts:
     variables: Mapping[str, str] = field(default_factory=dict)
     blank: tuple[str, ...] = ()
     """Further folders, empty and writable, that last as long as the shell."""
+    environment: Path | None = None
+    """A result of `Sandbox.environment`, which this shell has in place of the task's."""
 
 
 class RunSandbox(ABC):
@@ -52,6 +55,10 @@ class Sandbox(ABC):
     @abstractmethod
     def fingerprint(self, task: Task) -> str:
         """Return a text that changes whenever the programs available to the task may have changed. This blocks."""
+
+    def environment(self, task: Task) -> Path | None:
+        """Return the cached Python environment that holds the task's requirements. This blocks."""
+        return python_environment(task)
 
     def copy_from_image(self, task: Task, target: Path) -> None:
         """Fill the empty folder `target` from the working directory of the task's image. This blocks."""

@@ -103,11 +103,12 @@ class _BubblewrapRun(RunSandbox):
         self.caps_enforced = tuple(group.folders)
 
     def shell(self, mounts: Mounts) -> Shell:
-        path = {"PATH": f"{self._environment}/bin:/usr/local/bin:/usr/bin:/bin"}
+        environment = mounts.environment or self._environment
+        path = {"PATH": f"{environment}/bin:/usr/local/bin:/usr/bin:/bin"}
         variables = (
             base_variables(self._task.workdir, "/tmp") | path | self._task.variables | dict(mounts.variables)
         )
-        argv = self.group.joined(self._sandbox.command(mounts, self._task.workdir, self._environment))
+        argv = self.group.joined(self._sandbox.command(mounts, self._task.workdir, environment))
         return Shell(
             Launch(
                 argv, mounts.checkout, mounts.scratch, variables=variables, at_caps=self.group.was_exhausted

@@ -58,6 +58,9 @@ class Containers(Sandbox):
             )
             yield run_sandbox
 
+    def environment(self, task: Task) -> Path | None:
+        return self.prepare(task)[1]
+
     def copy_from_image(self, task: Task, target: Path) -> None:
         image = self._image(task)
         workdir = shlex.quote(task.workdir)
@@ -127,7 +130,9 @@ class _ContainerRun(RunSandbox):
             mounts.checkout,
             mounts.scratch,
             variables=variables | self.task.variables | dict(mounts.variables),
-            preamble=f'export PATH="{ENVIRONMENT}/bin:$PATH"' if self.environment else ":",
+            preamble=f'export PATH="{ENVIRONMENT}/bin:$PATH"'
+            if mounts.environment or self.environment
+            else ":",
             stop=stop,
             at_caps=self.group.was_exhausted,
         )
@@ -135,8 +140,8 @@ class _ContainerRun(RunSandbox):
 
     def _volume_flags(self, mounts: Mounts) -> list[str]:
         shown = {"/etc/hosts": small_etc() / "hosts", **mounts.shown}
-        if self.environment:
-            shown[ENVIRONMENT] = self.environment
+        if environment := mounts.environment or self.environment:
+            shown[ENVIRONMENT] = environment
         empty_folder = cached("empty", "", _make_empty_folder) / "folder"
         for place in self.sandbox.secrets.within(mounts.shown):
             shown[place] = empty_folder

@@ -291,6 +291,13 @@ class Shell:
         return await _read_until(process.stdout, token.encode(), capture)
 
 
+def head_and_tail(text: str, max_bytes: int) -> str:
+    """Cut a text as a command's output is cut."""
+    capture = _Capture(max_bytes)
+    capture.data += text.encode(errors="replace")
+    return capture.text()
+
+
 def kill(shell: Shell) -> None:
     """End a shell's processes from any thread. This is no method, because `Shell` is part of the public API."""
     shell._kill()

@@ -40,7 +40,7 @@ class _UnconfinedRun(RunSandbox):
     def shell(self, mounts: Mounts) -> Shell:
         checkout = str(mounts.checkout)
         scratch = str(mounts.scratch)
-        path = f"{self._environment}/bin:{os.environ.get('PATH', os.defpath)}"
+        path = f"{mounts.environment or self._environment}/bin:{os.environ.get('PATH', os.defpath)}"
         launch = Launch(
             ["/usr/bin/env", f"PATH={path}", "/bin/sh", "-c", WATCHED_SHELL],
             mounts.checkout,

@@ -30,13 +30,15 @@ _FOLDER_LABELS = {
 def refuse_changed_trial(ledger: Ledger, loaded: LoadedTrial) -> None:
     """Raise BadInput if the trial cannot go on as it was frozen."""
     frozen = ledger.protocol
-    _refuse([*frozen.changes_to(loaded.protocol), *_task_changes(frozen, loaded)], loaded.path, ledger.folder)
+    refuse_changes(
+        [*frozen.changes_to(loaded.protocol), *_task_changes(frozen, loaded)], loaded.path, ledger.folder
+    )
     refuse_changed_judges(ledger, loaded)
 
 
 def refuse_changed_tasks(ledger: Ledger, loaded: LoadedTrial) -> None:
     """Raise BadInput if a task was added, removed or changed."""
-    _refuse(_task_changes(ledger.protocol, loaded), loaded.path, ledger.folder)
+    refuse_changes(_task_changes(ledger.protocol, loaded), loaded.path, ledger.folder)
 
 
 def part_digests(task: Task) -> dict[str, str]:
@@ -82,7 +84,8 @@ def _where_changed(frozen: FrozenTask, task: Task) -> str | None:
     return f"in its {' and '.join(changed)}" if changed else _LINE_ENDS
 
 
-def _refuse(changes: list[str], trial_file: Path, out: Path) -> None:
+def refuse_changes(changes: list[str], trial_file: Path, out: Path) -> None:
+    """Raise BadInput that lists the changes, if there are any."""
     if not changes:
         return
     lines = listed(changes, MAX_LINES_SHOWN, "\n  ")

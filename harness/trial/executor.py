@@ -21,6 +21,7 @@ from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
 from harness.runtime.machine import CutOff, is_full_disk
+from harness.runtime.supplies import Supplies
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea
 from harness.trial.gate import Gate
@@ -64,6 +65,7 @@ class LocalExecutor:
     work_area: WorkArea
     resources: LaunchResources
     halt: HaltSignal
+    supplies: Mapping[str, Supplies]
 
     def __post_init__(self) -> None:
         self._disk_watch = DiskWatch(self.work_area.folder)
@@ -91,7 +93,9 @@ class LocalExecutor:
         async with AsyncExitStack() as stack:
             try:
                 prepared_runs = [
-                    await stack.enter_async_context(set_up(self.work_area, task, plan, watch, alone))
+                    await stack.enter_async_context(
+                        set_up(self.work_area, task, plan, watch, alone, self.supplies[plan.key.arm])
+                    )
                     for plan in group
                 ]
             except (SandboxFault, OSError) as fault:

@@ -7,7 +7,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from harness.concurrency import together
-from harness.config.protocol import Calibration, FrozenTask
+from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTrial
 from harness.config.task import Task
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
@@ -15,9 +15,12 @@ from harness.host import SandboxFault
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.writer import create_ledger, holds_trial
 from harness.progress import Progress
+from harness.runtime.mcp.launcher import require_sdk
+from harness.runtime.mcp.tool_list import changes_in
 from harness.sandbox.work_area import WorkArea
 from harness.text import listed
-from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_trial
+from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_trial, refuse_changes
+from harness.trial.equipment import list_mcp_tools
 from harness.trial.load import LoadedTrial
 from harness.trial.pin import PrivateCopies, require_pins, resolve_pins, with_pins
 from harness.trial.scheduler import pending_groups
@@ -32,8 +35,14 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
         ledger = read_ledger(out)
         refuse_changed_trial(ledger, loaded)
         to_run = {group[0].key.task for group in pending_groups(ledger)}
-        return await with_frozen_tasks(loaded, ledger, to_run | tasks_to_grade(ledger, False), work_area)
+        loaded = await with_frozen_tasks(loaded, ledger, to_run | tasks_to_grade(ledger, False), work_area)
+        if first := next((task.id for task in ledger.protocol.tasks if task.id in to_run), None):
+            found = await _arms_with_tools(loaded, loaded.tasks[first], work_area)
+            _refuse_changed_tools(ledger.protocol, found, loaded.path, out)
+        return loaded
 
+    if any(arm.mcp for arm in loaded.protocol.arms.values()):
+        await run_sync(require_sdk)
     # All tasks are copied before the first is calibrated, which can take long.
     tasks = await _private_copies(loaded, loaded.protocol.tasks, work_area)
 
@@ -64,8 +73,32 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
         raise BadInput(f"{loaded.path}: no task can be graded, so nothing was frozen.\n  {reasons}")
     for line in ungradeable:
         progress.warn(line)
-    create_ledger(out, protocol, loaded.plugins)
+    first_task = tasks[protocol.tasks_to_run[0].id]
+    arms = await _arms_with_tools(loaded, first_task, work_area)
+    create_ledger(out, protocol.model_copy(update={"arms": arms}), loaded.plugins)
     return replace(loaded, tasks=tasks)
+
+
+async def _arms_with_tools(loaded: LoadedTrial, task: Task, work_area: WorkArea) -> dict[str, FrozenArm]:
+    """Return the arms, each with the tools that its MCP servers list now in this task's sandbox."""
+    arms = {}
+    for name, arm in loaded.protocol.arms.items():
+        where = f"{loaded.path}: [arms.{name}]"
+        tools = await list_mcp_tools(arm, loaded.supplies[name], work_area, task, where)
+        arms[name] = arm.model_copy(update={"mcp_tools": tools})
+    return arms
+
+
+def _refuse_changed_tools(
+    frozen: FrozenTrial, found: dict[str, FrozenArm], trial_file: Path, out: Path
+) -> None:
+    changes = [
+        f"arms.{name}.mcp.{server} lists other tools: {change}"
+        for name, arm in frozen.arms.items()
+        for server in arm.mcp
+        if (change := changes_in(server, arm.mcp_tools.values(), found[name].mcp_tools.values()))
+    ]
+    refuse_changes(changes, trial_file, out)
 
 
 async def with_frozen_tasks(

@@ -200,7 +200,7 @@ class _Launch:
         loaded = self.loaded
         if self.ray is None:
             resources = LaunchResources(endpoints.of, loaded.file.limits, self.progress.ask)
-            yield LocalExecutor(loaded.arms, loaded.tasks, self.work_area, resources, halt)
+            yield LocalExecutor(loaded.arms, loaded.tasks, self.work_area, resources, halt, loaded.supplies)
             return
         driver = Driver(loaded, self.out, self.work_area, endpoints, self.progress, halt)
         async with open_actors(self.ray) as actors, open_cluster(actors, driver) as cluster:

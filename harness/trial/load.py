@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from harness.agents.arm import Arm, prompts_of, source_files
+from harness.config.equipment import Equipment
 from harness.config.origin import origin_of
 from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenJudge, FrozenTask, FrozenTrial
 from harness.config.reader import refuse_unknown_settings, validate
@@ -22,9 +23,11 @@ from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
 from harness.plugin_code import Code, code_of
 from harness.plugins import load_plugin, plugin_file, prompts_file
+from harness.runtime.supplies import Supplies
 from harness.sandbox.base import Sandbox
 from harness.sandbox.select import choose_sandbox, task_folders
 from harness.text import suggest
+from harness.trial.equipment import frozen_fields, read_supplies
 
 PLUGINS_FOLDER = "plugins"
 
@@ -47,6 +50,8 @@ class LoadedTrial:
     """The content of each plug-in's files when the trial was loaded, for `holding_sources`."""
     task_folders: list[Path]
     """The folders that hold the tasks' tests, solutions and histories, which no sandbox may show."""
+    supplies: dict[str, Supplies]
+    """The files that each arm lays into its checkouts, and the folders of its MCP servers."""
 
     def sandbox(self, out: Path) -> Sandbox:
         """Choose the trial's sandbox, with the folder `out` hidden from it."""
@@ -74,6 +79,14 @@ def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) ->
     plugin_paths = _resolve_plugins(file, path.parent)
     files = _files_to_freeze(file, tasks, plugin_paths, path.parent)
     plugins = {plugin_copy(source): read_source(source) for source in files}
+    secrets = task_folders(tasks)
+    supplies = {}
+    frozen_arms = {}
+    for name, table in file.arms.items():
+        equipment = validate(Equipment, _equipment_keys(table, type(arms[name])), path, ("arms", name))
+        supplies[name] = read_supplies(equipment, path.parent, secrets, f"{path}: [arms.{name}]")
+        bare = _freeze_arm(arms[name], table, file, plugin_paths)
+        frozen_arms[name] = bare.model_copy(update=frozen_fields(equipment, supplies[name]))
     protocol = FrozenTrial(
         name=file.name,
         seed=file.seed,
@@ -84,7 +97,7 @@ def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) ->
         faults=file.faults,
         simulation=file.simulation,
         run_ungradeable=file.tasks.run_ungradeable,
-        arms={name: _freeze_arm(arms[name], table, file, plugin_paths) for name, table in file.arms.items()},
+        arms=frozen_arms,
         plugins={name: sha256(content).hexdigest() for name, content in plugins.items()},
         api_code=_api_code(file, path),
         tasks=[_freeze_task(task, judges[task.id]) for task in tasks],
@@ -94,7 +107,7 @@ def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) ->
     # The round trip through JSON makes the protocol compare equal to one that is read from protocol.json.
     protocol = FrozenTrial.model_validate_json(protocol.model_dump_json())
     by_id = {task.id: task for task in tasks}
-    return LoadedTrial(path, file, by_id, arms, protocol, plugins, plugin_paths, sources, task_folders(tasks))
+    return LoadedTrial(path, file, by_id, arms, protocol, plugins, plugin_paths, sources, secrets, supplies)
 
 
 def load_arm(name: str, table: ArmTable, path: Path) -> Arm:
@@ -105,13 +118,20 @@ def load_arm(name: str, table: ArmTable, path: Path) -> Arm:
         raise BadInput(
             f'{where}: "{min(reserved)}" is a key of every arm, so {policy.__name__} must rename that setting.'
         )
-    settings = table.model_extra or {}
-    refuse_unknown_settings(settings, policy, ArmTable, where)
+    equipment = _equipment_keys(table, policy)
+    settings = {key: value for key, value in (table.model_extra or {}).items() if key not in equipment}
+    refuse_unknown_settings(settings, policy, ArmTable, where, *Equipment.model_fields)
     if policy.role_names:
         for role in table.roles:
             if role not in policy.role_names:
                 raise BadInput(f'{where} has no role "{role}". {suggest(role, policy.role_names)}')
     return validate(policy, settings, path, ("arms", name), folder=path.parent)
+
+
+def _equipment_keys(table: ArmTable, policy: type[Arm]) -> dict[str, object]:
+    """Return an arm's `files` and `mcp` keys, except one that its policy has as a setting of its own."""
+    keys = Equipment.model_fields.keys() - policy.model_fields.keys()
+    return {key: value for key, value in (table.model_extra or {}).items() if key in keys}
 
 
 def source_digest(arm: type[Arm]) -> str:

@@ -117,7 +117,9 @@ class Node:
                 endpoint.tokens = _RemoteTokens(self._channel, arm_and_role)
         ask_user = partial(self._channel.ask, "ask_user")
         resources = LaunchResources(endpoints.of, loaded.file.limits, ask_user, node=name)
-        self._executor = LocalExecutor(loaded.arms, self._tasks, work_area, resources, self._halt)
+        self._executor = LocalExecutor(
+            loaded.arms, self._tasks, work_area, resources, self._halt, loaded.supplies
+        )
         structlog.configure(processors=[self._forward_log])
 
     def _start_simulator(self, loaded: LoadedTrial) -> LoadedTrial:
