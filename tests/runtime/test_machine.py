@@ -162,12 +162,12 @@ def test_a_run_names_the_caps_that_it_ran_into(budget, command, caps_met):
     assert result.events("run_ended")[0].get("caps_met") == caps_met
 
 
+@pytest.mark.real  # It needs cgroup v1, where the runs' groups lie inside the harness's.
 def test_a_run_that_the_host_keeps_killing_is_started_again_and_at_last_alone(tmp_path):
     """A cgroup around the whole harness stands for a machine with less memory than the run's cap."""
     host = Cgroup.create(Budget(memory_mb=400))
     try:
-        if "memory" not in host.folders or not (host.folders["memory"] / "tasks").exists():
-            pytest.skip("this needs cgroup v1, where the runs' groups lie inside the harness's")
+        assert (host.folders["memory"] / "tasks").exists()
         script = by_arm(greedy=[f"head -c 900000000 /dev/zero | tail; {FIX}"], modest=[FIX])
         with Simulator(script) as server:
             trial = make_trial(tmp_path, server.url, arms=solo_arms("greedy", "modest"), claim="")
