@@ -172,7 +172,16 @@ def _changed_arm(name: str, frozen: FrozenArm, policy: str) -> tuple[Arm, Frozen
 
 
 def _build(name: str, frozen: FrozenArm, policy: str, folder: Path) -> Arm:
-    """Load a policy, and give it those of the recorded settings that it has."""
+    """Load a policy, and give it those of the recorded settings that it has.
+
+    A setting that is newer than the record takes the value that its field declares for that case, as in
+    `Field(default=True, json_schema_extra={"when_absent": False})`, or else its default.
+    """
     kind = load_plugin(policy, "pairtrial.arms", Arm, folder, f"[arms.{name}] policy")  # type: ignore[type-abstract]
-    settings = {key: value for key, value in frozen.settings.items() if key in kind.model_fields}
+    settings = {}
+    for key, setting in kind.model_fields.items():
+        if key in frozen.settings:
+            settings[key] = frozen.settings[key]
+        elif isinstance(setting.json_schema_extra, dict) and "when_absent" in setting.json_schema_extra:
+            settings[key] = setting.json_schema_extra["when_absent"]
     return validate(kind, settings, "protocol.json", ("arms", name))
