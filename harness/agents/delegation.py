@@ -19,7 +19,7 @@ from harness.agents.workspace import Workspace
 from harness.concurrency import together
 from harness.config.base import Count, Positive, Settings
 from harness.ledger.outcomes import AGENT_CAPS
-from harness.ledger.run_events import Delegated, DelegationState, WorkEnded, WorkStatus
+from harness.ledger.run_events import Acted, Delegated, DelegationState, WorkEnded, WorkStatus
 
 
 class Delegation(Settings):
@@ -43,11 +43,14 @@ class Brief:
         text: The message that the worker is sent.
         role: The worker's role.
         instructions: What the role is for. It goes into the worker's system prompt.
+        agent: For a follow-up, a worker that returned in an earlier delegation. It keeps its ID, role,
+            instructions, history and step count, and works in a new fork. A follow-up is not retried.
     """
 
     text: str
     role: str = "worker"
     instructions: str = ""
+    agent: Agent | None = None
 
 
 @dataclass
@@ -60,9 +63,12 @@ class Work:
         status: "returned", "failed", "timed_out", or "stopped" if a cap or the end of the run stopped it.
         text: The worker's answer, or the reason why there is none.
         changed: The paths that the worker changed.
-        delivered: Whether its changes were merged.
-        conflicts: The paths that conflicted, if the merge failed.
-        diff: Its changes, if they conflicted.
+        delivered: Whether all its changes were merged.
+        conflicts: The paths that conflicted.
+        diff: Its changes that a conflict held back.
+        merged: The paths that were merged. Beside a conflict there are some only in a merge by file.
+        lines_added: The lines that it added, or None in the replay of a ledger that did not count them.
+        lines_removed: The same for the lines that it removed.
     """
 
     brief: Brief
@@ -73,6 +79,9 @@ class Work:
     delivered: bool = False
     conflicts: list[str] = field(default_factory=list)
     diff: str = ""
+    merged: list[str] = field(default_factory=list)
+    lines_added: int | None = None
+    lines_removed: int | None = None
 
     @property
     def usable(self) -> bool:
@@ -94,6 +103,7 @@ class DelegationRunner:
     workspace: Workspace
     check: Check | None
     pick: Pick | None
+    by_file: bool
 
     def __post_init__(self) -> None:
         self._parent_id = self.parent.id if self.parent else None
@@ -103,9 +113,13 @@ class DelegationRunner:
         self._all: list[Work] = []
 
     async def run(self, briefs: Sequence[Brief]) -> list[Work]:
+        _check_follow_ups([brief.agent for brief in briefs if brief.agent])
         if briefs:
             self.state.had_workers = True
-        names = [self.state.name(brief.role, self._parent_id) for brief in briefs]
+        names = [
+            brief.agent.id if brief.agent else self.state.name(brief.role, self._parent_id)
+            for brief in briefs
+        ]
         self._record_state("dispatched", briefs=len(briefs))
         try:
             self._record_state("fan_out")
@@ -118,7 +132,8 @@ class DelegationRunner:
     async def _run_brief(self, index: int, brief: Brief, name: str) -> None:
         """Try a brief, each time with a new worker and fork, until the work is usable or no retry is left."""
         text = brief.text
-        for attempt in range(1, self.rules.max_retries + 2):
+        retries = 0 if brief.agent else self.rules.max_retries  # a new worker would lack the history
+        for attempt in range(1, retries + 2):
             worker = name if attempt == 1 else f"{name}.try{attempt}"
             queued = awake.now()
             async with self._slots:
@@ -126,9 +141,12 @@ class DelegationRunner:
                 self._record_state(
                     "running" if attempt == 1 else "retrying", agent=worker, queue_seconds=waited
                 )
+                # A worker finds its fork by name, so in a follow-up the new fork takes the deleted one's place.
                 fork = await self.workspace.fork(worker)
                 options = AgentOptions(instructions=brief.instructions, workspace=fork)
-                work = Work(brief, Agent(self.state, worker, brief.role, self._parent_id, options))
+                work = Work(
+                    brief, brief.agent or Agent(self.state, worker, brief.role, self._parent_id, options)
+                )
                 self._latest[index] = work
                 self._all.append(work)
                 await self._attempt(work, text, index, attempt)
@@ -141,11 +159,10 @@ class DelegationRunner:
     async def _attempt(self, work: Work, text: str, index: int, attempt: int) -> None:
         """Ask one worker, check its answer, and fill in `work`."""
         began = awake.now()
-        fork = work.agent.workspace
         try:
             await self._ask_with_timeout(work, text)
             if work.status == "returned" and self.check:
-                work.changed = await fork.changed()
+                await self._measure(work)
                 if failure := await self.check(work):
                     work.status = "failed"
                     work.text = failure
@@ -162,7 +179,15 @@ class DelegationRunner:
                 )
             )
             with anyio.CancelScope(shield=True):
-                work.changed = work.changed or await fork.changed()
+                if not work.changed:
+                    await self._measure(work)
+
+    async def _measure(self, work: Work) -> None:
+        """Fill in the paths and the numbers of lines that the worker changed."""
+        done = await self.state.backend.act(Acted(action="changed", workspace=work.agent.workspace.name))
+        work.changed = done.paths
+        work.lines_added = done.lines_added
+        work.lines_removed = done.lines_removed
 
     async def _ask_with_timeout(self, work: Work, text: str) -> None:
         def finish(status: WorkStatus, text: str) -> None:
@@ -217,20 +242,35 @@ class DelegationRunner:
         if not works:
             return
         with anyio.CancelScope(shield=True):
+            if self.by_file and self.rules.delivery == "merge_each":
+                await self._merge_by_file(*works)
+                return
             conflicts = await self.workspace.merge(*(work.agent.workspace for work in works))
             for work in works:
                 work.delivered = not conflicts
                 work.conflicts = conflicts
                 work.diff = await work.agent.workspace.diff() if conflicts else ""
+                work.merged = [] if conflicts else list(work.changed)
+
+    async def _merge_by_file(self, work: Work) -> None:
+        fork = work.agent.workspace.name
+        request = Acted(action="merge", workspace=self.workspace.name, arguments=[fork], by_file=True)
+        done = await self.state.backend.act(request)
+        work.delivered = not done.paths
+        work.conflicts = done.paths
+        work.diff = done.text
+        work.merged = done.merged
 
     async def _end(self, nothing_to_deliver: bool) -> None:
         """Record the final state, and delete every worker's fork."""
-        delivered = [work.agent.id for work in self._all if work.delivered]
+        delivered = [work.agent.id for work in self._all if work.delivered or work.merged]
         self._record_state(
             "done" if delivered or nothing_to_deliver else "compensated",
             delivered=delivered,
             conflicted=[work.agent.id for work in self._all if work.conflicts],
-            discarded=[work.agent.id for work in self._all if work.changed and not work.delivered],
+            discarded=[
+                work.agent.id for work in self._all if work.changed and work.agent.id not in delivered
+            ],
         )
         for work in self._all:
             await self.state.backend.discard(work.agent.workspace.name)
@@ -239,3 +279,13 @@ class DelegationRunner:
         self.state.backend.record(
             Delegated(delegation=self._id, state=state, parent=self._parent_id, **facts)
         )
+
+
+def _check_follow_ups(agents: list[Agent]) -> None:
+    for agent in agents:
+        if agent.workspace.name != agent.id:
+            raise ValueError(
+                f"{agent.id} is not a worker of a delegation: use its `ask` instead of a follow-up"
+            )
+        if agents.count(agent) > 1:
+            raise ValueError(f"{agent.id} has two follow-ups in one delegation: join their texts")

@@ -11,6 +11,7 @@ from harness.agents.backend import Program, RunState
 from harness.agents.delegation import Brief, Check, Delegation, DelegationRunner, Pick, Work
 from harness.agents.workspace import MAIN, Workspace
 from harness.ledger.run_events import Acted, Decided
+from harness.ledger.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Run:
         parent: Agent | None = None,
         check: Check | None = None,
         pick: Pick | None = None,
+        by_file: bool = False,
     ) -> list[Work]:
         """Give each brief to a worker in its own fork, and merge their changes according to `rules`.
 
@@ -73,18 +75,34 @@ class Run:
             pick: Chooses the work to merge under "pick_one", or None for no work. Without it, the first
                 with changes wins. It is called even in a stopped run, where it can run commands but gets
                 AgentStopped from a model.
+            by_file: Under "merge_each", a conflict holds back only the files that conflict, which
+                `Workspace.take` can then write. By default it holds back all of that worker's files.
 
         Returns:
             One `Work` for each brief, in order. Their forks have been deleted by then.
 
         Raises:
             TypeError: `briefs` is a single brief and not a list.
+            ValueError: A follow-up is for an agent that is no worker, or two are for the same worker.
         """
         if isinstance(briefs, str | Brief):  # a string would start a worker for each character
             raise TypeError("delegate takes a list of briefs")
         workspace = parent.workspace if parent else self.workspace
-        runner = DelegationRunner(self._state, rules or Delegation(), parent, workspace, check, pick)
+        runner = DelegationRunner(self._state, rules or Delegation(), parent, workspace, check, pick, by_file)
         return await runner.run([Brief(brief) if isinstance(brief, str) else brief for brief in briefs])
+
+    async def spend(self, agent: Agent) -> tuple[Tally, Tally]:
+        """Return what an agent's own calls have used so far.
+
+        Args:
+            agent: Any agent of the run. Its sub-agents are not counted.
+
+        Returns:
+            Its tokens, and its cost in dollars. A call that is in flight or reported no usage is unknown.
+        """
+        done = await self._state.backend.act(Acted(action="spend", workspace=MAIN, arguments=[agent.id]))
+        assert done.tokens and done.cost_usd
+        return done.tokens, done.cost_usd
 
     async def program(
         self, command: str, *, folders: Mapping[str, Path] | None = None, env: Mapping[str, str] | None = None

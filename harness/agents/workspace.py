@@ -42,6 +42,24 @@ class Workspace:
         request = Acted(action="merge", workspace=self.name, arguments=[fork.name for fork in forks])
         return (await self._state.backend.act(request)).paths
 
+    async def take(self, fork: "Workspace", *, markers: bool = True) -> list[str]:
+        """Write a worker's files that conflicted under `Run.delegate(by_file=True)` into this workspace.
+
+        Both sides' changes to a file are kept where they do not conflict. A file is taken only once.
+
+        Args:
+            fork: The worker's workspace. It may have been deleted, but a follow-up replaces what it left.
+            markers: If true, lines that conflict stand between conflict markers, and what cannot hold markers
+                is not written: a binary file, a link, or a file that one side deleted. If false, the worker's
+                side wins every conflict.
+
+        Returns:
+            The paths that were written.
+        """
+        how = "markers" if markers else "theirs"
+        request = Acted(action="take", workspace=self.name, arguments=[fork.name, how])
+        return (await self._state.backend.act(request)).merged
+
     async def run(self, command: str) -> CommandResult:
         """Run a shell command in the sandbox, at no cost in tokens.
 

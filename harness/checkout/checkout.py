@@ -28,7 +28,9 @@ from harness.checkout.git import (
     split_paths,
 )
 from harness.checkout.laid_files import LaidFile, is_laid, lay
+from harness.checkout.line_merge import merge_lines
 from harness.checkout.litter import Kind, is_log
+from harness.checkout.patch import without_files
 from harness.checkout.scan import FileScanner, FileStatus, Listing
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
 from harness.checkout.shed import folders_above, outermost, shed
@@ -44,6 +46,8 @@ _HEADER_BYTES = 150
 """About how much of a patch each file takes, beside its content and its path, which appears three times."""
 _ABSENT = f"0 {'0' * 40}"
 """The index entry that tells git to remove a path."""
+_PLAIN_FILE = "100"
+"""The start of the index entry of a file that is not a link."""
 _SPACED_HEADER = re.compile(rb"^diff --git (a/.* /.*)$", re.MULTILINE)
 
 
@@ -80,6 +84,25 @@ class Tree:
     index: Path
     entries: Mapping[str, str]
     """The mode and blob ID of each file, by path."""
+
+
+@dataclass(frozen=True)
+class Unmerged:
+    """The files of a fork that conflicted. They are in the store, so they outlast the fork."""
+
+    base: Tree
+    theirs: Tree
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class PartialMerge:
+    """The result of a merge by file."""
+
+    merged: list[str]
+    unmerged: Unmerged
+    diff: bytes
+    """The fork's changes to the files that conflicted."""
 
 
 class StartingFiles:
@@ -249,8 +272,70 @@ class Checkout:
             self._left_in_forks |= patch.left_out
         return []
 
+    def merge_by_file(self, fork: "Checkout") -> PartialMerge:
+        """Bring in each of the fork's files that does not conflict, and leave the others as they are."""
+        [patch] = self._without_contested_logs(self.snapshot(), [fork], [fork.patch()])
+        conflicts = sorted(self._merge_groups(patch, _groups(patch.paths))) if patch.content else []
+        self._left_in_forks |= patch.left_out
+        merged = sorted(set(patch.paths) - set(conflicts))
+        theirs = fork.snapshot() if conflicts else fork.origin
+        diff = without_files(patch.content, set(merged)) if conflicts else b""
+        return PartialMerge(merged, Unmerged(fork.origin, theirs, conflicts), diff)
+
+    def take(self, unmerged: Unmerged, markers: bool) -> list[str]:
+        """Write the files that conflicted, and return the paths that were written. See `Workspace.take`."""
+        written = []
+        for group in _groups(unmerged.paths):
+            before = self.snapshot()
+            entries = {path: self._taken_entry(path, before, unmerged, markers) for path in group}
+            if None in entries.values():
+                continue
+            index = self.starting_files.copy_index(before)
+            rows = sorted(f"{entry}\t{path}" for path, entry in entries.items())  # removals come first
+            self.starting_files.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
+            after = self.starting_files.write_tree(index)
+            with contextlib.suppress(PatchRejected):
+                self.apply(self.starting_files.diff(before.id, after, MAX_CHANGED_BYTES))
+                written += group
+        return sorted(written)
+
     def remove(self) -> None:
         remove_tree(self.path.parent)
+
+    def _merge_groups(self, patch: Patch, groups: list[list[str]]) -> list[str]:
+        """Merge what the patch does to each group of paths, and return the paths of the groups that conflict.
+
+        If git does not say which files conflict, the groups are halved until each such file is alone.
+        """
+        paths = [path for group in groups for path in group]
+        others = set(patch.paths) - set(paths)
+        part = Patch(without_files(patch.content, others) if others else patch.content, paths)
+        own = self._changes()
+        suspects = set(self._merge(self._tree_with(own.entries), [part], own.left_out))
+        if not suspects:
+            return []
+        if len(groups) == 1:
+            return paths
+        clean = [group for group in groups if suspects.isdisjoint(group)]
+        if 0 < len(clean) < len(groups):  # Git has named the files that conflict.
+            named = [path for group in groups if not suspects.isdisjoint(group) for path in group]
+            return named + self._merge_groups(part, clean)
+        half = len(groups) // 2
+        return self._merge_groups(part, groups[:half]) + self._merge_groups(part, groups[half:])
+
+    def _taken_entry(self, path: str, own: Tree, unmerged: Unmerged, markers: bool) -> str | None:
+        """Return the index entry that taking a path gives it, or None if its conflict cannot be marked."""
+        base, ours, theirs = (tree.entries.get(path) for tree in (unmerged.base, own, unmerged.theirs))
+        if ours and theirs and ours.startswith(_PLAIN_FILE) and theirs.startswith(_PLAIN_FILE):
+            versions = [self._content(entry) if entry else b"" for entry in (base, ours, theirs)]
+            content = merge_lines(*versions, markers=markers, home=self.starting_files.home)
+            if content is not None:
+                mode = (ours if base and base.split()[0] == theirs.split()[0] else theirs).split()[0]
+                return f"{mode} {self.starting_files.store_object(b'blob', content)}"
+        return None if markers else theirs or _ABSENT
+
+    def _content(self, entry: str) -> bytes:
+        return self.starting_files.git("cat-file", "blob", entry.split()[1], index=self.origin.index)
 
     def _without_contested_logs(
         self, own: Tree, forks: Sequence["Checkout"], patches: list[Patch]
@@ -403,6 +488,16 @@ class Checkout:
         """Return the index entry of a large file, without loading it into memory or storing it."""
         id = self.starting_files.git("hash-object", "--no-filters", self.path / path, index=self.origin.index)
         return f"{_git_mode(status)} {id.decode().strip()}"
+
+
+def _groups(paths: list[str]) -> list[list[str]]:
+    """Group the paths that can only change together: a file, and the files of a folder that has its name."""
+    known = set(paths)
+    groups: dict[str, list[str]] = {}
+    for path in paths:
+        names = [folder.rstrip("/") for folder in folders_above(path)]
+        groups.setdefault(next((name for name in names if name in known), path), []).append(path)
+    return list(groups.values())
 
 
 def _copy(source: Path, target: Path, files: int) -> str:

@@ -83,6 +83,12 @@ def without_files(patch: bytes, paths: Collection[str]) -> bytes:
     return b"".join(file.header + b"".join(hunk.raw for hunk in file.hunks) for file in kept)
 
 
+def count_lines(patch: bytes) -> tuple[int, int]:
+    """Return how many lines a patch adds, and how many it removes. A binary file has none."""
+    files = parse_patch(patch)
+    return sum(len(file.added) for file in files), sum(len(file.removed) for file in files)
+
+
 def _starts_file(lines: list[bytes], position: int) -> bool:
     return lines[position].startswith(_GIT_HEADER) or _starts_plain_header(lines, position)
 

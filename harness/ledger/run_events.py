@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from harness.ledger.tally import Tally
+
 
 class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
     """A part of an event."""
@@ -152,12 +154,15 @@ class AgentFailed(Event, tag="agent_failed", kw_only=True):
 class Acted(Event, tag="acted", kw_only=True):
     """Something that the arm did to a workspace, or asked of the user, and what came of it."""
 
-    action: Literal["fork", "merge", "diff", "changed", "run", "program", "ask_user", "sleep"]
+    action: Literal[
+        "fork", "merge", "take", "diff", "changed", "run", "program", "ask_user", "sleep", "spend"
+    ]
     workspace: str
     arguments: list[str] = field(default_factory=list)
-    """The fork's name, the forks to merge, the command, the question and its choices, or the seconds.
+    """The fork's name, the forks to merge, the command, the question and its choices, the seconds, or the agent.
 
-    If the loop looks for changes before it reminds an agent, "changed" has that agent's ID here.
+    A take has the fork, and "markers" or "theirs". If the loop looks for changes before it reminds an agent,
+    "changed" has that agent's ID here.
     """
     seconds: float = 0.0
     text: str = ""
@@ -165,6 +170,16 @@ class Acted(Event, tag="acted", kw_only=True):
     paths: list[str] = field(default_factory=list)
     """The paths that changed, or that conflict in a merge."""
     exit_code: int | None = None
+    by_file: bool = False
+    """The merge was to keep the files that do not conflict. Its `text` is the diff of those that do."""
+    merged: list[str] = field(default_factory=list)
+    """The paths that a merge by file, or a take, brought in."""
+    lines_added: int | None = None
+    lines_removed: int | None = None
+    """This and `lines_added` count the lines of the paths that changed."""
+    tokens: Tally | None = None
+    cost_usd: Tally | None = None
+    """This and `tokens` are what the agent had spent."""
 
 
 DelegationState = Literal["dispatched", "fan_out", "running", "retrying", "join", "done", "compensated"]
@@ -181,6 +196,7 @@ class Delegated(Event, tag="delegated", kw_only=True):
     queue_seconds: float | None = None
     delivered: list[str] = field(default_factory=list)
     conflicted: list[str] = field(default_factory=list)
+    """A worker of whose files only some were merged is both here and in `delivered`."""
     discarded: list[str] = field(default_factory=list)
     """Workers whose changes were not applied, whatever the reason."""
 

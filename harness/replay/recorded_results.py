@@ -38,7 +38,9 @@ def recorded_results(
             case events.AgentFailed() if event.agent not in unanswered:
                 continue  # no call failed: the agent works out a step cap or an injected failure for itself
             case events.WorkEnded(status="timed_out") if event.agent in answers:
-                del keys[answers[event.agent]]  # the timeout won the race against this answer
+                del keys[answers.pop(event.agent)]  # the timeout won the race against this answer
+            case events.WorkEnded():
+                answers.pop(event.agent, None)  # this answer stands, even if a follow-up times out
         if key:
             keys[index] = key
     return ((key, record[index]) for index, key in keys.items())

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
-from harness.checkout.checkout import Checkout, Patch, remove_tree
+from harness.checkout.checkout import Checkout, PartialMerge, Patch, Unmerged, remove_tree
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.run_disk import RunDisk
 from harness.sandbox.base import Mounts, RunSandbox
@@ -31,6 +32,7 @@ class Checkouts:
         self.disk = disk
         self.disk_watch = disk_watch
         self._checkouts: dict[str, Checkout] = {}
+        self._unmerged: dict[str, Unmerged] = {}  # by the name of the fork
         self._add(MAIN, main)
         self._shells: defaultdict[str, dict[str, tuple[Shell, Mounts]]] = defaultdict(dict)
         self._busy: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -66,6 +68,7 @@ class Checkouts:
             if name in self._checkouts:
                 raise ValueError(f'the run already has a workspace named "{name}"')
             self._add(name, await run_sync(self[workspace].fork))
+            self._unmerged.pop(name, None)
 
     async def patch(self, workspace: str) -> Patch:
         async with self._busy[workspace]:
@@ -77,6 +80,27 @@ class Checkouts:
             await self.end_processes(fork)
         async with self._busy[workspace]:
             return await run_sync(self[workspace].merge, [self[fork] for fork in forks])
+
+    async def merge_by_file(self, workspace: str, fork: str) -> PartialMerge:
+        """Merge the files of a fork that do not conflict, and keep the others for `take`."""
+        await self.end_processes(fork)
+        async with self._busy[workspace]:
+            result = await run_sync(self[workspace].merge_by_file, self[fork])
+        if result.unmerged.paths:
+            self._unmerged[fork] = result.unmerged
+        return result
+
+    async def take(self, workspace: str, fork: str, markers: bool) -> list[str]:
+        """Write the files that a fork's merge held back, each only once, and return their paths."""
+        async with self._busy[workspace]:
+            checkout = self[workspace]
+            unmerged = self._unmerged.get(fork)
+            if unmerged is None:
+                return []
+            written = await run_sync(checkout.take, unmerged, markers)
+            left = [path for path in unmerged.paths if path not in written]
+            self._unmerged[fork] = replace(unmerged, paths=left)
+            return written
 
     async def end_processes(self, workspace: str) -> None:
         """End every process that could still write to a workspace."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from harness import awake
@@ -15,6 +16,7 @@ from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import PatchTooLarge
+from harness.checkout.patch import count_lines
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint
@@ -22,6 +24,7 @@ from harness.endpoint.conversation import Conversation
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, ToolCrashed, Turn
+from harness.runtime.agent_spend import SpendJournal
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
 from harness.runtime.diff_text import diff_text
@@ -68,7 +71,8 @@ class LiveBackend:
         self.machine = MachineGuard(plan.key, checkouts, self.stopper)
         self.clock = Clock()
         self.mcp = McpServers(plan, launcher, checkouts, self.machine, self.clock)
-        self.meter = Meter(plan, resources.limits, self.journal, self.stopper, self.clock)
+        self._spend = SpendJournal(self.journal)
+        self.meter = Meter(plan, resources.limits, self._spend, self.stopper, self.clock)
 
     def record(self, event: RunEvent) -> None:
         self.journal.append(event)
@@ -141,6 +145,12 @@ class LiveBackend:
                 question, *choices = request.arguments
                 answer = await self.resources.ask_user(f"{self.plan.key}: {question}", choices)
                 return replace(request, text=answer)
+            case "spend":
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                [agent] = request.arguments
+                return replace(
+                    request, tokens=self._spend.tokens(agent), cost_usd=self._spend.cost_usd(agent)
+                )
             case "sleep":
                 await anyio.sleep(float(request.arguments[0]))
                 return request
@@ -152,11 +162,20 @@ class LiveBackend:
         match request.action:
             case "fork":
                 await self.checkouts.fork(workspace, request.arguments[0])
+            case "merge" if request.by_file:
+                done = await self.checkouts.merge_by_file(workspace, request.arguments[0])
+                return replace(
+                    request, paths=done.unmerged.paths, merged=done.merged, text=diff_text(done.diff)
+                )
+            case "take":
+                fork, how = request.arguments
+                return replace(request, merged=await self.checkouts.take(workspace, fork, how == "markers"))
             case "merge":
                 return replace(request, paths=await self.checkouts.merge(workspace, request.arguments))
             case "changed":
                 patch = await self.checkouts.patch(workspace)
-                return replace(request, paths=patch.paths)
+                added, removed = await run_sync(count_lines, patch.content)
+                return replace(request, paths=patch.paths, lines_added=added, lines_removed=removed)
             case "diff":
                 patch = await self.checkouts.patch(workspace)
                 return replace(request, text=diff_text(patch.content))

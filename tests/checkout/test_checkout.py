@@ -244,7 +244,7 @@ def test_edits_to_different_lines_of_one_file_merge(tmp_path):
     assert contents(main.path) == {"f": ("file", b"one\r\n2\r\n3\r\n4\r\nfive\r\n"), "g": ("file", b"same\n")}
 
 
-@pytest.mark.parametrize(
+CONFLICTS = pytest.mark.parametrize(
     ("first", "second"),
     [
         ("echo a >f", "echo b >f"),
@@ -254,8 +254,49 @@ def test_edits_to_different_lines_of_one_file_merge(tmp_path):
         ("mkdir new; echo b >new/x", "echo a >new"),
         ("printf '\\0a' >f", "printf '\\0b' >f"),
         ("ln -s a new", "ln -s b new"),
+        ("echo a >f", "rm f"),
+        ("echo a >f", "rm f; mkdir f; echo b >f/x"),
     ],
 )
+
+
+@CONFLICTS
+def test_a_merge_by_file_holds_back_only_a_conflict_of_any_kind_which_can_then_be_taken(
+    tmp_path, first, second
+):
+    main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
+    fork = main.fork()
+    sh(main.path, first)
+    sh(fork.path, f"{second}; echo fine >also; printf '\\0' >'z z'")
+    ours, theirs = contents(main.path), contents(fork.path)
+
+    result = main.merge_by_file(fork)
+    fork.remove()
+    assert result.merged == ["also", "z z"] and b"fine" not in result.diff
+    assert contents(main.path) == ours | {name: theirs[name] for name in result.merged}
+    assert main.take(result.unmerged, markers=False) == result.unmerged.paths
+    assert contents(main.path) == theirs
+
+
+def test_taking_a_file_keeps_the_lines_that_do_not_conflict_and_marks_only_text(tmp_path):
+    main = starting_files_of(tmp_path, {"f": "1\n2\n3\n4\n5\n", "gone": "1\n"}).checkout()
+    fork, other = main.fork(), main.fork()
+    for checkout in (main, other):
+        sh(checkout.path, "sed -i 's/1/ours/; s/5/five/' f; chmod +x f; echo 2 >gone; printf '\\0a' >binary")
+    sh(fork.path, "sed -i s/1/theirs/ f; rm gone; printf '\\0b' >binary")
+    unmerged = main.merge_by_file(fork).unmerged
+
+    assert main.take(unmerged, markers=True) == ["f"]
+    rest = "2\n3\n4\nfive\n"
+    assert (
+        sh(main.path, "test -x f && cat f")
+        == f"<<<<<<< current\nours\n=======\ntheirs\n>>>>>>> incoming\n{rest}"
+    )
+    assert other.take(unmerged, markers=False) == ["binary", "f", "gone"]
+    assert (other.path / "f").read_text() == f"theirs\n{rest}"
+
+
+@CONFLICTS
 def test_a_conflict_of_any_kind_changes_nothing(tmp_path, first, second):
     main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
     one, other = main.fork(), main.fork()

@@ -185,7 +185,10 @@ class _RunEvents:
         ]
 
     def dropped_forks(self) -> set[str]:
-        """Return the forks whose work was dropped: those that no delegation kept and no merge applied."""
+        """Return the forks whose work was dropped: those that no delegation kept and no merge applied.
+
+        A fork counts as kept if any of its files was. A worker's follow-ups have the name of its first fork.
+        """
         dropped_agents = {name for event in self.all(Delegated) for name in event.discarded}
         dropped_agents |= {
             ended.agent for ended in self.all(WorkEnded) if ended.status in ("failed", "timed_out")
@@ -194,6 +197,8 @@ class _RunEvents:
         for act in self.all(Acted):
             if act.action == "merge" and not act.paths:
                 kept.update(act.arguments)
+            elif act.merged:
+                kept.add(act.arguments[0])
         for name in self._delegated - dropped_agents:
             if name in self.agents:
                 kept.add(self.agents[name].workspace)

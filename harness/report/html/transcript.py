@@ -228,7 +228,8 @@ class Transcript:
         paths = ", ".join(act.paths or ())
         if act.paths and act.action == "merge":
             paths = f"conflicts: {paths}"
-        step.output = "\n".join(filter(None, (act.text, paths))) or None
+        merged = f"merged: {', '.join(act.merged)}" if act.merged else ""
+        step.output = "\n".join(filter(None, (act.text, paths, merged))) or None
 
 
 def _in_stable_order(siblings: list[AgentLog]) -> list[AgentLog]:
