@@ -4,13 +4,16 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
 
 from harness import Agent, Arm, Brief, Delegation, Run, Work
 
+from .verdicts import StrictVerdicts, read_verdict
+
 _HEADING = re.compile(r"^(?:#+ *)?\** *(?:part|sub-?task) +#?\d+\b(?!\.\d)(?P<title>.*)$", re.I | re.M)
-_CHANGES = r"changes?\b|request|reject|needs?\b|not\b|fail"
-_APPROVAL = r"approve|accept|lgtm|pass"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,20 @@ class Pipeline(Arm, Delegation):
     delivery: Literal["merge_each"] = "merge_each"
     share_task: bool = False
     """Everyone gets the original task as well as the planner's words."""
+    reviewer_sees_task: bool = Field(default=True, json_schema_extra={"when_absent": False})
+    """A reviewer gets the task even if the others do not. Writing `share_task = false` turns this default off."""
+    strict_verdicts: StrictVerdicts = True
+    """A reviewer whose approval is hedged, conditional or negated is asked again."""
+    partial_merges: bool = Field(default=True, json_schema_extra={"when_absent": False})
+    """A conflict holds back only the files that conflict, and only those are redone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_task_from_everyone(cls, settings: Any) -> Any:
+        """A `share_task` that is written out decides for the reviewer too, unless that has its own setting."""
+        if isinstance(settings, dict) and "share_task" in settings:
+            return {"reviewer_sees_task": settings["share_task"], **settings}
+        return settings
 
     async def plan(self, run: Run, most: int) -> tuple[Agent, str, list[Part]]:
         """Ask a new planner for a plan. Return the planner, its whole plan, and from one to `most` parts."""
@@ -40,8 +57,12 @@ class Pipeline(Arm, Delegation):
 
     def brief(self, run: Run, role: str, text: str) -> Brief:
         """Return the brief that gives `text` to a worker in `role`, with that role's instructions."""
-        text = run.prompt("brief", text=text, share_task=self.share_task)
-        return Brief(text, role, instructions=run.prompt(role, arm=self))
+        return Brief(self._with_task(run, role, text), role, instructions=run.prompt(role, arm=self))
+
+    def _with_task(self, run: Run, role: str, text: str) -> str:
+        """Return the planner's words, with the task if `role` may see it."""
+        share_task = self.share_task or (role == "reviewer" and self.reviewer_sees_task)
+        return run.prompt("brief", text=text, share_task=share_task)
 
     async def build(
         self,
@@ -53,12 +74,13 @@ class Pipeline(Arm, Delegation):
         """Carry out briefs in parallel, and return their work. A conflicting change is redone after the rest."""
         if not briefs:
             return []
-        works = await run.delegate(briefs, self, parent=planner, check=check)
+        delegate = partial(run.delegate, rules=self, parent=planner, check=check, by_file=self.partial_merges)
+        works = await delegate(briefs)
         for index, work in enumerate(works):
             if work.conflicts:
                 run.decide("conflict", "redo", reason=", ".join(work.conflicts))
                 again = Brief(run.prompt("conflict", work=work), work.brief.role, work.brief.instructions)
-                [works[index]] = await run.delegate([again], self, parent=planner, check=check)
+                [works[index]] = await delegate([again])
         return works
 
     def reviewer(self, run: Run, planner: Agent) -> Agent:
@@ -67,14 +89,14 @@ class Pipeline(Arm, Delegation):
 
     async def review(self, run: Run, reviewer: Agent, plan: str) -> str | None:
         """Return what the reviewer wants changed, or None if it approves. An unclear verdict is not approval."""
-        asked = run.prompt("brief", text=plan, share_task=self.share_task)
+        asked = self._with_task(run, "reviewer", plan)
         diff = await run.workspace.diff()
         answer = await reviewer.ask(run.prompt("review", asked=asked, diff=diff))
         findings = answer.text
-        verdict = read_verdict(findings)
+        verdict = read_verdict(findings, self.strict_verdicts)
         if verdict is None:
             answer = await reviewer.ask(run.prompt("verdict_again"))
-            verdict = read_verdict(answer.text)
+            verdict = read_verdict(answer.text, self.strict_verdicts)
         run.decide("review", verdict or "changes", by=reviewer, reason=findings if verdict else "no verdict")
         return None if verdict == "approve" else findings
 
@@ -117,23 +139,3 @@ def _json_part(item: object) -> Part:
         return Part("", str(item))
     text = "\n".join(f"{key}: {value}" for key, value in item.items())
     return Part(str(item.get("role", "")), text)
-
-
-def read_verdict(review: str) -> Literal["approve", "changes"] | None:
-    """Return a review's verdict, or None if it has no clear one.
-
-    The last "verdict" that opens a line wins, and then the last one in prose. Failing those, the last or the
-    first line counts if it holds only a verdict, such as "LGTM".
-    """
-    words = f"(?:({_CHANGES})|{_APPROVAL})"
-    verdict = rf"\bverdict\b(?:\W|_|is\b)*{words}"
-    in_prose = list(re.finditer(verdict, review, re.I))
-    opening_a_line = list(re.finditer(rf"^[ #*>`-]*(?:final )?{verdict}", review, re.I | re.M))
-    lines = review.strip().splitlines()
-    alone = rf"\W*(?:I )?(?:((?:{_CHANGES})\w*(?: \w+)?)|(?:{_APPROVAL})\w*)\W*"
-    bare = [re.fullmatch(alone, line, re.I) for line in lines[:1] + lines[-1:]]
-    found = opening_a_line or in_prose or [match for match in bare if match]
-    if not found:
-        return None
-    # In each pattern, group 1 matches only the words that ask for changes.
-    return "changes" if found[-1][1] else "approve"

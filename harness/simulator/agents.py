@@ -171,7 +171,9 @@ class _Agent:
             if results[0].startswith("wrong\n"):
                 wrong.append(f"Mend: {change.path}\n")
         if wrong and self._is_alert():
-            return f"This does not do all that was asked.\n{''.join(wrong)}VERDICT: CHANGES"
+            lost = [text for text in self._task.requirements if text not in self._restated_task()]
+            quoted = [f"{text}\n" for text in lost if text in self._instructions]
+            return f"This does not do all that was asked.\n{''.join(quoted + wrong)}VERDICT: CHANGES"
         return "The change does what was asked.\nVERDICT: APPROVE"
 
     def _choose(self) -> Steps:

@@ -1,9 +1,10 @@
 import pytest
 
-from harness.arms.pipeline import read_plan, read_verdict
+from harness.arms.pipeline import read_plan
 from harness.arms.specialists import Specialists
 from harness.arms.split import Split
 from harness.arms.team import Team
+from harness.arms.verdicts import read_verdict
 from harness.testing import Reply, bash, try_arm
 
 TASK, TWO_PARTS = "The whole task.", "Shared.\n## Part 1\nAlpha.\n## Part 2\nBeta."
@@ -23,7 +24,29 @@ def test_a_team_plans_codes_reviews_and_mends_and_only_coders_can_edit():
     assert result.decisions == [("plan", "1"), ("review", "changes"), ("review", "approve")]
     assert result.asked("coder.1") == ["The plan."] and "b is missing." in result.asked("coder.2")[0]
     seen = str([request.body for request in result.requests if request.role == "reviewer"])
-    assert "+A" in seen and "private thought" not in seen and TASK not in seen
+    assert "+A" in seen and "private thought" not in seen
+
+
+@pytest.mark.parametrize(
+    ("arm", "readers"),
+    [
+        (Team(), ["reviewer"]),
+        (Specialists(), ["reviewer"]),
+        (Team(share_task=False), []),
+        (Team(share_task=False, reviewer_sees_task=True, write_tests=True), ["reviewer"]),
+    ],
+)
+def test_the_reviewer_alone_reads_the_task_unless_that_is_turned_off(arm, readers):
+    result = try_arm(arm, {"planner": ["The plan."], "reviewer": [APPROVE] * 2}, prompt=TASK)
+    roles = ("coder", "implementer", "reviewer")
+    assert [role for role in roles if TASK in "".join(result.asked(role)[:1])] == readers
+
+
+@pytest.mark.parametrize(("strict", "verdict"), [(True, "changes"), (False, "approve")])
+def test_a_hedged_approval_is_asked_again(strict, verdict):
+    replies = {"reviewer": ["Verdict: passes the old tests but misses requirement 2", "VERDICT: CHANGES"]}
+    result = try_arm(Team(fix_rounds=0, strict_verdicts=strict), replies)
+    assert result.decisions[-1] == ("review", verdict) and len(result.asked("reviewer")) == 1 + strict
 
 
 def test_fix_rounds_end_and_no_verdict_is_no_approval():
@@ -64,6 +87,20 @@ def test_each_coder_of_a_split_gets_only_its_part_and_a_conflict_is_redone():
     assert result.asked("coder.1") == ["Shared.\n## Part 1\nAlpha."]
     assert result.asked("coder.2") == ["Shared.\n## Part 2\nBeta."]
     assert ("conflict", "redo") in result.decisions and len(result.files["a"].splitlines()) == 3
+
+
+def test_only_the_part_that_conflicts_is_redone():
+    replies = {
+        "planner": [TWO_PARTS],
+        "coder.1": [bash("echo one > a; echo kept > own1")],
+        "coder.2": [bash("echo two > a; echo kept > own2")],
+        "coder.3": [bash("echo both > a")],
+    }
+    result = try_arm(Split(), replies, files={"a": "old\n"})
+
+    assert result.files == {"a": "both\n", "own1": "kept\n", "own2": "kept\n"}
+    [redo] = result.asked("coder.3")
+    assert "were merged: own" in redo and "-old" in redo and "+kept" not in redo
 
 
 def test_the_task_stands_in_for_an_empty_plan():
@@ -149,7 +186,43 @@ def test_a_plan_without_parts_is_one_part(plan):
     ],
 )
 def test_a_sloppy_verdict_is_read(review, verdict):
-    assert read_verdict(review) == verdict
+    assert read_verdict(review) == read_verdict(review, strict=True) == verdict
+
+
+@pytest.mark.parametrize(
+    "review",
+    [
+        "Verdict: passes the old tests but misses requirement 2",
+        "Verdict: passes the old tests",
+        "VERDICT: APPROVE, provided that the typo is fixed",
+        "VERDICT: APPROVE\n\nOnce the test is added.",
+        "Verdict: approved with changes",
+        "Verdict: approve (conditionally)",
+        "Verdict: acceptable only in part",
+        "Verdict: acceptance tests fail",
+        "Verdict: approve? No.",
+        "Verdict: Approved: no",
+        "VERDICT: APPROVE or VERDICT: CHANGES",
+        "VERDICT: APPROVE/CHANGES",
+        "I can't give the verdict approve.",
+        "If you add the test, my verdict is approve.",
+        "LGTM\nBut requirement 2 is missing.",
+    ],
+)
+def test_a_hedged_conditional_or_negated_approval_is_no_verdict(review):
+    assert (read_verdict(review), read_verdict(review, strict=True)) == ("approve", None)
+
+
+@pytest.mark.parametrize(
+    "review",
+    [
+        "It did not fail.\nVERDICT: APPROVE.",
+        "Verdict: approve (no changes needed)",
+        "Verdict: PASS - all is met",
+    ],
+)
+def test_a_plain_approval_may_have_other_words_around_it(review):
+    assert read_verdict(review, strict=True) == "approve"
 
 
 def test_a_parts_numbered_sections_stay_with_it():

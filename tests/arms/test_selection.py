@@ -1,8 +1,8 @@
 import pytest
 
 from harness.arms.best_of_k import BestOfK
-from harness.arms.selection import read_choice
 from harness.arms.supervisor import Supervisor
+from harness.arms.verdicts import read_choice
 from harness.testing import Reply, bash, try_arm
 
 ATTEMPTS = {f"solo.{n}": [bash(f"echo {n} > answer")] for n in (1, 2, 3)}
@@ -15,7 +15,7 @@ def test_best_of_k_keeps_the_first_attempt_that_passes_the_visible_test():
 
 
 def test_a_judge_reads_every_change_and_is_asked_again_if_unclear():
-    judge = {"judge": ["All have merit.", "**Choice:** Candidate 3"]}
+    judge = {"judge": ["I would not choose candidate 2.", "**Choice:** Candidate 3"]}
     result = try_arm(BestOfK(choose_by="judge"), ATTEMPTS | judge, visible_test="true")
     assert result.files == {"answer": "3\n"}
     assert all(f"+{n}\n" in result.asked("judge")[0] for n in (1, 2, 3))
@@ -61,4 +61,19 @@ def test_a_supervisors_pick_one_goes_to_the_judge_where_there_is_no_visible_test
     ],
 )
 def test_a_sloppy_choice_is_read(text, number):
-    assert read_choice(text, 3) == number
+    assert read_choice(text, 3) == read_choice(text, 3, strict=True) == number
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Do not pick candidate 2.",
+        "Candidate 2 breaks the tests.",
+        "CHOICE: 2 or 3",
+        "CHOICE: 2, 3",
+        "CHOICE: 2, if speed matters",
+        "The second best is candidate 2.",
+    ],
+)
+def test_a_hedged_conditional_or_negated_choice_is_no_choice(text):
+    assert (read_choice(text, 3), read_choice(text, 3, strict=True)) == (2, None)

@@ -16,6 +16,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 ROLES = {
     "supervisor": {"supervisor", "worker", "judge"},
     "team": {"planner", "coder", "reviewer"},
+    "plan-only-team": {"planner", "coder", "reviewer"},
     "split": {"planner", "coder"},
     "specialists": {"planner", "implementer", "tester", "reviewer"},
     "best-of-k": {"judge"},
