@@ -37,7 +37,7 @@ def replies_of(events: Sequence[RunEvent]) -> tuple[Replies, list[str]]:
     still_cut: set[str] = set()
     ended_cut: list[str] = []
     for event in events:
-        if type(event) is CallStarted:
+        if type(event) is CallStarted and not event.compaction:
             callers[event.call] = event.agent
         elif type(event) is CallEnded:
             if not event.reply or event.late or event.call not in callers:

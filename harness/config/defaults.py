@@ -17,6 +17,9 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
             "cap_programs": False,
             "stated_cost": True,
             "text_reader": 2,
+            "max_output_tokens": 32_000,
+            "fit_output_cap": True,
+            "compaction": True,
         },
     },
 }

@@ -118,6 +118,12 @@ class Model(Settings):
 
     A new trial gets 2.
     """
+    fit_output_cap: bool = False
+    """Whether the cap is lowered where the window or the model needs that. A new trial has this on."""
+    compaction: bool = False
+    """Whether a history that fills the window is summarised. A new trial has this on."""
+    context_tokens: Count | None = None
+    """The context window. By default it is what genai-prices lists, or else is learnt from an overflow."""
     temperature: NotNegative | None = None
     body: dict[str, Any] = Field(default_factory=dict)
     """Further fields for every request's body."""

@@ -21,17 +21,10 @@ def listed_price(model: Model, day: datetime) -> Price | None:
 
     This is the highest price of that day, so that the hour at which a run starts cannot favour an arm.
     """
-    name = model.name.lower().removeprefix("models/")
-    provider_id = PROVIDERS[model.provider].prices
-    try:
-        provider, listed = get_snapshot().find_provider_model(
-            name, None, provider_id, None if provider_id else model.base_url
-        )
-    except LookupError:
+    found = _find(model)
+    if found is None:
         return None
-    names = (name, _RELEASE.sub("", name))
-    if not any(each == listed.id.lower() or _lists_exact_name(listed.match, each) for each in names):
-        return None
+    provider, listed = found
     context = {key: str(model.body[key]) for key in PRICE_FIELDS if key in model.body}
     hourly = [listed.get_prices(day.astimezone(UTC).replace(hour=hour), context) for hour in range(24)]
     prices = max(hourly, key=lambda each: _rate(each.output_mtok, 1) or -1)
@@ -49,6 +42,27 @@ def listed_price(model: Model, day: datetime) -> Price | None:
     tiers = [Tier.model_validate(rates_at(start + 1) | {"above_input_tokens": start}) for start in starts]
     source = f"genai-prices {version('genai-prices')}: {provider.id} {listed.id}"
     return Price.model_validate(rates_at(1) | {"tiers": tiers, "source": source})
+
+
+def listed_window(model: Model) -> int | None:
+    """Return the model's context window in tokens, or None if the list has none."""
+    found = _find(model)
+    return found[1].context_window if found else None
+
+
+def _find(model: Model) -> tuple[types.Provider, types.ModelInfo] | None:
+    name = model.name.lower().removeprefix("models/")
+    provider_id = PROVIDERS[model.provider].prices
+    try:
+        provider, listed = get_snapshot().find_provider_model(
+            name, None, provider_id, None if provider_id else model.base_url
+        )
+    except LookupError:
+        return None
+    names = (name, _RELEASE.sub("", name))
+    if not any(each == listed.id.lower() or _lists_exact_name(listed.match, each) for each in names):
+        return None
+    return provider, listed
 
 
 def _lists_exact_name(match: types.MatchLogic, name: str) -> bool:

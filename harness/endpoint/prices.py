@@ -26,13 +26,33 @@ def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:
         looked_up = earlier.price is None or (earlier.price.source or "").startswith("genai-prices")
         if looked_up and earlier.model_dump(exclude={"price"}) == model.model_dump(exclude={"price"}):
             return model.model_copy(update={"price": earlier.price})
-    host = urlsplit(model.base_url or "").hostname
-    if not PROVIDERS[model.provider].prices and (not host or is_loopback(host)):
+    if not _may_be_listed(model):
         return model
     # This import is here because loading genai-prices takes half a second.
     from harness.endpoint.price_list import listed_price
 
     return model.model_copy(update={"price": listed_price(model, datetime.now(UTC))})
+
+
+def with_frozen_window(model: Model, frozen: Model | None = None) -> Model:
+    """Return `model` with its listed context window, unless the trial file gives one or has no use for it.
+
+    `frozen` is the model of a trial that is being resumed, whose window still stands.
+    """
+    if model.context_tokens or not (model.compaction or model.fit_output_cap):
+        return model
+    if frozen:
+        return model.model_copy(update={"context_tokens": frozen.context_tokens})
+    if not _may_be_listed(model):
+        return model
+    from harness.endpoint.price_list import listed_window
+
+    return model.model_copy(update={"context_tokens": listed_window(model)})
+
+
+def _may_be_listed(model: Model) -> bool:
+    host = urlsplit(model.base_url or "").hostname
+    return bool(PROVIDERS[model.provider].prices or (host and not is_loopback(host)))
 
 
 def cost_usd(model: Model, usage: Usage | None, raw_usage: Json | None = None) -> float | None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from harness.endpoint.apis.base import Api, ToolSpec, count
-from harness.endpoint.apis.text_tools import TextTools
 from harness.endpoint.conversation import Conversation
 from harness.endpoint.prompts import render_prompt
 
@@ -61,10 +60,3 @@ def tiny_output_cap(api: Api) -> int:
     body = api.model.body
     thinking = count(body, "thinking", "budget_tokens") or count(body, "reasoning", "max_tokens") or 0
     return min(api.model.max_output_tokens, thinking + TINY_OUTPUT_TOKENS)
-
-
-def with_output_cap(api: Api, tokens: int) -> Api:
-    """Return the same API for a model with another output cap. A user's class finds the cap only in its model."""
-    if isinstance(api, TextTools):
-        return TextTools(with_output_cap(api.inner, tokens))
-    return type(api)(api.model.model_copy(update={"max_output_tokens": tokens}))

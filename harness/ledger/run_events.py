@@ -103,6 +103,8 @@ class CallStarted(Event, tag="call_started", kw_only=True):
     max_tokens: int
     """The most that it can use. This stands in for unknown usage in bounds and on the budget."""
     max_cost_usd: float | None = None
+    compaction: bool = False
+    """It asks for a summary of the history. It is no step, and its reply is not the agent's."""
 
 
 class CallEnded(Event, tag="call_ended", kw_only=True):
@@ -141,6 +143,29 @@ class ToolCrashed(Event, tag="tool_crashed", kw_only=True):
     agent: str
     tool: str
     error: str
+
+
+class Compacted(Event, tag="compacted", kw_only=True):
+    """An agent's history was replaced by a summary, the messages that it was sent, and its latest steps."""
+
+    agent: str
+    cause: Literal["nearly_full", "overflow"]
+    window_tokens: int | None = None
+    """The window as it was frozen, or as the agent had learnt it."""
+    tokens_before: int
+    tokens_after: int
+    """This and `tokens_before` are estimates of the next input."""
+    summary: str
+    source: Literal["model", "excerpts", "unchanged"]
+    """Excerpts stand in if the model gives no whole summary. It is unchanged if nothing was dropped."""
+    kept_messages: int
+    dropped_messages: int = 0
+    kept_steps: int
+    dropped_steps: int = 0
+    shortened_results: int = 0
+    """The tool results of the last step that kept only their head and tail."""
+    dropped_reasoning: bool = False
+    """The kept steps lost reasoning that was valid only after the old history."""
 
 
 class AgentFailed(Event, tag="agent_failed", kw_only=True):
@@ -265,6 +290,7 @@ RunEvent = (
     | CallEnded
     | ToolUsed
     | ToolCrashed
+    | Compacted
     | AgentFailed
     | Acted
     | Delegated

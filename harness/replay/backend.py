@@ -55,7 +55,7 @@ class ReplayBackend:
         for event in record:
             if isinstance(event, events.CallStarted):
                 self._callers[event.call] = event.agent
-                if event.attempt == 1:
+                if event.attempt == 1 and not event.compaction:
                     self._histories[event.agent].add_recorded_call(event.call)
             elif isinstance(event, InputEvent):
                 self._histories[event.agent].add_recorded_input(event)

@@ -20,7 +20,10 @@ def recorded_results(
     keys: dict[int, Hashable] = {}
     unanswered: set[str] = set()
     answers: dict[str, int] = {}  # the index of the result with which each agent's turn may have ended
+    summaries = {event.call for event in record if isinstance(event, events.CallStarted) and event.compaction}
     for index, event in enumerate(record):
+        if isinstance(event, events.CallEnded) and event.call in summaries:
+            continue  # a summary never reaches the arm
         key = result_key(event, callers)
         match event:
             case events.CallStarted():

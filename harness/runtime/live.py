@@ -27,6 +27,7 @@ from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, T
 from harness.runtime.agent_spend import SpendJournal
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
+from harness.runtime.context import AgentContext
 from harness.runtime.diff_text import diff_text
 from harness.runtime.gateway.program import run_program
 from harness.runtime.gateway.server import Gateway
@@ -35,7 +36,7 @@ from harness.runtime.machine import MachineGuard
 from harness.runtime.mcp.launcher import Launcher
 from harness.runtime.mcp.servers import McpServers
 from harness.runtime.meter import Meter
-from harness.runtime.request import Request, cache_key, label_headers
+from harness.runtime.request import cache_key
 
 _FEW_CALLS = 3
 
@@ -194,7 +195,9 @@ class LiveSession:
         self._agent = agent
         self._endpoint = backend.resources.endpoint(key.arm, agent.role)
         self._conversation = Conversation(self._endpoint.api, agent.system or "", tools, cache_key(key))
-        self._headers = label_headers(key, agent)
+        self._context = AgentContext(
+            self._conversation, agent, self._endpoint, backend.plan, backend.meter, backend.record
+        )
 
     def add_message(self, text: str) -> None:
         self._conversation.add_user(text)
@@ -203,15 +206,7 @@ class LiveSession:
         self._conversation.add_results(results)
 
     async def query(self) -> Turn:
-        request = Request(
-            agent=self._agent,
-            endpoint=self._endpoint,
-            content=self._conversation.request(),
-            headers=self._headers,
-            max_input_tokens=self._conversation.max_input_tokens,
-            max_output_tokens=self._endpoint.model.max_output_tokens,
-        )
-        exchange = await self._backend.meter.call(request)
+        exchange = await self._context.call()
         if exchange.failure:
             raise AgentStopped(exchange.failure.outcome, exchange.failure.message)
         assert exchange.turn

@@ -137,6 +137,7 @@ class Meter:
             role=request.agent.role,
             parent=request.agent.parent,
             attempt=attempt,
+            compaction=request.compaction,
             max_tokens=request.max_input_tokens + request.max_output_tokens,
             max_cost_usd=max_cost_usd(
                 request.endpoint.model, request.max_input_tokens, request.max_output_tokens

@@ -9,7 +9,8 @@ import msgspec
 
 from harness.endpoint.apis.base import Api
 from harness.endpoint.client import Endpoint, Relay
-from harness.endpoint.probe import Size, probe, tiny_output_cap, with_output_cap
+from harness.endpoint.output_cap import with_output_cap
+from harness.endpoint.probe import Size, probe, tiny_output_cap
 from harness.ledger.run_events import AgentStarted
 from harness.ledger.trial_events import RunKey
 
@@ -30,6 +31,8 @@ class Request:
     """The API that it is written in, if that is not the endpoint's own."""
     relay: Relay | None = None
     """Set if an outside program made the call. It passes the reply on to the program as it arrives."""
+    compaction: bool = False
+    """Whether it asks for a summary of the agent's history."""
 
     @property
     def is_probe(self) -> bool:

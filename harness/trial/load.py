@@ -15,7 +15,7 @@ from harness.config.task_source import select_tasks
 from harness.config.trial_file import ArmTable, TrialFile, read_trial_file
 from harness.endpoint.apis.base import Api
 from harness.endpoint.apis.registry import api_for
-from harness.endpoint.prices import with_frozen_price
+from harness.endpoint.prices import with_frozen_price, with_frozen_window
 from harness.errors import BadInput
 from harness.grading.judge import Judge, judge_for, judge_name
 from harness.held_sources import holding_sources, read_source
@@ -226,7 +226,7 @@ def _freeze_task(task: Task, judge: FrozenJudge) -> FrozenTask:
 
 
 def _with_prices(file: TrialFile, frozen: FrozenTrial | None) -> TrialFile:
-    """Fill in each model's price, from the frozen protocol if there is one, or else from the price list.
+    """Fill in each model's price and window, from the frozen protocol if there is one, or else from the price list.
 
     A model takes the frozen price of its own arm and role only, as the same name may cost more at another URL.
     """
@@ -237,7 +237,9 @@ def _with_prices(file: TrialFile, frozen: FrozenTrial | None) -> TrialFile:
         arm = frozen.arms.get(name) if frozen else None
         earlier = models_by_role(arm.model, arm.roles) if arm else {}
         priced = {
-            role: with_frozen_price(model, [earlier[role]] if role in earlier else [])
+            role: with_frozen_price(
+                with_frozen_window(model, earlier.get(role)), [earlier[role]] if role in earlier else []
+            )
             for role, model in models_by_role(table.model, table.roles).items()
         }
         roles = {key: role.model_copy(update={"model": priced.get(key)}) for key, role in table.roles.items()}

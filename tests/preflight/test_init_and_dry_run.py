@@ -87,7 +87,7 @@ def test_a_dry_run_counts_the_runs_and_neither_spends_nor_writes(tmp_path, serve
     plan = harness.dry_run(trial_file, tmp_path / "out")
 
     # Each run: the default budget, then one call of the widest context and the default output cap.
-    tokens = 12 * (5_000_000 + 1_048_576 + 16_384)
+    tokens = 12 * (5_000_000 + 1_048_576 + 32_000)
     assert str(plan).startswith(f"12 runs, at most {tokens:,} tokens, dollars unknown\n")
     assert plan.max_cost_usd is None
     assert (server.served, sorted(tmp_path.rglob("*"))) == ([], before)
@@ -102,7 +102,7 @@ def test_dollars_follow_each_arms_dearest_model_and_its_dollar_budget(tmp_path, 
     """
     plan = harness.dry_run(make_trial(tmp_path, server.url, model=PRICE, arms=arms))
 
-    last_call = (1_048_576 * 2 + 16_384 * 10) / 1e6
+    last_call = (1_048_576 * 2 + 32_000 * 10) / 1e6
     expected = {"solo": 50 + last_call, "supervisor": 2 * (50 + last_call), "capped": 1 + last_call}
     assert {name: arm.max_cost_usd for name, arm in plan.arms.items()} == pytest.approx(expected)
     assert f"${sum(expected.values()):,.2f}" in str(plan).splitlines()[0]

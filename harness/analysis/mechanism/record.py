@@ -14,6 +14,7 @@ from harness.ledger.run_events import (
     AgentFailed,
     AgentStarted,
     Asked,
+    Compacted,
     Decided,
     Delegated,
     RunEnded,
@@ -76,6 +77,7 @@ class RunMechanism:
     """This and `failed_briefs` count a brief by its last attempt."""
     capped_agents: int | None = None
     """The number of agents that ran out of steps or of context."""
+    compactions: int | None = None
     calls: int | None = None
     call_retries: int | None = None
     decisions: dict[str, int] | None = None
@@ -101,7 +103,7 @@ def mechanism_of(
     work = run.all(WorkEnded)
     decided = run.all(Decided)
     reviews = [event.choice.lower() for event in decided if event.kind == "review"]
-    tries = [start.attempt for start, _ in calls if start.agent in run.agents]
+    tries = [start.attempt for start, _ in calls if start.agent in run.agents and not start.compaction]
     dropped = run.dropped_forks()
     workers = run.workers()
     discarded = {name for name, agent in run.agents.items() if agent.workspace in dropped}
@@ -139,6 +141,7 @@ def mechanism_of(
         failed_briefs=last.count("failed"),
         timed_out_briefs=last.count("timed_out"),
         capped_agents=len(capped),
+        compactions=len(run.all(Compacted)),
         decisions=dict(Counter(sorted(map(_decision, decided)))),
         conflicts=conflicts,
         discarded=len(dropped),
@@ -226,7 +229,7 @@ class _RunEvents:
         replies = [
             (end.t, start.call, end.reply)
             for start, end in self._calls
-            if end and end.reply and not end.late and start.agent in editors
+            if end and end.reply and not (end.late or start.compaction) and start.agent in editors
         ]
         if not replies:
             return None

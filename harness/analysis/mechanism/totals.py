@@ -47,6 +47,7 @@ class ArmMechanism:
     failed_briefs: Tally
     timed_out_briefs: Tally
     capped_agents: Tally
+    compactions: Tally
     calls: Tally
     call_retries: Tally
     decisions: dict[str, int] | None
@@ -82,6 +83,7 @@ def total_mechanism(runs: list[RunSummary]) -> ArmMechanism:
         failed_briefs=total("failed_briefs"),
         timed_out_briefs=total("timed_out_briefs"),
         capped_agents=total("capped_agents"),
+        compactions=total("compactions"),
         calls=total("calls"),
         call_retries=total("call_retries"),
         decisions=_decisions(runs),

@@ -77,6 +77,7 @@ class Transcript:
     def __init__(self, lines: list[events.RunEvent]) -> None:
         self.seconds = max((line.t for line in lines), default=0.0)
         self.ending = next((line for line in lines if isinstance(line, events.RunEnded)), None)
+        self._summary_calls: set[int] = set()
         self._call_ends = {line.call: line for line in lines if isinstance(line, events.CallEnded)}
         self._roots: list[AgentLog] = []
         self._logs: dict[str, AgentLog] = {}
@@ -145,6 +146,8 @@ class Transcript:
                 self._call_ended(self._callers[line.call], line)
             case events.ToolUsed():
                 self._tool_used(self._log_of(line.agent), line)
+            case events.Compacted():
+                self._compacted(self._log_of(line.agent), line)
             case events.AgentFailed():
                 log = self._log_of(line.agent)
                 log.status = line.outcome
@@ -168,6 +171,8 @@ class Transcript:
     def _call_started(self, start: events.CallStarted) -> None:
         log = self._log_of(start.agent, start.parent)
         self._callers[start.call] = log
+        if start.compaction:
+            self._summary_calls.add(start.call)
         log.calls.append((start, self._call_ends.get(start.call)))
         self._add_span(log, "queued", start.queue_seconds)
         if start.call not in self._call_ends:
@@ -190,6 +195,9 @@ class Transcript:
                 log, "fault" if end.error else "note", "call without a reply", end.error or "", aside
             )
             return
+        if end.call in self._summary_calls:
+            self._add_step(log, "folded", "call for a summary", reply.text, aside)
+            return
         if reply.reasoning:
             self._add_step(log, "folded", "reasoning", reply.reasoning)
         title = _REPLY_TITLES.get(reply.stop, f"model: {reply.stop}")
@@ -197,6 +205,18 @@ class Transcript:
         for call in reply.tool_calls:
             step = self._add_step(log, "tool", call.name, _readable(call.arguments), "no result")
             self._pending_tools[log.id, call.id] = step
+
+    def _compacted(self, log: AgentLog, event: events.Compacted) -> None:
+        remarks = [
+            f"about {count(event.tokens_before)} tokens to {count(event.tokens_after)}",
+            f"kept {event.kept_messages} of {event.kept_messages + event.dropped_messages} messages",
+            f"kept {event.kept_steps} of {event.kept_steps + event.dropped_steps} steps",
+        ]
+        if event.shortened_results:
+            remarks.append("the last step's output was shortened")
+        if event.source == "excerpts":
+            remarks.append("excerpts, as the model gave no whole summary")
+        self._add_step(log, "note", "history compacted", event.summary, " · ".join(remarks))
 
     def _tool_used(self, log: AgentLog, used: events.ToolUsed) -> None:
         step = self._pending_tools.pop((log.id, used.call_id), None)
