@@ -14,6 +14,7 @@ from harness.endpoint.apis.text_calls import read_reply
 from harness.endpoint.client import Endpoint, Exchange
 from harness.endpoint.prices import cost_usd
 from harness.endpoint.probe import probe
+from harness.endpoint.window import Window
 from harness.errors import BadInput
 from harness.ledger.outcomes import Outcome
 from harness.ledger.tally import Tally
@@ -106,12 +107,30 @@ async def _diagnose(loaded: LoadedTrial) -> Diagnosis:
             diagnosis.checks.append(Check("key", "failed", f"{model.name}: {error}"))
             continue
         async with aclosing(endpoint):
-            exchange = await endpoint.send(probe(endpoint.api).request(), {})
-        diagnosis.checks += _check_exchange(endpoint, exchange)
-        diagnosis.calls += 1
-        diagnosis.tokens += Tally.of(exchange.usage.tokens if exchange.usage else None)
-        diagnosis.cost_usd += Tally.of(cost_usd(model, exchange.usage, exchange.raw_usage))
+            exchanges = await _send_probe(endpoint)
+        diagnosis.checks += _check_exchange(endpoint, exchanges[-1])
+        for exchange in exchanges:
+            diagnosis.calls += 1
+            diagnosis.tokens += Tally.of(exchange.usage.tokens if exchange.usage else None)
+            diagnosis.cost_usd += Tally.of(cost_usd(model, exchange.usage, exchange.raw_usage))
     return diagnosis
+
+
+async def _send_probe(endpoint: Endpoint) -> list[Exchange]:
+    """Send the probe, and again with a lower output cap for as long as an agent would. Return each attempt."""
+    conversation = probe(endpoint.api)
+    window = Window(endpoint.model)
+    exchanges: list[Exchange] = []
+    while True:
+        last_cap = conversation.max_output_tokens
+        conversation.set_output_cap(window.output_cap(conversation.likely_input_tokens))
+        if exchanges and conversation.max_output_tokens >= last_cap:
+            return exchanges
+        exchange = await endpoint.send(conversation.request(), {})
+        exchanges.append(exchange)
+        if exchange.failure is None or exchange.failure.outcome != Outcome.CONTEXT_OVERFLOW:
+            return exchanges
+        window.learn(exchange.failure.message, conversation, exchange.usage)
 
 
 async def _check_sandbox(loaded: LoadedTrial) -> Check:
