@@ -47,6 +47,13 @@ def loss_notes(report: Report) -> Iterator[str]:
     ]
     if trimmed:
         yield f"Environments, logs or very large files were left out of these patches: {listed(trimmed)}."
+    retried = [
+        f"{run.task}/{run.arm}/{run.repeat} ({clipped(run.reason)})"
+        for run in report.runs
+        if run.resolved and run.reason and run.reason.startswith("graded without ")
+    ]
+    if retried:
+        yield f"These patches failed as delivered, and passed without some of their new files: {listed(retried)}."
 
 
 def forgery_notes(report: Report) -> Iterator[str]:

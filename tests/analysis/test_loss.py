@@ -122,6 +122,13 @@ def test_a_verdict_hangs_on_flagged_passes_which_stay_resolved(tmp_path, metric)
     assert "possibly forged" in printed(tmp_path) and "were not checked" not in printed(tmp_path)
 
 
+def test_a_pass_that_needed_files_left_out_is_named(tmp_path):
+    with trial(tmp_path, 1, claims=()) as ledger:
+        ledger.run("t0", "solo", True)
+        ledger.run("t0", "team", True, reason="graded without repro.py, which the fix does not use")
+    assert "t0/team/1 (graded without repro.py" in " ".join(printed(tmp_path).split())
+
+
 def test_without_a_claim_the_direction_hangs_on_a_limit(tmp_path):
     with trial(tmp_path, 20, claims=()) as ledger:
         for number in range(20):
