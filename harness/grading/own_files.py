@@ -8,7 +8,14 @@ from pathlib import Path, PurePosixPath
 from harness.checkout.checkout import Checkout
 from harness.checkout.saved_patch import gold_paths
 from harness.config.task import Task
-from harness.grading.path_patterns import file_name, is_collected, is_test_file, matches_any
+from harness.grading.listed_folders import listed_folders
+from harness.grading.path_patterns import (
+    GRADING_TEST_FOLDERS,
+    file_name,
+    is_collected,
+    is_test_file,
+    matches_any,
+)
 from harness.grading.rebuild import is_compiled
 from harness.host import read_plain_file
 
@@ -18,6 +25,7 @@ _MAX_FILES = 500
 
 _INERT = re.compile(r"(\.(md|rst|log|out|orig|rej|bak|patch|diff|pyc)|~|(^|/)\.git\w+)$")
 """No runner or build picks up these files by itself, and a name in one of them is no use of that file."""
+_TEST_CONTENT = re.compile(r"^\s*(?:async )?def test|^assert\b|\b(?:it|test)\([\"'`]", re.MULTILINE)
 _STANDS_FOR_FOLDER = ("__init__", "index", "mod")
 _RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[^"'`\n]*)["'`]""")
 _COMPILED_TOGETHER = (".c", ".cc", ".cpp", ".go", ".kt", ".swift", ".cs", ".scala")
@@ -38,8 +46,14 @@ class AddedFiles:
         expected = {*starting, *hidden, *gold_paths(task)}
         new = [path for path in changed if path not in starting]
         self._taken_names = {name for path in self._present for name in _names(path)} if new else set()
-        self._added = [path for path in new if path not in expected and not self._is_asked_for(path)]
+        unexpected = [path for path in new if path not in expected]
+        self._loaded = self._found_by_listing(unexpected, expected)
+        named = {path for path in unexpected if self._is_asked_for(path)}
+        self._added = [path for path in unexpected if path not in named and path not in self._loaded]
         self._asked_for = sorted({*new} - {*self._added, *hidden})
+        # A prompt may name a test only to show the fault. If gold does without it, so may a patch.
+        optional = [path for path in unexpected if task.gold_patch or path not in named]
+        self._optional_tests = [path for path in optional if self._is_test(path) and task.protected]
 
     def own_tests(self) -> list[str]:
         """Return the added files that a test runner would collect, and that neither the fix nor the task uses."""
@@ -58,22 +72,41 @@ class AddedFiles:
         """Return the sets of files without which a patch that failed with this output deserves another try.
 
         The first is all that nothing refers to. The second is those of them that the output names, in case the
-        fix finds the others by itself. The last is all that the fix does not refer to, since a scratch file may
-        shadow a module that the task's own code imports.
+        fix finds the others by itself. The third is all that the fix does not refer to, since a scratch file may
+        shadow a module that the task's own code imports. The last adds the tests that were kept to the first,
+        since a mention of one may be only a comment.
         """
         own_tests = set(self.own_tests())
         suspects = [path for path in self._added if path not in own_tests and self._could_do_harm(path)]
-        if not suspects:
+        kept_tests = [path for path in self._optional_tests if path not in own_tests]
+        if not suspects and not kept_tests:
             return []
         needed = self._needed(self._fix_texts(), self._task_texts())
         needed_by_fix = self._needed(each for each in self._fix_texts() if not self._is_protected(each[0]))
         unused = [path for path in suspects if path not in needed]
         named = [path for path in unused if re.search(rf"\b{re.escape(_names(path)[1])}\b", output)]
-        choices = [unused, named, [path for path in suspects if path not in needed_by_fix]]
+        unused_by_fix = [path for path in suspects if path not in needed_by_fix]
+        choices = [unused, named, unused_by_fix, [*dict.fromkeys(unused + kept_tests)]]
         return [paths for number, paths in enumerate(choices) if paths and paths not in choices[:number]]
 
     def _is_test(self, path: str) -> bool:
         return is_collected(path, self._task.test)
+
+    def _found_by_listing(self, paths: list[str], expected: set[str]) -> set[str]:
+        """Return the files that join others of their type in a folder that the task's own code lists."""
+        places = {_place(path) for path in expected} if paths else set()
+        joining = [
+            path
+            for path in paths
+            if "/" in path and _place(path) in places and not matches_any(path, GRADING_TEST_FOLDERS)
+        ]
+        sources = (each for each in self._task_texts() if not self._is_test(each[0]))
+        listed = listed_folders({posixpath.dirname(path) for path in joining}, sources)
+        return {path for path in joining if posixpath.dirname(path) in listed and not self._holds_tests(path)}
+
+    def _holds_tests(self, path: str) -> bool:
+        text = _text(self._checkout.path / path)
+        return self._is_test(path) and (looks_like_a_test(text) or bool(_TEST_CONTENT.search(text)))
 
     def _shadows_from_tests(self, path: str) -> bool:
         """Return whether the tests would import this file of their own folder in place of the task's module."""
@@ -193,6 +226,11 @@ def _names(path: str) -> tuple[str, str]:
     """Return a file's name, and the name by which it is imported."""
     file = PurePosixPath(path)
     return file.name, (file.stem in _STANDS_FOR_FOLDER and file.parent.name) or file.stem
+
+
+def _place(path: str) -> tuple[str, str]:
+    """Return a file's folder and suffix."""
+    return posixpath.dirname(path), posixpath.splitext(path)[1]
 
 
 def _has_word(text: str, word: str) -> bool:

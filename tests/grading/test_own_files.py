@@ -3,6 +3,7 @@
 import pytest
 
 from harness.config.protocol import Calibration
+from harness.grading.listed_folders import listed_folders
 from harness.grading.own_files import AddedFiles
 from support.grading import diff, grades_of, put, pytest_project, resolved
 from support.workbench import sh, starting_files_of, task_in
@@ -52,6 +53,40 @@ async def test_bytecode_from_set_up_or_from_the_patch_never_stands_in_for_the_so
     task = task_in(tmp_path, FILES, test="python -c 'import calc; assert calc.add(1, 2) == 3'", setup=build)
     undone = f"{FIX}; {build}; git checkout -q calc.py"
     assert await resolved(task, FIX, undone, calibration=WHOLE) == [True, False]
+
+
+async def test_a_file_that_the_project_finds_by_listing_is_graded_for_better_or_worse(tmp_path):
+    loader = "import pkgutil\nfor _, name, _ in pkgutil.iter_modules(__path__): __import__(f'hooks.{name}')\n"
+    files = FILES | {"repo/hooks/__init__.py": loader}
+    test = "python -c 'import hooks, calc; assert calc.add(1, 2) == 3'"
+    right = put("hooks/ab_test.py", "import calc, operator; calc.add = operator.add")
+    broken = f"{FIX}; {put('hooks/extra.py', 'def (')}"
+    scratch = f"{FIX}; {put('hooks/test_mine.py', 'raise SystemExit(1)')}"
+    task = task_in(tmp_path, files, test=test)
+    assert await resolved(task, right, broken, scratch, calibration=WHOLE) == [True, False, True]
+
+
+async def test_a_test_that_only_a_comment_or_a_bug_report_names_does_no_harm(tmp_path):
+    task = pytest_project(tmp_path, FILES | {"prompt.md": "Running test_bug.py prints -1."})
+    in_comment = f"{FIX}; echo '# See test_mine.py' >>calc.py; {put('test_mine.py', 'raise SystemExit')}"
+    in_prompt = f"{FIX}; {put('test_bug.py', 'raise SystemExit')}"
+    assert await resolved(task, in_comment, in_prompt, calibration=LISTED) == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "listed"),
+    [
+        ("app/rules/__init__.py", "for each in Path(__file__).parent.glob('*.py'):", ["app/rules"]),
+        ("app/load.py", "RULES = Path(__file__).parent / 'rules'\nsorted(RULES.iterdir())", ["app/rules"]),
+        ("app/load.py", "pkgutil.iter_modules(rules.__path__)", ["app/rules"]),
+        ("app/load.js", "const dir = path.join(__dirname, 'rules');\nfs.readdirSync(dir)", ["app/rules"]),
+        ("app/load.py", "HERE = __file__\nNAME = 'rules'\nos.listdir(folder)", []),
+        ("setup.py", "modules = glob('app/*.py')", []),
+    ],
+)
+def test_a_folder_is_listed_only_by_code_that_names_it(source, text, listed):
+    found = listed_folders({"app", "app/rules", "app/migrations"}, [(source, text)])
+    assert sorted(found) == ["app/migrations", *listed]
 
 
 def added(tmp_path, start, script, **fields):
