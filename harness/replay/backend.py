@@ -182,11 +182,13 @@ class ReplayBackend:
         """Let the arm run until it is idle. If it is not ready then, wait for any outside work of its own."""
         await self._wait_until_idle()
         polls = 0
+        # The search cannot see a task that the arm started and let go of, so such a task is given a little time.
+        first_search = anyio.current_time() + _BUSY_ARM_SECONDS
         with anyio.move_on_after(seconds):
             while not (is_ready() or self.stopper.error):
                 await anyio.sleep(_POLL_SECONDS)
                 polls += 1
-                if polls % _POLLS_PER_SEARCH == 0:
+                if polls % _POLLS_PER_SEARCH == 0 and anyio.current_time() >= first_search:
                     requests = [id(request) for waiting in self._waiting.values() for request in waiting]
                     if arm.is_deadlocked(withheld=requests):
                         break
