@@ -1,5 +1,6 @@
 import secrets
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +54,18 @@ def test_a_supervisor_trial_runs_in_containers_when_a_task_names_an_image(tmp_pa
         "supervisor": True,
     }
     assert all(line["caps_enforced"] for line in lines(out, event="run_started"))
+
+
+def test_an_mcp_server_runs_in_a_container_from_a_laid_file(tmp_path):
+    source = Path(__file__).parents[1] / "support/mcp_server.py"
+    arms = '[arms.solo]\npolicy = "solo"\n[arms.served]\npolicy = "solo"\n'
+    arms += f'files."server.py" = "{source}"\nmcp.small.command = "python3 -IS server.py"\n'
+    calls = [("small__die", {}), ("small__sh", {"command": f"test -x /bin/busybox && {FIX}"})]
+    with Simulator(by_role(solo=[Reply(calls=calls)])) as server:
+        trial = make_trial(tmp_path, server.url, arms=arms, claim="", top='sandbox = "podman"')
+        harness.run_trial(trial, out := tmp_path / "out")
+    assert lines(out, "served", "run_ended")[0]["changed"] == ["answer.txt"]
+    assert grades(out)["t1", "served"]["resolved"]
 
 
 async def test_starting_files_come_from_the_image_with_build_products_but_no_history(tmp_path, podman):
