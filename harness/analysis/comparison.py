@@ -1,5 +1,6 @@
 """Compares two arms: pairs their runs, measures effect and cost, and reaches a verdict."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -18,7 +19,7 @@ from harness.analysis.pairs import (
     unequal_work,
 )
 from harness.analysis.runs import Cost, Metric, RunSummary
-from harness.analysis.sensitivity import HangsOn, hangs_on, with_restarts_failed
+from harness.analysis.sensitivity import HangsOn, hangs_on, with_restarts_failed, with_trimmed_passes_failed
 from harness.analysis.verdict import (
     ClaimStatus,
     Direction,
@@ -66,6 +67,8 @@ class Comparison:
     """The limits, crashes, stalls and flagged passes without which the verdict would differ."""
     direction_hangs_on: list[HangsOn] = field(default_factory=list)
     """The same for the `direction` of a comparison that has no claim."""
+    verdict_as_delivered: Verdict | None = None
+    """The verdict if either arm's passes that needed files to be set aside had failed, or None if none did."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,10 @@ class Evidence:
             verdict=verdict,
             findings=findings,
             more_pairs=more_pairs(claim, tasks, effect, ratios[claim.cost], alpha) if undecided else None,
-            verdict_if_restarts_failed=self._verdict_if_restarts_failed(pairs, claim, verdict),
+            verdict_if_restarts_failed=self._first_other_verdict(
+                with_restarts_failed(pairs, self.runs), claim, verdict
+            ),
+            verdict_as_delivered=self._first_other_verdict(with_trimmed_passes_failed(pairs), claim, verdict),
             hangs_on=hangs_on(pairs, (baseline, candidate), verdict, partial(self.verdict, claim=claim)),
         )
 
@@ -179,8 +185,9 @@ class Evidence:
         )
         return direction_of(in_scope(effect, None))
 
-    def _verdict_if_restarts_failed(self, pairs: ByTask, claim: Claim, verdict: Verdict) -> Verdict | None:
-        verdicts = [self.verdict(harsher, claim) for harsher in with_restarts_failed(pairs, self.runs)]
+    def _first_other_verdict(self, cases: Iterable[ByTask], claim: Claim, verdict: Verdict) -> Verdict | None:
+        """Return the first verdict of the cases that is not `verdict`, or else that, or None for no cases."""
+        verdicts = [self.verdict(pairs, claim) for pairs in cases]
         if not verdicts:
             return None
         return next((other for other in verdicts if other != verdict), verdict)

@@ -53,7 +53,9 @@ OBSTACLES: dict[str, Obstacle] = {
     ),
     "memory_cap": _limit("memory_mb"),
     "process_cap": _limit("processes"),
-    "disk_cap": _limit("disk_mb"),
+    "disk_cap": Obstacle(
+        "limit", "met disk_mb or filled the disk", "Raise disk_mb, or make room.", "disk_mb"
+    ),
     "output_cap": _limit("max_output_tokens"),
     "patch_too_large": Obstacle("limit", "made files too large for a patch", "See each run's left_out."),
     Outcome.CRASHED: Obstacle("arm", "crashed", "Mend the arm: each run's loss has the error."),

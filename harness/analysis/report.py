@@ -52,6 +52,8 @@ class RunReport:
     """The first tests that did not pass, each with its message if it gave one."""
     left_out: list[LeftOut] = field(default_factory=list)
     """The new files that were no part of its patch."""
+    set_aside: list[str] = field(default_factory=list)
+    """The files of its patch that seem to be no part of the fix, and without which it earned its grade."""
     flags: list[str] = field(default_factory=list)
     """Signs that its pass may be forged."""
     canary_checked: bool = False
@@ -289,6 +291,7 @@ def _run_report(run: RunSummary) -> RunReport:
         loss=run.loss,
         failed_tests={test: grade.messages.get(test, "") for test in grade.failed} if grade else {},
         left_out=run.left_out,
+        set_aside=grade.set_aside if grade else [],
         flags=run.flags,
         canary_checked=bool(grade and grade.canary_checked),
     )

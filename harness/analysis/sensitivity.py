@@ -54,6 +54,17 @@ def hangs_on(
     return found
 
 
+def with_trimmed_passes_failed(pairs: ByTask) -> Iterator[ByTask]:
+    """Yield the pairs with one arm's passes failed if they needed some of the patch's files to be set aside.
+
+    Those files seemed to be litter, but a project may load files in a way that the judge does not know.
+    """
+    trimmed = [run for run in _runs_in(pairs) if run.resolved and run.grade and run.grade.set_aside]
+    for arm in sorted({run.key.arm for run in trimmed}):
+        failed = {run.key: replace(run, resolved=False, score=0.0) for run in trimmed if run.key.arm == arm}
+        yield _with_runs(pairs, failed)
+
+
 def with_restarts_failed(pairs: ByTask, attempts: list[RunSummary]) -> Iterator[ByTask]:
     """Yield the pairs with restarted runs failed and charged for all their attempts: both arms', then each arm's.
 

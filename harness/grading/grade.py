@@ -37,6 +37,7 @@ class Grade:
     visible_passed: bool | None = None
     reason: str | None = None
     messages: dict[str, str] = field(default_factory=dict)
+    set_aside: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     canary_checked: bool = False
 
@@ -116,7 +117,9 @@ class _Grading:
             if _merit(tried) > _merit(best):
                 note = f"graded without {printable(listed(litter))}, which the fix does not use"
                 reason = "; ".join(filter(None, (tried.grade.reason, note)))
-                best = replace(tried, grade=replace(tried.grade, reason=reason))
+                best = replace(
+                    tried, grade=replace(tried.grade, reason=reason, set_aside=litter[:MAX_LISTED])
+                )
             if best.grade.resolved:
                 return best
         # A try that the machine spoilt might have been the one to pass.

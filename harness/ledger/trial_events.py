@@ -110,6 +110,8 @@ class Graded(AboutRun, tag="graded", kw_only=True):
     reason: str | None = None
     messages: dict[str, str] = field(default_factory=dict)
     """What each of the `failed` tests said, by its ID."""
+    set_aside: list[str] = field(default_factory=list)
+    """The new files, seemingly no part of the fix, without which the patch earned this grade."""
     flags: list[str] = field(default_factory=list)
     """Signs that a pass may be forged. They change no grade."""
     canary_checked: bool = False

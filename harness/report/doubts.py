@@ -27,6 +27,11 @@ def doubt_warnings(report: Report) -> Iterator[str]:
         for doubt in comparison.direction_hangs_on:
             yield _hangs_on(f"How {comparison.candidate} compares", doubt, comparison.direction_hangs_on)
         named |= {(doubt.arm, doubt.cause) for doubt in comparison.hangs_on + comparison.direction_hangs_on}
+        if comparison.verdict_as_delivered not in (None, comparison.verdict):
+            yield (
+                f"The verdict on {comparison.candidate} hangs on patches that passed only without some of their "
+                f"new files. As delivered, it would be {comparison.verdict_as_delivered}. Read those patches."
+            )
     for common in report.conditions.common_obstacles:
         if (common.arm, common.cause) not in named:
             yield f"{_how_often(common)}. {OBSTACLES[common.cause].cure}"
@@ -48,9 +53,9 @@ def loss_notes(report: Report) -> Iterator[str]:
     if trimmed:
         yield f"Environments, logs or very large files were left out of these patches: {listed(trimmed)}."
     retried = [
-        f"{run.task}/{run.arm}/{run.repeat} ({clipped(run.reason)})"
+        f"{run.task}/{run.arm}/{run.repeat} ({listed(run.set_aside, 2)})"
         for run in report.runs
-        if run.resolved and run.reason and run.reason.startswith("graded without ")
+        if run.resolved and run.set_aside
     ]
     if retried:
         yield f"These patches failed as delivered, and passed without some of their new files: {listed(retried)}."

@@ -125,8 +125,19 @@ def test_a_verdict_hangs_on_flagged_passes_which_stay_resolved(tmp_path, metric)
 def test_a_pass_that_needed_files_left_out_is_named(tmp_path):
     with trial(tmp_path, 1, claims=()) as ledger:
         ledger.run("t0", "solo", True)
-        ledger.run("t0", "team", True, reason="graded without repro.py, which the fix does not use")
-    assert "t0/team/1 (graded without repro.py" in " ".join(printed(tmp_path).split())
+        ledger.run("t0", "team", True, set_aside=["repro.py"])
+    assert "t0/team/1 (repro.py)" in " ".join(printed(tmp_path).split())
+
+
+def test_a_verdict_that_rests_on_files_set_aside_is_warned_of(tmp_path):
+    with trial(tmp_path, 20, NO_COST_CLAIM) as ledger:
+        for number in range(20):
+            ledger.run(f"t{number}", "solo", False)
+            ledger.run(f"t{number}", "team", True, set_aside=["conf.d/b.sh"])
+    assert doubts(tmp_path) == ("supported", [])
+    assert "As delivered, it would be inconclusive" in printed(tmp_path) and "conf.d/b.sh" in printed(
+        tmp_path
+    )
 
 
 def test_without_a_claim_the_direction_hangs_on_a_limit(tmp_path):

@@ -39,6 +39,7 @@ async def test_a_scratch_script_is_left_out_and_the_fixs_new_module_is_not(tmp_p
     fix = put("calc.py", "from ab_test import add") + ";" + put("ab_test.py", "def add(a, b): return a + b")
     (grade,) = await grades_of(task, f"{fix}; {put('repro.py', 'raise SystemExit')}", calibration=LISTED)
     assert grade.resolved and grade.reason == "graded without repro.py, which the fix does not use"
+    assert grade.set_aside == ["repro.py"]
 
 
 async def test_a_scratch_module_that_shadows_the_fixed_one_is_left_out(tmp_path):
