@@ -48,8 +48,8 @@ class ToolResult:
 class AgentSession(Protocol):
     """One agent's conversation with its model, and its shell."""
 
-    def add_message(self, text: str) -> None:
-        """Add a user message to the conversation."""
+    def add_message(self, text: str, is_notice: bool = False) -> None:
+        """Add a user message to the conversation. A compaction may drop a notice once it is answered."""
 
     def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
         """Add the output of each tool call in the last reply to the conversation."""

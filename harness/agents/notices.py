@@ -29,7 +29,8 @@ class Notices:
     def ask_to_go_on(self, flaw: Flaw, has_text: bool) -> None:
         """Tell the agent why its last reply, which had no tool call, was not taken as its answer."""
         cap = self._model.max_output_tokens
-        self._session.add_message(self._record(flaw, cap=cap, has_text=has_text, tools=self._agent.tools))
+        text = self._record(flaw, cap=cap, has_text=has_text, tools=self._agent.tools)
+        self._session.add_message(text, is_notice=True)
 
     def cut_call_error(self) -> str:
         """Return the result of a tool call that the output cap cut off."""
@@ -43,7 +44,7 @@ class Notices:
         if changed is None or (changed and used_tools):
             return False
         self._may_remind = False
-        self._session.add_message(self._record("reminder", used_tools=used_tools))
+        self._session.add_message(self._record("reminder", used_tools=used_tools), is_notice=True)
         return True
 
     async def files_changed(self) -> bool | None:

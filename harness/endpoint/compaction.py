@@ -91,7 +91,7 @@ def rebuild(conversation: Conversation, selection: Selection, opening: str, go_o
     conversation.restart(opening, selection.earlier + selection.unanswered)
     for entry in selection.latest:
         if isinstance(entry, Message):
-            conversation.add_user(entry.text)
+            conversation.add_user(entry.text, entry.is_notice)
             continue
         conversation.add_step(entry.items, entry.turn)
         if entry.results:
@@ -102,10 +102,14 @@ def rebuild(conversation: Conversation, selection: Selection, opening: str, go_o
 
 
 def _messages_that_fit(entries: Sequence[Message | Step], room: int) -> dict[int, int]:
-    """Return the sizes of the messages to keep, by place: the latest always, the first, and the newest others."""
-    sizes = {place: _size(entry) + 30 for place, entry in enumerate(entries) if isinstance(entry, Message)}
-    places = list(sizes)
-    kept = {place: sizes[place] for place in places[-1:]}
+    """Return the sizes of the messages to keep, by place: the latest always, the first, and the newest others.
+
+    A notice is among them only while it awaits its reply.
+    """
+    messages = {place: entry for place, entry in enumerate(entries) if isinstance(entry, Message)}
+    sizes = {place: _size(message.text) + 40 for place, message in messages.items()}
+    places = [place for place, message in messages.items() if not message.is_notice]
+    kept = {place: sizes[place] for place in (*places[-1:], len(entries) - 1) if place in sizes}
     used = sum(kept.values())
     for place in [*places[:-1][:1], *reversed(places[1:-1])]:
         # The first message is the task, so it may take nearly all the room.
@@ -122,7 +126,9 @@ def _latest_entries(conversation: Conversation, kept: Container[int], room: int)
     for place, entry in reversed(list(enumerate(conversation.entries))):
         if isinstance(entry, Message):
             if place not in kept:
-                break
+                if not entry.is_notice or _size(entry) > room:
+                    break
+                room -= _size(entry)
             latest.append(entry)
             continue
         step = _carry_over(conversation, entry, room if is_last_step else None)

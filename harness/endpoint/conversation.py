@@ -17,9 +17,10 @@ _encode = msgspec.json.encode
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """A user message."""
+    """A user message. A notice is the loop's own remark on the last reply, and no part of the agent's brief."""
 
     text: str
+    is_notice: bool = False
 
 
 @dataclass(slots=True)
@@ -89,8 +90,8 @@ class Conversation:
         full = self.api.model.max_output_tokens
         self.max_output_tokens = full if self._fields == self._fields_by_cap[full] else tokens
 
-    def add_user(self, text: str) -> None:
-        self.entries.append(Message(text))
+    def add_user(self, text: str, is_notice: bool = False) -> None:
+        self.entries.append(Message(text, is_notice))
         self._add(self.api.user(text))
 
     def add_reply(self, body: Json, turn: Turn, usage: Usage | None) -> None:

@@ -242,7 +242,7 @@ class _ReplaySession:
     workspace: str
     history: InputHistory
 
-    def add_message(self, text: str) -> None:
+    def add_message(self, text: str, is_notice: bool = False) -> None:
         pass  # the backend follows the conversation through the events that the agent records
 
     def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:

@@ -199,8 +199,8 @@ class LiveSession:
             self._conversation, agent, self._endpoint, backend.plan, backend.meter, backend.record
         )
 
-    def add_message(self, text: str) -> None:
-        self._conversation.add_user(text)
+    def add_message(self, text: str, is_notice: bool = False) -> None:
+        self._conversation.add_user(text, is_notice)
 
     def add_tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
         self._conversation.add_results(results)
