@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 import aiohttp
-import httpx
 import msgspec
-from httpx_aiohttp import AiohttpTransport
 
 from harness.config.model import Model
 from harness.config.tables import Limits
@@ -23,13 +21,13 @@ from harness.endpoint.probe import Size
 from harness.endpoint.rate_limit import RateLimiter
 from harness.endpoint.sse import EventReader, read_json
 from harness.endpoint.timeouts import CallTimer
+from harness.endpoint.transport import Transport, read_chunks
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Turn, Usage
 
 MAX_REPLY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20
 """This is larger than the cap on a reply because a stream wraps each token in about 300 bytes."""
-CONNECT_SECONDS = 30.0
 LINGER_SECONDS = 1.0
 """How long a stream is read after its end marker, so that the connection can be reused."""
 SHORTEST_REAL_KEY = 16
@@ -98,10 +96,7 @@ class Endpoint:
         self.public_url = connection.public_url
         self.largest_served = Size(0, 0, 0)
         """The request with the most input that the endpoint is known to serve."""
-        self._urls: dict[str, httpx.URL] = {}
-        # httpx's own pool is scanned at every request, which costs tens of milliseconds at 256 agents.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
-        self._transport = AiohttpTransport(limits=limits, verify=connection.verify, proxy=connection.proxy)
+        self._transport = Transport(connection)
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -127,15 +122,12 @@ class Endpoint:
         timer = CallTimer(self.model, streamed=b'"stream":true' in content)
         try:
             async with timer.timeout:
-                response = await self._transport.handle_async_request(self._request(api, content, headers))
-                try:
+                response = await self._transport.post(api.path, self._headers(api, headers), content)
+                async with response:
                     await self._receive(response, api, relay, exchange, timer)
-                finally:
-                    await response.aclose()
-        except TimeoutError:
-            exchange.failure = Failure(timer.reason)
-        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            exchange.failure = self._connection_failure(error)
+        except (aiohttp.ClientError, OSError) as error:  # A TimeoutError is an OSError.
+            timed_out = timer.timeout.expired()
+            exchange.failure = Failure(timer.reason) if timed_out else self._connection_failure(error)
         except _TooLong as error:
             exchange.failure = Failure(f"the reply is over {error} bytes", "end_run", Outcome.LIMIT_EXCEEDED)
         except Exception as error:  # a reply can have any shape, and the API may be a user's class
@@ -144,28 +136,27 @@ class Endpoint:
             exchange.usage = Usage(input=0, output=0)
         return exchange
 
-    def _request(self, api: Api, content: bytes, given: Mapping[str, str]) -> httpx.Request:
+    def _headers(self, api: Api, given: Mapping[str, str]) -> dict[str, str]:
         key_header = self.model.quirks.key_header
         with_key = {key_header: self._key} if key_header and self._key else api.headers(self._key)
         defaults = {"content-type": "application/json", "user-agent": "pairtrial", **api.headers(None)}
         credentials = {name: value for name, value in with_key.items() if name not in defaults}
         # Later layers win, so a caller can replace a default but never the credentials.
         layers = (defaults, given, credentials, self._connection.headers)
-        headers = {name.lower(): value for layer in layers for name, value in layer.items()}
-        if api.path not in self._urls:
-            self._urls[api.path] = self._connection.url(api.path)
-        timeouts = {"timeout": {"connect": CONNECT_SECONDS}}
-        return httpx.Request(
-            "POST", self._urls[api.path], headers=headers, content=content, extensions=timeouts
-        )
+        return {name.lower(): value for layer in layers for name, value in layer.items()}
 
     async def _receive(
-        self, response: httpx.Response, api: Api, relay: Relay | None, exchange: Exchange, timer: CallTimer
+        self,
+        response: aiohttp.ClientResponse,
+        api: Api,
+        relay: Relay | None,
+        exchange: Exchange,
+        timer: CallTimer,
     ) -> None:
         """Read a response into `exchange`, which keeps what was learnt even if a later step raises."""
-        exchange.status = response.status_code
+        exchange.status = response.status
         exchange.simulated = "x-pairtrial-simulated" in response.headers
-        if not response.is_success:
+        if not 200 <= response.status < 300:
             self._record_error(response, await _read_body(response, timer), exchange)
             return
         content = b""
@@ -196,7 +187,7 @@ class Endpoint:
 
     async def _read_stream(
         self,
-        response: httpx.Response,
+        response: aiohttp.ClientResponse,
         stream: Stream,
         relay: Relay | None,
         exchange: Exchange,
@@ -224,19 +215,19 @@ class Endpoint:
             take(b"")
             if stream.all_but_ended and not reader.unfinished_bytes:  # It closed cleanly, between events.
                 stream.ended = True
-        except (TimeoutError, httpx.TransportError):
+        except (TimeoutError, aiohttp.ClientError):
             if not (stream.ended or stream.body().get("error")):
                 raise
         body = stream.body()
         if not (stream.ended or body.get("error")):
-            raise httpx.ReadError("the stream closed before its end marker")
+            raise aiohttp.ClientPayloadError("the stream closed before its end marker")
         if len(msgspec.json.encode(body)) > MAX_REPLY_BYTES:
             raise _TooLong(f"{MAX_REPLY_BYTES:,}")
         return body
 
     def _record_error(
         self,
-        response: httpx.Response,
+        response: aiohttp.ClientResponse,
         body: bytes,
         exchange: Exchange,
         implied: int | None = None,
@@ -244,18 +235,14 @@ class Endpoint:
     ) -> None:
         exchange.error_body = self._connection.redact(body)
         text = exchange.error_body.decode(errors="replace")
-        exchange.failure = classify_error(
-            response.status_code, response.headers, text, implied, before_output
-        )
+        exchange.failure = classify_error(response.status, response.headers, text, implied, before_output)
 
     def _connection_failure(self, error: Exception) -> Failure:
-        # A dropped connection is a ConnectError too, so only the cause shows that nothing was sent.
-        cause = error.__cause__ or error
-        if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
             return Failure(
                 self._error_message("its certificate is not trusted (see ca_file)", error), "halt", free=True
             )
-        if isinstance(cause, _NOT_SENT_ERRORS):
+        if isinstance(error, _NOT_SENT_ERRORS):
             return Failure(self._error_message("no connection", error), free=True, cause="endpoint")
         return Failure(self._error_message("the connection broke", error))
 
@@ -265,13 +252,11 @@ class Endpoint:
         return f"{what}: {self._connection.redact(detail).decode():.300}"
 
 
-def _relay_bytes(response: httpx.Response, data: bytes, relay: Relay, exchange: Exchange) -> None:
+def _relay_bytes(response: aiohttp.ClientResponse, data: bytes, relay: Relay, exchange: Exchange) -> None:
     if not exchange.relayed:
         exchange.relayed = True
-        headers = response.headers
-        relay.start(
-            response.status_code, {name: headers[name] for name in _RELAYED_HEADERS if name in headers}
-        )
+        headers = {name: response.headers[name] for name in _RELAYED_HEADERS if name in response.headers}
+        relay.start(response.status, {name: value for name, value in headers.items() if value.isascii()})
     relay.chunk(data)
 
 
@@ -303,7 +288,7 @@ def _validated_turn(turn: Turn) -> Turn:
     return turn
 
 
-async def _read_body(response: httpx.Response, timer: CallTimer) -> bytes:
+async def _read_body(response: aiohttp.ClientResponse, timer: CallTimer) -> bytes:
     chunks = []
     async for chunk in _capped_chunks(response, MAX_REPLY_BYTES):
         chunks.append(chunk)
@@ -311,9 +296,9 @@ async def _read_body(response: httpx.Response, timer: CallTimer) -> bytes:
     return b"".join(chunks)
 
 
-async def _capped_chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
+async def _capped_chunks(response: aiohttp.ClientResponse, limit: int) -> AsyncIterator[bytes]:
     size = 0
-    async for chunk in response.aiter_bytes():
+    async for chunk in read_chunks(response):
         size += len(chunk)
         if size > limit:
             raise _TooLong(f"{limit:,}")
