@@ -90,7 +90,8 @@ class Bench:
         if contender == PAIRTRIAL:
             return [PAIRTRIAL_COMMAND, "run", _write_trial(folder, url, workload), "--out", "out"]
         python = peer_program(contender, "python") if contender in PEERS else sys.executable
-        return [python, HERE / "drivers" / DRIVERS[contender], url, workload.runs, workload.at_once]
+        options = ["--stream"] if workload.events else []
+        return [python, HERE / "drivers" / DRIVERS[contender], url, workload.runs, workload.at_once, *options]
 
     def _count(self) -> Count:
         return Count(**self._server.get("/count").json())

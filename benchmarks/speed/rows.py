@@ -14,9 +14,10 @@ from table import COLUMNS, Line, against, against_best_peer
 
 SHORT = Workload(runs=20, steps=25, at_once=8)
 LONG = Workload(runs=20, steps=200, at_once=8, output_bytes=2000)
+STREAMED = Workload(runs=8, steps=10, at_once=8, events=300)
 CROWD = Workload(runs=256, steps=10, at_once=256, reply_seconds=1.0)
 LEDGER_RUNS, LEDGER_CALLS = 10_000, 50
-ROUNDS = {25: 7, 200: 1}
+ROUNDS = {25: 7, 200: 1, 10: 1}
 """By steps, for what is quick and so noisy. A peer's run is long, and is made once."""
 
 
@@ -33,6 +34,14 @@ def long_runs(bench: Bench) -> list[Line]:
     measure = f"{LONG.steps} steps: ledger bytes per step"
     flat = Line(measure, {PAIRTRIAL: many}, many / few, f"that at {SHORT.steps} steps", at_most=1.05)
     return [*_cpu_lines(bench, LONG, at_most=1 / 8), flat]
+
+
+def streamed_runs(bench: Bench) -> list[Line]:
+    # So few steps keep the peers' runs short, and say nothing of how start-up weighs in a trial.
+    lines = _cpu_lines(bench, STREAMED, at_most=1 / 5)
+    return [
+        replace(line, measure=f"streamed, {line.measure}") for line in lines if "start-up" not in line.measure
+    ]
 
 
 def _cpu_lines(bench: Bench, workload: Workload, at_most: float) -> list[Line]:
@@ -110,4 +119,11 @@ def _median(uses: list[Used], field: str) -> float | None:
     return None if None in values else statistics.median(values)
 
 
-ROWS = {"short": short_runs, "long": long_runs, "crowd": crowd, "help": help_text, "report": reporting}
+ROWS = {
+    "short": short_runs,
+    "long": long_runs,
+    "streamed": streamed_runs,
+    "crowd": crowd,
+    "help": help_text,
+    "report": reporting,
+}

@@ -16,6 +16,10 @@ from harness.simulator.apis import openai_chat
 from harness.simulator.script import Reply, bash
 
 FIRST_NUMBER, LINE_BYTES = 1000, 5
+WORD = "word"
+OTHER_EVENTS = 5
+"""Besides its words, a streamed reply has its role, a tool call, the finish, the usage and [DONE]."""
+SECONDS_BETWEEN_EVENTS = 0.001
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Workload:
     at_once: int
     output_bytes: int = 20
     reply_seconds: float = 0.0
+    events: int = 0
+    """If set, every contender must ask for a stream, and gets this many events, each in a write of its own."""
 
     @property
     def calls(self) -> int:
@@ -51,14 +57,14 @@ class ScriptedModel:
     async def tell(self, request: web.Request) -> web.Response:
         return web.json_response(asdict(self.count))
 
-    async def answer(self, request: web.Request) -> web.Response:
+    async def answer(self, request: web.Request) -> web.StreamResponse:
         count, content = self.count, await request.read()
         if not count.calls:
             self.first_call = time.monotonic()
         count.calls, count.first_to_last_seconds = count.calls + 1, time.monotonic() - self.first_call
         id, body = f"call{count.calls}", msgspec.json.decode(content)
         step = sum(message["role"] == "assistant" for message in body["messages"])
-        if step == 0 or "\n".join(map(str, self.numbers(step - 1))) in body["messages"][-1]["content"]:
+        if self.follows_the_script(body, step):
             count.by_step[step] += 1
 
         self.at_once += 1
@@ -67,11 +73,39 @@ class ScriptedModel:
         self.at_once -= 1
 
         whole = openai_chat.whole(body, self.reply(step, request), id, len(content) // 4, 20)
+        if self.workload.events:
+            return await self.trickle(request, openai_chat.events(body, whole))
         if body.get("stream"):
             return web.Response(
                 text="".join(openai_chat.events(body, whole)), content_type="text/event-stream"
             )
         return web.Response(text=json.dumps(whole), content_type="application/json")
+
+    def follows_the_script(self, body: dict, step: int) -> bool:
+        """Return whether a request has the last command's true output, and all the text that was streamed."""
+        if self.workload.events and not body.get("stream"):
+            return False
+        if step == 0:
+            return True
+        *_, reply, result = body["messages"]
+        if self.workload.events and str(reply["content"]).count(WORD) != self.workload.events - OTHER_EVENTS:
+            return False
+        return "\n".join(map(str, self.numbers(step - 1))) in result["content"]
+
+    async def trickle(self, request: web.Request, events: list[str]) -> web.StreamResponse:
+        """Send a reply's events one at a time, with enough words after the first to make up the number."""
+        first, *rest = events
+        chunk = json.loads(first.removeprefix("data: "))
+        words = []
+        for number in range(self.workload.events - len(events)):  # LiteLLM rejects a chunk that is repeated.
+            chunk["choices"][0]["delta"] = {"content": f" {WORD}{number}"}
+            words.append(f"data: {msgspec.json.encode(chunk).decode()}\n\n")
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for event in (first, *words, *rest):
+            await asyncio.sleep(SECONDS_BETWEEN_EVENTS)
+            await response.write(event.encode())
+        return response
 
     def numbers(self, step: int) -> range:
         """Return the output that a step's command should print."""

@@ -1,6 +1,6 @@
 """Inspect at its lightest: the plain tool loop, the "local" sandbox, no scorer and no display. Its log is on.
 
-usage: python with_inspect.py URL RUNS AT_ONCE
+usage: python with_inspect.py URL RUNS AT_ONCE [--stream]
 """
 
 import sys
@@ -20,7 +20,7 @@ task = inspect_ai.Task(
     task,
     model="openai-api/scripted/scripted",
     model_base_url=url,
-    model_args={"api_key": "dummy"},
+    model_args={"api_key": "dummy", "stream": "--stream" in sys.argv},
     max_connections=at_once,
     max_samples=at_once,
     display="none",

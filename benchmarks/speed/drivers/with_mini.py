@@ -1,8 +1,9 @@
 """mini-swe-agent at its lightest: its default agent and local environment, on threads as in its batch runner.
 
-Like that runner, it saves each trajectory once, when the run ends.
+Like that runner, it saves each trajectory once, when the run ends. It has no code to read a stream, so with
+--stream its own `model_kwargs` ask LiteLLM to stream the reply and hand it over whole.
 
-usage: python with_mini.py URL RUNS AT_ONCE
+usage: python with_mini.py URL RUNS AT_ONCE [--stream]
 """
 
 import sys
@@ -24,6 +25,8 @@ litellm.register_model({"openai/scripted": price | {"mode": "chat"}})
 def run(number: int) -> None:
     ending = {"x-last-command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}
     options = {"api_base": url, "api_key": "dummy", "extra_headers": ending}
+    if "--stream" in sys.argv:
+        options |= {"stream": True, "complete_response": True, "stream_options": {"include_usage": True}}
     model = LitellmModel(model_name="openai/scripted", model_kwargs=options)
     agent = DefaultAgent(model, LocalEnvironment(), system_template="Use bash.", instance_template="{{task}}")
     agent.run("Count.")
