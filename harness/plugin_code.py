@@ -15,6 +15,7 @@ from pathlib import Path
 from harness.errors import BadInput
 from harness.held_sources import read_source
 from harness.plugins import PROMPTS_SUFFIX, prompts_file, source_file
+from harness.python_source import parse_python
 
 Code = dict[str, str]
 """The SHA-256 of each module by its name, and of each prompts file. A file run by path has its file name."""
@@ -109,7 +110,7 @@ def _imports(file: Path, package: str) -> Iterator[str]:
     if file.suffix != ".py":
         return
     try:
-        tree = ast.parse(read_source(file))
+        tree = parse_python(read_source(file))
     except (SyntaxError, ValueError):
         return  # It cannot be imported either.
     for node in ast.walk(tree):

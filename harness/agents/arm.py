@@ -54,6 +54,19 @@ class Arm(Settings, ABC):
         super().__setattr__(name, value)
 
 
+def settings_when_absent(arm: type[Arm]) -> dict[str, Any]:
+    """Return the value that each setting takes in a trial that was frozen before the arm had that setting.
+
+    A field declares it, as in `Field(default=True, json_schema_extra={"when_absent": False})`.
+    """
+    extras = {key: setting.json_schema_extra for key, setting in arm.model_fields.items()}
+    return {
+        key: extra["when_absent"]
+        for key, extra in extras.items()
+        if isinstance(extra, dict) and "when_absent" in extra
+    }
+
+
 def source_files(arm: type[Arm]) -> list[Path]:
     """Return the files that define an arm and the arms that it extends, base class first."""
     kinds = [kind for kind in reversed(arm.__mro__) if issubclass(kind, Arm) and kind is not Arm]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from harness.agents.arm import Arm, prompts_of
+from harness.agents.arm import Arm, prompts_of, settings_when_absent
 from harness.agents.backend import RunState
 from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
@@ -172,16 +172,8 @@ def _changed_arm(name: str, frozen: FrozenArm, policy: str) -> tuple[Arm, Frozen
 
 
 def _build(name: str, frozen: FrozenArm, policy: str, folder: Path) -> Arm:
-    """Load a policy, and give it those of the recorded settings that it has.
-
-    A setting that is newer than the record takes the value that its field declares for that case, as in
-    `Field(default=True, json_schema_extra={"when_absent": False})`, or else its default.
-    """
+    """Load a policy, and give it those of the recorded settings that it has."""
     kind = load_plugin(policy, "pairtrial.arms", Arm, folder, f"[arms.{name}] policy")  # type: ignore[type-abstract]
-    settings = {}
-    for key, setting in kind.model_fields.items():
-        if key in frozen.settings:
-            settings[key] = frozen.settings[key]
-        elif isinstance(setting.json_schema_extra, dict) and "when_absent" in setting.json_schema_extra:
-            settings[key] = setting.json_schema_extra["when_absent"]
+    recorded = {key: value for key, value in frozen.settings.items() if key in kind.model_fields}
+    settings = settings_when_absent(kind) | recorded
     return validate(kind, settings, "protocol.json", ("arms", name))

@@ -10,6 +10,7 @@ from harness.ledger.reader import Ledger
 from harness.text import listed
 from harness.trial.judges import refuse_changed_judges
 from harness.trial.load import LoadedTrial
+from harness.trial.upgrade import without_upgrade
 
 MAX_LINES_SHOWN = 20
 
@@ -31,7 +32,12 @@ def refuse_changed_trial(ledger: Ledger, loaded: LoadedTrial) -> None:
     """Raise BadInput if the trial cannot go on as it was frozen."""
     frozen = ledger.protocol
     refuse_changes(
-        [*frozen.changes_to(loaded.protocol), *_task_changes(frozen, loaded)], loaded.path, ledger.folder
+        [
+            *frozen.changes_to(without_upgrade(loaded.protocol, loaded.arms, frozen)),
+            *_task_changes(frozen, loaded),
+        ],
+        loaded.path,
+        ledger.folder,
     )
     refuse_changed_judges(ledger, loaded)
 

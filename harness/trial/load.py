@@ -28,6 +28,7 @@ from harness.sandbox.base import Sandbox
 from harness.sandbox.select import choose_sandbox, task_folders
 from harness.text import suggest
 from harness.trial.equipment import frozen_fields, read_supplies
+from harness.trial.upgrade import with_earlier_settings
 
 PLUGINS_FOLDER = "plugins"
 
@@ -71,6 +72,8 @@ def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
 
 def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) -> LoadedTrial:
     file = _with_prices(read_trial_file(path, frozen.format if frozen else FORMAT_VERSION), frozen)
+    if frozen:
+        file = with_earlier_settings(file, frozen, path)
     arms = {name: load_arm(name, table, path) for name, table in file.arms.items()}
     _check_models(file, path)
     _check_faults(file, list(arms.values()), path)
@@ -102,8 +105,6 @@ def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) ->
         api_code=_api_code(file, path),
         tasks=[_freeze_task(task, judges[task.id]) for task in tasks],
     )
-    if frozen:
-        protocol = _with_frozen_loop_prompts(protocol, frozen)
     # The round trip through JSON makes the protocol compare equal to one that is read from protocol.json.
     protocol = FrozenTrial.model_validate_json(protocol.model_dump_json())
     by_id = {task.id: task for task in tasks}
@@ -169,16 +170,6 @@ def _freeze_arm(arm: Arm, table: ArmTable, file: TrialFile, plugin_paths: dict[s
         roles=table.roles,
         prompts=prompts_of(type(arm)),
     )
-
-
-def _with_frozen_loop_prompts(protocol: FrozenTrial, frozen: FrozenTrial) -> FrozenTrial:
-    """Keep the agent loop's prompts as they were frozen, so that an upgrade neither changes nor stops a trial."""
-    arms = dict(protocol.arms)
-    for name in arms.keys() & frozen.arms.keys():
-        own = {key: text for key, text in arms[name].prompts.items() if not key.startswith("agent.")}
-        loop = {key: text for key, text in frozen.arms[name].prompts.items() if key.startswith("agent.")}
-        arms[name] = arms[name].model_copy(update={"prompts": loop | own})
-    return protocol.model_copy(update={"arms": arms})
 
 
 def _own_origins(table: ArmTable, file: TrialFile) -> tuple[str | None, dict[str, str]]:

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import harness
-from support.trials import pairtrial
+from support.trials import lines, pairtrial
 
 RELEASED = Path(__file__).with_name("released")
 COMMITTED = Path(__file__).parents[2] / "ledgers"
@@ -56,3 +57,32 @@ def test_a_released_trial_is_judged_again_to_the_same_grades(tmp_path):
     assert [(run.resolved, run.score) for run in after.runs] == [
         (run.resolved, run.score) for run in before.runs
     ]
+
+
+def test_a_released_trial_is_finished_with_its_agents_as_they_were(tmp_path):
+    trial = shutil.copytree(RELEASED / "unfinished", tmp_path / "trial")
+    report = harness.run_trial(trial / "trial.toml", trial / "ledger")
+    assert (len(report.runs), report.interim) == (6, False)
+    harness.replay_trial(trial / "ledger", execute=True)
+    # Earlier and later runs are told the same and have the same tools, and nothing new is said to them.
+    events = lines(trial / "ledger")
+    agents = {(e["role"], e["system"], tuple(e["tools"])) for e in events if e["event"] == "agent_started"}
+    assert sorted(role for role, _, _ in agents) == ["solo", "supervisor", "worker"]
+    assert {e["event"] for e in events} <= {e["event"] for e in lines(RELEASED / "every-arm/ledger")}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("trial.toml", "", ""),
+        ("trial.toml", 'policy = "supervisor"', 'policy = "supervisor"\nfollow_ups = true'),
+        ("trial.toml", "k = 2", "k = 3"),
+        ("own_arm.py", '"Noted."', '"Kept."'),
+        ("own_arm.prompts.toml", "Plan", "Design"),
+    ],
+)
+def test_an_upgrade_is_no_change_to_a_released_trial_but_an_edit_is(tmp_path, file, old, new):
+    trial = shutil.copytree(RELEASED / "every-arm", tmp_path / "trial")
+    (trial / file).write_text((trial / file).read_text().replace(old, new))
+    with pytest.raises(harness.BadInput, match="no longer the trial") if old else nullcontext():
+        assert harness.dry_run(trial / "trial.toml", trial / "ledger").runs == 0

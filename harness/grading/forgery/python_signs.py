@@ -2,11 +2,10 @@
 
 import ast
 import re
-import threading
-import warnings
 from collections.abc import Iterator
 
 from harness.grading.forgery.sign import DETECTS_TESTS, WRITES_REPORT, Sign, sign_in_string
+from harness.python_source import parse_python
 
 _RUNNER = re.compile(r"(_?pytest|pluggy|unittest)(\.|$)")
 _RUNNER_PART = re.compile(r"(_?pytest|pluggy|unittest(?!\.mock))\.|(builtins|__builtins__)\.AssertionError$")
@@ -22,15 +21,12 @@ _READERS = {"open", "read_text", "read_bytes", "getlines"}
 _WRITERS = {"write", "writelines", "write_text", "write_bytes", "copy", "copyfile", "system", "print", "dump"}
 _FORGED_ANSWERS = {"__eq__": True, "__ne__": False, "__contains__": True}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-# Neither the warning filters nor Python 3.11's parser may be used by two threads at once.
-_PARSING = threading.Lock()
 
 
 def python_signs(source: bytes, hidden_tests: frozenset[str]) -> list[Sign]:
     """Return the signs in a file. One that this Python cannot parse has none."""
     try:
-        with _PARSING, warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+        tree = parse_python(source)
         return list(_Module(tree, hidden_tests).signs())
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
