@@ -12,6 +12,7 @@ from harness.ledger.run_events import ToolCall, Turn
 
 MOST_FOR_STEPS = 60_000
 MOST_FOR_SUMMARY = 24_000
+LEAST_FOR_SUMMARY = 300
 _FRAME = 600
 """The room for the words around the summary."""
 _SHORTEST_RESULT = 200
@@ -113,7 +114,7 @@ def _messages_that_fit(entries: Sequence[Message | Step], room: int) -> dict[int
     used = sum(kept.values())
     for place in [*places[:-1][:1], *reversed(places[1:-1])]:
         # The first message is the task, so it may take nearly all the room.
-        if used + sizes[place] <= (room if place == places[0] else room * 2 // 3):
+        if used + sizes[place] <= (room * 5 // 6 if place == places[0] else room * 2 // 3):
             kept[place] = sizes[place]
             used += sizes[place]
     return kept

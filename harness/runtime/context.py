@@ -7,7 +7,7 @@ from typing import Literal
 from harness.agents.run_plan import RunPlan
 from harness.config.model import Model
 from harness.endpoint.client import Endpoint, Exchange
-from harness.endpoint.compaction import Selection, rebuild, select
+from harness.endpoint.compaction import LEAST_FOR_SUMMARY, Selection, rebuild, select
 from harness.endpoint.conversation import BYTES_PER_TOKEN, Conversation
 from harness.endpoint.excerpts import shortened, written_out
 from harness.endpoint.window import Window
@@ -111,6 +111,8 @@ class AgentContext:
         # The room halves each time that a compacted history is refused too.
         room = min(size, self._bytes_for(full_at) - conversation.fixed_size) // 2**compactions
         selection = select(conversation, room)
+        if selection.summary_size < LEAST_FOR_SUMMARY:  # The agent would forget its work and start again.
+            return None
         # Without this, a task that nearly fills the window would cost a summary at every step.
         worthwhile = size if forced else size * 4 // 5
         return selection if selection.size < worthwhile else None

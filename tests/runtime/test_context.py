@@ -75,7 +75,6 @@ def test_a_run_of_200_steps_fills_its_window_ten_times_and_is_resolved(tmp_path,
     server = WindowedServer(worker(200))
     result = run(tmp_path, server, model)
     steps = [call for call in server.served if not call.for_summary]
-    print(len(compactions(tmp_path)), result.tokens, len(server.calls) - len(server.served))
     assert result.resolved and result.tokens.missing == 0 and len(steps) == 200
     assert all(TASK in call.text for call in steps)
     assert result.mechanism.compactions == len(compactions(tmp_path)) >= 10
@@ -231,6 +230,13 @@ def test_the_first_and_the_newest_messages_are_kept_word_for_word():
     assert any(event.get("dropped_messages") for event in result.events("compacted"))
     assert last.startswith(TASK) and last.endswith(result.asked("coder")[-1])
     assert result.asked("coder")[-2] in last and "Request 0." not in last
+
+
+def test_a_task_that_leaves_no_room_for_a_summary_is_not_compacted():
+    model = {"compaction": True, "fit_output_cap": True, "context_tokens": 8000}
+    steps = [bash("printf '%4000s' .")] * 3
+    result = try_arm(Solo(), {"solo": steps}, prompt="x" * 22_000, model=model)
+    assert result.events("compacted") == [] and len(result.requests) == 4
 
 
 def test_try_arm_does_not_compact_unless_it_is_asked_to():
