@@ -51,9 +51,12 @@ class Selection:
         return [entry for entry in self.latest if isinstance(entry, KeptStep)]
 
     @property
+    def kept_messages(self) -> int:
+        return sum(map(_is_from_the_arm, (*self.earlier, *self.unanswered, *self.latest)))
+
+    @property
     def dropped_messages(self) -> int:
-        quoted = len(self.earlier) + len(self.unanswered)
-        return sum(isinstance(entry, Message) for entry in self.older) - quoted
+        return sum(map(_is_from_the_arm, (*self.older, *self.latest))) - self.kept_messages
 
     @property
     def dropped_steps(self) -> int:
@@ -100,6 +103,10 @@ def rebuild(conversation: Conversation, selection: Selection, opening: str, go_o
     # Claude's turn must start with its thinking. A user message ends the turn whose thinking was removed.
     if any(step.lost_reasoning for step in selection.steps) and isinstance(selection.latest[-1], KeptStep):
         conversation.add_remark(go_on)
+
+
+def _is_from_the_arm(entry: Message | Step | KeptStep) -> bool:
+    return isinstance(entry, Message) and not entry.is_notice
 
 
 def _messages_that_fit(entries: Sequence[Message | Step], room: int) -> dict[int, int]:

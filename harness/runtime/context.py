@@ -145,7 +145,7 @@ class AgentContext:
                 tokens_after=conversation.likely_input_tokens,
                 summary=self._summary,
                 source=summary.source,
-                kept_messages=len(conversation.entries) - len(steps),
+                kept_messages=selection.kept_messages,
                 dropped_messages=selection.dropped_messages,
                 kept_steps=len(steps),
                 dropped_steps=selection.dropped_steps,

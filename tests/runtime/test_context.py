@@ -232,6 +232,19 @@ def test_the_first_and_the_newest_messages_are_kept_word_for_word():
     assert result.asked("coder")[-2] in last and "Request 0." not in last
 
 
+def test_a_notice_of_the_loop_is_not_kept_as_a_message_of_the_arm():
+    replies = iter([Reply(" "), *[bash("printf '%6000s' .")] * 5])
+
+    def model(request):
+        return "Notes." if "x-pairtrial-purpose" in request.headers else next(replies, "Done.")
+
+    settings = {"compaction": True, "fit_output_cap": True, "context_tokens": 8000, "ask_to_go_on": True}
+    result = try_arm(Solo(), model, model=settings)
+    notice = result.requests[1].asked[-1]
+    assert result.events("compacted")[0]["kept_messages"] == 1
+    assert result.outcome == "empty_patch" and notice not in "".join(result.requests[-1].asked)
+
+
 def test_a_task_that_leaves_no_room_for_a_summary_is_not_compacted():
     model = {"compaction": True, "fit_output_cap": True, "context_tokens": 8000}
     steps = [bash("printf '%4000s' .")] * 3
