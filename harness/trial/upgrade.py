@@ -17,9 +17,8 @@ def with_earlier_settings(file: TrialFile, frozen: FrozenTrial, path: Path) -> T
     arms = dict(file.arms)
     for name in file.arms.keys() & frozen.arms.keys():
         table = file.arms[name]
-        policy = load_plugin(
-            table.policy, "pairtrial.arms", Arm, path.parent, f"{path}: [arms.{name}] policy"
-        )  # type: ignore[type-abstract]
+        where = f"{path}: [arms.{name}] policy"
+        policy = load_plugin(table.policy, "pairtrial.arms", Arm, path.parent, where)  # type: ignore[type-abstract]
         stated = {*frozen.arms[name].settings, *(table.model_extra or {})}
         earlier = {key: value for key, value in settings_when_absent(policy).items() if key not in stated}
         arms[name] = table.model_copy(update=earlier)
