@@ -231,9 +231,8 @@ class Agent:
         builtin: Sequence[str] | None = self._state.plan.role(self.role).tools
         if builtin is None:
             builtin = options.get("tools", default_tools(options.get("read_only", False)))
-        with_mcp = bool(
-            builtin or options.get("tools", True)
-        )  # An arm's `tools=[]` means none in the sandbox.
+        # An arm's `tools=[]` means none in the sandbox.
+        with_mcp = bool(builtin or options.get("tools", True))
         return Toolbox(self._state, self.role, builtin, options.get("extra_tools", ()), with_mcp)
 
     def _system_prompt(self, options: AgentOptions) -> str:

@@ -20,6 +20,10 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
             "max_output_tokens": 32_000,
             "fit_output_cap": True,
             "compaction": True,
+            "ask_to_go_on": True,
+            "remind_to_edit": True,
+            "warn_of_limits": True,
+            "tools_version": 2,
         },
     },
 }

@@ -33,8 +33,12 @@ def make_task(folder, files=None):
     return write(folder, {name: text for name, text in (parts | (files or {})).items() if text is not None})
 
 
-def make_trial(folder, url, *, tasks=1, arms=TWO_ARMS, claim=CLAIM, top="", model="", tables=""):
-    """A trial file in `folder`, with `tasks` tiny tasks beside it."""
+def make_trial(
+    folder, url, *, tasks=1, arms=TWO_ARMS, claim=CLAIM, top="", model="", tables="", remind=False
+):
+    """A trial file in `folder`, with `tasks` tiny tasks beside it. Most scripts do not expect a reminder."""
+    if not remind:
+        model = f"remind_to_edit = false\n{model}"
     for number in range(1, tasks + 1):
         make_task(folder / "tasks" / f"t{number}")
     head = f'{top}\n{claim}\n[model]\nbase_url = "{url}"\nname = "scripted"\n{model}\n'
