@@ -82,6 +82,16 @@ def test_a_call_written_as_text_is_no_answer_but_a_quoted_one_is():
     assert ask([CALL_AS_TEXT], GO_ON, tools=[])[1] == CALL_AS_TEXT
 
 
+def test_a_compaction_keeps_a_notice_only_until_it_is_answered():
+    full = Reply("This model's maximum context length is 8192 tokens.", status=400)
+    long_step = Reply("x" * 9000, calls=[("absent", {})])
+    replies = ["", long_step, long_step, Reply("y" * 9000, capped=True), full, "The summary.", "Done."]
+    result, _ = ask(replies, GO_ON | {"compaction": True})
+
+    history = "".join(result.requests[-1].asked)
+    assert history.startswith("Go.") and "was cut off" in history and "was empty" not in history
+
+
 def test_by_default_a_scripted_test_gets_no_further_call():
     result, answer = ask([Reply("Half", capped=True)], None)
     assert (answer, notices(result)) == ("Half", [])
