@@ -204,7 +204,7 @@ def test_the_sieve_is_scipys_fisher_test(table):
 
 
 def test_a_simulated_team_whose_reviewer_never_saw_the_lost_requirements_is_told_to_share_the_task(tmp_path):
-    arms = {"solo": 'policy = "solo"', "team": 'policy = "team"'}
+    arms = {"solo": 'policy = "solo"', "team": 'policy = "team"\nreviewer_sees_task = false'}
     out = simulate(tmp_path, arms, tasks=5, parts=3, simulation="skill = 1.0\nbrief_loss = 0.6")
 
     first, *rest = harness.load_report(out).mechanism.findings

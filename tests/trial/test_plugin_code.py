@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import harness
+from harness.config.defaults import newer_defaults
 from harness.config.protocol import FrozenTrial
 from harness.ledger.writer import create_ledger
 from harness.simulator.script import bash, by_role
@@ -101,7 +102,10 @@ def test_a_trial_in_format_1_goes_on_by_the_old_rule(tmp_path, packaged):
     protocol = json.loads(harness.freeze_trial(packaged, tmp_path / "new").read_text()) | {"format": 1}
     del protocol["api_code"]
     for arm in protocol["arms"].values():
-        del arm["source_modules"], arm["budget"]["disk_mb"]
+        del arm["source_modules"]
+        for table in ("budget", "model"):
+            for key in newer_defaults(table, 2):
+                del arm[table][key]
     for task in protocol["tasks"]:
         del task["parts"], task["pins"], task["judge"]
     create_ledger(out := tmp_path / "out", FrozenTrial.model_validate(protocol), {})
