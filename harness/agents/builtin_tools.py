@@ -67,7 +67,7 @@ class EditFile(ShellTool):
             raise BadArguments(f"new_text is the same as old_text, so {self.path} is unchanged.")
         await write_text(shell, limits, self.path, edited)
         excerpt = view_around(edited, start, start + len(new), room)
-        return ToolResult(f"Edited {self.path}. It now reads:\n{excerpt}")
+        return ToolResult(f"Edited {self.path}. The lines around the edit now read:\n{excerpt}")
 
     def _only_place(self, text: str, room: int) -> tuple[int, int]:
         """Return where `old_text` is, or raise BadArguments with what the model needs to try again."""
