@@ -18,8 +18,11 @@ from harness.agents.stop import AgentStopped
 from harness.agents.workspace import Workspace
 from harness.concurrency import together
 from harness.config.base import Count, Positive, Settings
-from harness.ledger.outcomes import AGENT_CAPS
+from harness.ledger.outcomes import AGENT_CAPS, Outcome
 from harness.ledger.run_events import Acted, Delegated, DelegationState, WorkEnded, WorkStatus
+
+_CUT_SHORT = AGENT_CAPS | {Outcome.MALFORMED_REPLY}
+"""A worker that ends in one of these ways keeps its work so far, as a solo agent does."""
 
 
 class Delegation(Settings):
@@ -60,7 +63,8 @@ class Work:
     Attributes:
         brief: What the worker was asked.
         agent: The worker.
-        status: "returned", "failed", "timed_out", or "stopped" if a cap or the end of the run stopped it.
+        status: "returned", "failed", "timed_out", or "stopped" if a cap, malformed replies or the end of the
+            run stopped it.
         text: The worker's answer, or the reason why there is none.
         changed: The paths that the worker changed.
         delivered: Whether all its changes were merged.
@@ -201,8 +205,8 @@ class DelegationRunner:
                 answer = await work.agent.ask(text)
                 finish("returned", answer.text)
             except AgentStopped as stop:
-                capped = stop.outcome in AGENT_CAPS or self.state.backend.stopper.stopped
-                finish("stopped" if capped else "failed", str(stop))
+                work_counts = stop.outcome in _CUT_SHORT or self.state.backend.stopper.stopped
+                finish("stopped" if work_counts else "failed", str(stop))
 
         async def time_out(seconds: float) -> None:
             await self.state.backend.expire(work.agent.id, seconds)

@@ -78,7 +78,7 @@ def obstacle_in(events: list[RunEvent], ending: RunEnded, cut_agents: list[str])
     if ending.outcome in OBSTACLES:
         return _met(ending.outcome, ending.detail)
     for event in events:
-        if isinstance(event, AgentFailed) and event.outcome in AGENT_CAPS:
+        if isinstance(event, AgentFailed) and event.outcome in (*AGENT_CAPS, Outcome.LIMIT_EXCEEDED):
             return _met(event.outcome, event.detail)
     if caps:
         return _met(caps[0], "")

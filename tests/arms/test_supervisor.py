@@ -2,6 +2,7 @@ import pytest
 
 import harness
 from harness import Arm, Brief, Delegation
+from harness.arms.solo import Solo
 from harness.arms.supervisor import Supervisor
 from harness.simulator.server import Simulator
 from harness.testing import Reply, bash, try_arm
@@ -173,3 +174,20 @@ def test_a_partly_merged_worker_whose_follow_up_timed_out_is_not_discarded_and_t
     [seen] = [run.mechanism for run in report.runs if run.arm == "supervisor"]
     assert (seen.timed_out_briefs, seen.conflicts, seen.discarded, seen.delivery) == (2, 1, 0, "partial")
     harness.replay_trial(tmp_path / "out", execute=True)
+
+
+def test_a_worker_whose_replies_cannot_be_parsed_keeps_its_work_as_a_solo_agent_does():
+    slip = Reply('{"code": "tool_use_failed"}', status=400)
+    replies = {"solo": [bash("touch a"), slip], "supervisor": [spawn(1)], "worker": [bash("touch a"), slip]}
+    assert try_arm(Supervisor(), replies).files == try_arm(Solo(), replies).files == {"a": ""}
+
+
+def test_a_stated_limit_that_ends_only_a_worker_owns_the_loss_as_it_does_for_solo(tmp_path):
+    def script(request):
+        if request.role == "supervisor":
+            return Reply("I give up.") if request.step else spawn(1)
+        return Reply("Could not finish the message because max_tokens was reached.", status=400)
+
+    with Simulator(script) as server:
+        report = harness.run_trial(make_trial(tmp_path, server.url), tmp_path / "out")
+    assert [(run.loss.owner, run.loss.cause) for run in report.runs] == [("limit", "limit_exceeded")] * 2
