@@ -60,6 +60,9 @@ class AgentSession(Protocol):
     async def use(self, call: ToolCall) -> ToolResult:
         """Use a built-in tool or an MCP server's, in the sandbox."""
 
+    def lowered_cap(self) -> int | None:
+        """Return the output cap of the last reply, if that was below the model's `max_output_tokens`."""
+
     def left_if_low(self, kind: Shortage) -> int | None:
         """Return the seconds, or the percentage of the budget, that the run has left, if that is little."""
 

@@ -28,13 +28,15 @@ class Notices:
 
     def ask_to_go_on(self, flaw: Flaw, has_text: bool) -> None:
         """Tell the agent why its last reply, which had no tool call, was not taken as its answer."""
-        cap = self._model.max_output_tokens
-        text = self._record(flaw, cap=cap, has_text=has_text, tools=self._agent.tools)
+        text = self._record(flaw, cap=self._last_cap(), has_text=has_text, tools=self._agent.tools)
         self._session.add_message(text, is_notice=True)
 
     def cut_call_error(self) -> str:
         """Return the result of a tool call that the output cap cut off."""
-        return self._state.plan.prompt("agent.cut_call", cap=self._model.max_output_tokens)
+        return self._state.plan.prompt("agent.cut_call", cap=self._last_cap())
+
+    def _last_cap(self) -> int:
+        return self._session.lowered_cap() or self._model.max_output_tokens
 
     async def remind(self, used_tools: bool) -> bool:
         """Remind an editing agent that has done nothing, once in its life. Return whether it was reminded."""

@@ -103,6 +103,8 @@ class CallStarted(Event, tag="call_started", kw_only=True):
     max_tokens: int
     """The most that it can use. This stands in for unknown usage in bounds and on the budget."""
     max_cost_usd: float | None = None
+    lowered_cap: int | None = None
+    """The output cap that it was sent with, if that is below the model's `max_output_tokens`."""
     compaction: bool = False
     """It asks for a summary of the history. It is no step, and its reply is not the agent's."""
 

@@ -12,8 +12,9 @@ from harness.config.providers import usual_api
 from harness.endpoint.apis.base import is_object
 from harness.endpoint.apis.text_calls import read_reply
 from harness.endpoint.client import Endpoint, Exchange
+from harness.endpoint.output_cap import with_output_cap
 from harness.endpoint.prices import cost_usd
-from harness.endpoint.probe import probe
+from harness.endpoint.probe import probe, tiny_output_cap
 from harness.endpoint.window import Window
 from harness.errors import BadInput
 from harness.ledger.outcomes import Outcome
@@ -121,16 +122,26 @@ async def _send_probe(endpoint: Endpoint) -> list[Exchange]:
     conversation = probe(endpoint.api)
     window = Window(endpoint.model)
     exchanges: list[Exchange] = []
+    tiny: Exchange | None = None
     while True:
         last_cap = conversation.max_output_tokens
         conversation.set_output_cap(window.output_cap(conversation.likely_input_tokens))
         if exchanges and conversation.max_output_tokens >= last_cap:
             return exchanges
         exchange = await endpoint.send(conversation.request(), {})
+        failure = exchange.failure
+        if failure and failure.may_be_too_large and endpoint.model.fit_output_cap and tiny is None:
+            # The refusal is in unknown words. If a tiny cap is served, the cap was the cause.
+            tiny_api = with_output_cap(endpoint.api, tiny_output_cap(endpoint.api))
+            tiny = await endpoint.send(probe(tiny_api).request(), {})
+            exchanges.append(tiny)
         exchanges.append(exchange)
-        if exchange.failure is None or exchange.failure.outcome != Outcome.CONTEXT_OVERFLOW:
+        if failure is None:
             return exchanges
-        window.learn(exchange.failure.message, conversation, exchange.usage)
+        tiny_was_served = tiny is not None and (tiny.failure is None or tiny.failure.cause == "model")
+        if failure.outcome != Outcome.CONTEXT_OVERFLOW and not (failure.may_be_too_large and tiny_was_served):
+            return exchanges
+        window.learn(failure.message, conversation, exchange.usage)
 
 
 async def _check_sandbox(loaded: LoadedTrial) -> Check:

@@ -52,9 +52,11 @@ class ReplayBackend:
         self._waiting: defaultdict[Hashable, deque[asyncio.Future[Any]]] = defaultdict(deque)
         self._activity = 0  # grows whenever the arm records an event or asks for a result
         self._callers: dict[int, str] = {}
+        self.lowered_caps: dict[int, int | None] = {}
         for event in record:
             if isinstance(event, events.CallStarted):
                 self._callers[event.call] = event.agent
+                self.lowered_caps[event.call] = event.lowered_cap
                 if event.attempt == 1 and not event.compaction:
                     self._histories[event.agent].add_recorded_call(event.call)
             elif isinstance(event, InputEvent):
@@ -233,7 +235,7 @@ class ReplayBackend:
                     waiter.set_exception(Diverged(message))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _ReplaySession:
     """An `AgentSession` whose replies and tool results come from the record."""
 
@@ -241,6 +243,7 @@ class _ReplaySession:
     agent: str
     workspace: str
     history: InputHistory
+    last_call: int = 0
 
     def add_message(self, text: str, is_notice: bool = False) -> None:
         pass  # the backend follows the conversation through the events that the agent records
@@ -254,12 +257,16 @@ class _ReplaySession:
         if isinstance(event, events.AgentFailed):
             raise AgentStopped(event.outcome, event.detail)
         assert event.reply
+        self.last_call = event.call
         return event.reply
 
     async def use(self, call: ToolCall) -> ToolResult:
         self.backend.require_workspaces(self.workspace)
         used: events.ToolUsed = await self.backend.wait_for(("tool", self.agent))
         return ToolResult(used.output, used.exit_code)
+
+    def lowered_cap(self) -> int | None:
+        return self.backend.lowered_caps[self.last_call]
 
     def left_if_low(self, kind: Shortage) -> int | None:
         return self.history.left_if_low(kind)

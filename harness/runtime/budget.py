@@ -1,5 +1,7 @@
 """One run's budget, shared by all its agents."""
 
+import math
+
 import anyio
 
 from harness.config.tables import Budget
@@ -54,6 +56,11 @@ class RunBudget:
     def tokens_left(self) -> int:
         """The tokens that the calls which have ended leave over."""
         return self._budget.tokens - self._tokens
+
+    @property
+    def usd_left(self) -> float:
+        """The dollars that the calls which have ended leave over. Without a dollar budget, it is infinite."""
+        return math.inf if self._budget.cost_usd is None else self._budget.cost_usd - self._usd
 
     @property
     def share_left(self) -> float:

@@ -21,6 +21,7 @@ from harness.config.tables import Limits
 from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint
 from harness.endpoint.conversation import Conversation
+from harness.endpoint.prices import cost_usd
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, ToolCrashed, Turn
@@ -198,6 +199,7 @@ class LiveSession:
         self._context = AgentContext(
             self._conversation, agent, self._endpoint, backend.plan, backend.meter, backend.record
         )
+        self._last_cost_usd: float | None = None
 
     def add_message(self, text: str, is_notice: bool = False) -> None:
         self._conversation.add_user(text, is_notice)
@@ -213,6 +215,7 @@ class LiveSession:
         if exchange.turn.stop == "refused":
             raise AgentStopped(Outcome.REFUSED, exchange.turn.text[:500])
         self._conversation.add_reply(exchange.body, exchange.turn, exchange.usage)
+        self._last_cost_usd = cost_usd(self._endpoint.model, exchange.usage, exchange.raw_usage)
         return exchange.turn
 
     async def use(self, call: ToolCall) -> ToolResult:
@@ -229,6 +232,10 @@ class LiveSession:
                 step.output = result.output
         return ToolResult(result.output + backend.machine.notice_for(shell), result.exit_code)
 
+    def lowered_cap(self) -> int | None:
+        cap = self._conversation.max_output_tokens
+        return cap if cap < self._endpoint.model.max_output_tokens else None
+
     def left_if_low(self, kind: Shortage) -> int | None:
         if kind == "low_time":
             seconds = self._seconds_left()
@@ -236,6 +243,8 @@ class LiveSession:
         budget = self._backend.meter.budget
         # Each call pays for the whole history, so a small budget can go from plenty to nothing in a few.
         few_calls_left = budget.tokens_left <= _FEW_CALLS * self._conversation.max_input_tokens
+        if self._last_cost_usd is not None:  # The list price of the history would ignore the prompt cache.
+            few_calls_left |= budget.usd_left <= _FEW_CALLS * self._last_cost_usd
         return (
             max(round(100 * budget.share_left), 0)
             if few_calls_left or budget.share_left <= LOW_SHARE

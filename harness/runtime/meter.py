@@ -131,6 +131,7 @@ class Meter:
     async def _admit(self, request: Request, attempt: int, ready: float) -> CallStarted:
         """Wait for the rate limit and the budget. A probe is on the arm's bill, but not on its budget."""
         await self._stopper.check()
+        cap = request.max_output_tokens
         start = CallStarted(
             call=next(self._call_numbers),
             agent=request.agent.agent,
@@ -138,10 +139,9 @@ class Meter:
             parent=request.agent.parent,
             attempt=attempt,
             compaction=request.compaction,
-            max_tokens=request.max_input_tokens + request.max_output_tokens,
-            max_cost_usd=max_cost_usd(
-                request.endpoint.model, request.max_input_tokens, request.max_output_tokens
-            ),
+            max_tokens=request.max_input_tokens + cap,
+            max_cost_usd=max_cost_usd(request.endpoint.model, request.max_input_tokens, cap),
+            lowered_cap=cap if cap < request.endpoint.model.max_output_tokens else None,
         )
         with self._clock.waiting():
             await request.endpoint.rate_limiter.wait_turn(request.max_input_tokens)

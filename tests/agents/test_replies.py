@@ -141,6 +141,13 @@ def test_an_agent_is_warned_once_within_a_tool_result(budget, reply, kind):
     assert warned[0] is not result.requests[-1]
 
 
+def test_a_small_dollar_budget_is_warned_of_while_there_is_money_to_finish():
+    model = {"warn_of_limits": True, "price": {"input": 2.0, "output": 2.0}}
+    result = try_arm(Solo(), lambda request: bash("seq 1500"), budget={"cost_usd": 0.02}, model=model)
+    [warning] = result.events("notified")
+    assert warning["kind"] == "low_tokens" and warning["left"] > 15
+
+
 def test_a_trial_counts_flawed_replies_owns_their_losses_shows_its_notices_and_replays(tmp_path, monkeypatch):
     # With this share every limit is low from the start, so the test waits for no clock.
     monkeypatch.setattr("harness.runtime.live.LOW_SHARE", 1.0)

@@ -137,6 +137,23 @@ def test_a_model_with_a_lower_cap_of_its_own_passes_doctor_and_runs(tmp_path):
     assert [check for check in diagnosis.checks if check.status == "failed"] == []
 
 
+def test_doctor_lowers_a_cap_that_is_refused_in_unknown_words(tmp_path):
+    ready = Reply(calls=[("ready", {"answer": "yes"})])
+    with WindowedServer(lambda call: ready, 8192, refusal="That will not do.") as server:
+        diagnosis = harness.diagnose_trial(make_trial(tmp_path, server.url, model="stream = false"))
+    assert diagnosis.ok and diagnosis.calls == len(server.calls)
+    assert server.calls[-1].cap > 4000
+
+
+def test_a_cut_reply_is_told_the_cap_that_was_sent_and_replays(tmp_path):
+    replies = iter([(Reply("First I"), True), (bash("true"), True), bash(FIX), Reply("Done.")])
+    server = WindowedServer(lambda call: next(replies), 8192)
+    assert run(tmp_path, server).resolved
+    cut_text, cut_call, after = server.served[:3]
+    assert f"at most {cut_text.cap} tokens" in cut_call.history[-1]["content"]
+    assert f"at most {cut_call.cap} tokens" in after.history[-1]["content"]
+
+
 def test_a_full_context_in_unknown_words_is_compacted(tmp_path):
     server = WindowedServer(worker(12), 12_000, refusal="That will not do.")
     assert run(tmp_path, server).resolved and compactions(tmp_path)
