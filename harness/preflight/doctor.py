@@ -13,7 +13,7 @@ from harness.endpoint.apis.base import is_object
 from harness.endpoint.apis.text_calls import read_reply
 from harness.endpoint.client import Endpoint, Exchange
 from harness.endpoint.output_cap import with_output_cap
-from harness.endpoint.prices import cost_usd
+from harness.endpoint.pricing.prices import cost_usd
 from harness.endpoint.probe import probe, tiny_output_cap
 from harness.endpoint.window import Window
 from harness.errors import BadInput

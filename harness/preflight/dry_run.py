@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTrial
 from harness.config.providers import WIDEST_CONTEXT_TOKENS
-from harness.endpoint.prices import max_cost_usd
+from harness.endpoint.pricing.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
 from harness.text import some

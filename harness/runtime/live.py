@@ -21,7 +21,7 @@ from harness.config.tables import Limits
 from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint
 from harness.endpoint.conversation import Conversation
-from harness.endpoint.prices import cost_usd
+from harness.endpoint.pricing.prices import cost_usd
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, ToolCrashed, Turn

@@ -14,7 +14,7 @@ from harness.agents.stop import RunStopper
 from harness.config.tables import Limits
 from harness.endpoint.client import Exchange
 from harness.endpoint.failures import Failure
-from harness.endpoint.prices import cost_usd, max_cost_usd
+from harness.endpoint.pricing.prices import cost_usd, max_cost_usd
 from harness.endpoint.probe import Size, likely_tokens
 from harness.endpoint.retry import Observation, RetryState, Sent, Step, next_step
 from harness.errors import Halted

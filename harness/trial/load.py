@@ -15,7 +15,7 @@ from harness.config.task_source import select_tasks
 from harness.config.trial_file import ArmTable, TrialFile, read_trial_file
 from harness.endpoint.apis.base import Api
 from harness.endpoint.apis.registry import api_for
-from harness.endpoint.prices import with_frozen_price, with_frozen_window
+from harness.endpoint.pricing.prices import with_frozen_price, with_frozen_window
 from harness.errors import BadInput
 from harness.grading.judge import Judge, judge_for, judge_name
 from harness.held_sources import holding_sources, read_source

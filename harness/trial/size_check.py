@@ -2,7 +2,7 @@
 
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
-from harness.endpoint.prices import has_known_cost
+from harness.endpoint.pricing.prices import has_known_cost
 from harness.stats.effects import FEWEST_REPEATS
 from harness.stats.power import USUAL_POWER, chance_to_decide, pairs_to_decide
 from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP

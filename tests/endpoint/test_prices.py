@@ -7,8 +7,8 @@ import pytest
 
 from harness import Usage
 from harness.config.model import Model, Price
-from harness.endpoint.price_list import listed_price
-from harness.endpoint.prices import cost_usd, max_cost_usd, with_frozen_price
+from harness.endpoint.pricing.price_list import listed_price
+from harness.endpoint.pricing.prices import cost_usd, max_cost_usd, with_frozen_price
 
 DAY = datetime(2026, 12, 1, 12, tzinfo=UTC)
 

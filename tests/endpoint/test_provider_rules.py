@@ -10,7 +10,7 @@ import pytest
 import harness
 from harness.config.model import Model
 from harness.config.trial_file import read_trial_file
-from harness.endpoint.prices import cost_usd
+from harness.endpoint.pricing.prices import cost_usd
 from harness.endpoint.probe import probe
 from harness.simulator.script import Reply
 from harness.simulator.server import Simulator

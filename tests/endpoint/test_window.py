@@ -8,7 +8,7 @@ import pytest
 from harness.config.model import Model
 from harness.endpoint.apis.registry import api_for
 from harness.endpoint.conversation import Conversation
-from harness.endpoint.prices import with_frozen_window
+from harness.endpoint.pricing.prices import with_frozen_window
 from harness.endpoint.window import Window
 
 MODEL = Model(name="m", max_output_tokens=32_000, fit_output_cap=True, compaction=True)

@@ -29,7 +29,7 @@ def with_frozen_price(model: Model, frozen: Iterable[Model] = ()) -> Model:
     if not _may_be_listed(model):
         return model
     # This import is here because loading genai-prices takes half a second.
-    from harness.endpoint.price_list import listed_price
+    from harness.endpoint.pricing.price_list import listed_price
 
     return model.model_copy(update={"price": listed_price(model, datetime.now(UTC))})
 
@@ -45,7 +45,7 @@ def with_frozen_window(model: Model, frozen: Model | None = None) -> Model:
         return model.model_copy(update={"context_tokens": frozen.context_tokens})
     if not _may_be_listed(model):
         return model
-    from harness.endpoint.price_list import listed_window
+    from harness.endpoint.pricing.price_list import listed_window
 
     return model.model_copy(update={"context_tokens": listed_window(model)})
 
