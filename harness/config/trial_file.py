@@ -14,8 +14,10 @@ from harness.config.model import Model
 from harness.config.origin import origin_of, without_credentials
 from harness.config.protocol import FORMAT_VERSION
 from harness.config.reader import read_toml, validate
+from harness.config.sweep import expand_sweeps
 from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation, models_by_role
-from harness.text import suggest
+from harness.errors import BadInput
+from harness.text import listed, suggest
 
 SandboxName = Literal["auto", "bubblewrap", "podman", "docker", "none"]
 _ARM_NAME = r"^\w[\w.+-]{0,63}$"
@@ -162,6 +164,8 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
     A trial that is already frozen keeps the defaults of its `ledger_format`.
     """
     table = read_toml(path)
+    if isinstance(table.get("arms"), dict):
+        table["arms"] = _with_swept_arms(table["arms"], table.get("claim"), path)
     for owner in _model_owners(table):
         owner["model"] = with_implied_settings(owner["model"], ledger_format)
     if "simulation" in table:
@@ -181,6 +185,21 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
         origin = _shared_origin(inherited["model"], list(arms.values()))
         table["arms"] = {name: _inherit(inherited, origin, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)
+
+
+def _with_swept_arms(arms: dict[str, Any], claims: object, path: Path) -> dict[str, Any]:
+    """Replace each arm that has a sweep by the arms that it makes. A claim must name one of those."""
+    expanded = expand_sweeps(arms, path)
+    tables = {name: table for made in expanded.values() for name, table in made.items()}
+    for claim in claims if isinstance(claims, list) else [claims]:
+        names = [claim.get("baseline"), claim.get("candidate")] if isinstance(claim, dict) else []
+        for name in names:
+            if isinstance(name, str) and name in expanded and name not in tables:
+                raise BadInput(
+                    f'{path}: [claim] names "{name}", which is a sweep. '
+                    f"Name one of its arms: {listed(list(expanded[name]))}."
+                )
+    return tables
 
 
 def _model_owners(table: dict[str, Any]) -> list[dict[str, Any]]:

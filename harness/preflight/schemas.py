@@ -20,6 +20,12 @@ from harness.text import suggest
 
 Schema = dict[str, Any]
 
+_SWEEP = {
+    "description": "A list of values for any of the arm's settings. Each value or combination makes an arm.",
+    "type": "object",
+    "additionalProperties": {"type": ["array", "object"]},
+}
+
 
 def json_schema(kind: str) -> Schema:
     """Return the JSON Schema of one of Pairtrial's file formats.
@@ -73,7 +79,8 @@ def _trial() -> Schema:
 
     # Under an arm or a role, `model` and `budget` hold only what differs. A simulation needs no model.
     needed = tables["Model"].pop("required")
-    tables["ArmTable"]["required"] = ["policy"]
+    del tables["ArmTable"]["required"]
+    tables["ArmTable"]["anyOf"] = [{"required": ["policy"]}, {"required": ["sweep"]}]
     trial["required"].remove("model")
     trial["if"] = {"not": {"required": ["simulation"]}}
     trial["then"] = {"required": ["model"], "properties": {"model": {"required": needed}}}
@@ -83,8 +90,8 @@ def _trial() -> Schema:
     tables["Claim"]["properties"]["scope"]["enum"] += ["across", "within"]
     trial["properties"]["arms"] |= {"minProperties": 2, "additionalProperties": False}
 
-    # Another policy may have a setting of its own named `files` or `mcp`, so only the built-in ones get these.
-    equipment = tables.pop("Equipment")["properties"]
+    # Another policy may have a setting of its own named `files`, `mcp` or `sweep`, so only built-in ones get these.
+    equipment = tables.pop("Equipment")["properties"] | {"sweep": _SWEEP}
     for policy in policies.values():
         tables[policy.__name__]["properties"] |= equipment
     _add_plugin_settings(tables, "ArmTable", "policy", policies)

@@ -121,7 +121,7 @@ def load_arm(name: str, table: ArmTable, path: Path) -> Arm:
         )
     equipment = _equipment_keys(table, policy)
     settings = {key: value for key, value in (table.model_extra or {}).items() if key not in equipment}
-    refuse_unknown_settings(settings, policy, ArmTable, where, *Equipment.model_fields)
+    refuse_unknown_settings(settings, policy, ArmTable, where, "sweep", *Equipment.model_fields)
     if policy.role_names:
         for role in table.roles:
             if role not in policy.role_names:

@@ -28,8 +28,11 @@ RIGHT = {
     "part of a model and a budget": f"{MODEL}{REST}model.temperature = 1\nbudget.tokens = 9",
     "part of a role's model": f"{MODEL}{REST}roles.worker.model.stream = false",
     "a policy's setting": f"{MODEL}{REST}max_workers = 2",
+    "a sweep": f"{MODEL}{REST}sweep.max_workers = [1, 2]\nsweep.budget.tokens = [9]",
+    "a swept policy": f'{MODEL}{REST}[arms.third]\nsweep.policy = ["solo", "team"]',
 }
 WRONG = {
+    "a sweep with no list": f"{MODEL}{REST}sweep.max_workers = 2",
     "no model": REST,
     "a model with no name": MODEL.replace('name = "m"', "") + REST,
     "a misspelt key": f"repeat = 2\n{MODEL}{REST}",
