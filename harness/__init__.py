@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from harness.analysis.arms import ArmReport as ArmReport
     from harness.analysis.comparison import Comparison as Comparison
     from harness.analysis.conditions import Conditions as Conditions
-    from harness.analysis.early_stop import EarlyStopping as EarlyStopping
     from harness.analysis.mechanism.findings import Mechanism as Mechanism
     from harness.analysis.report import Exclusion as Exclusion
     from harness.analysis.report import Report as Report
     from harness.analysis.report import RunReport as RunReport
     from harness.analysis.report import TelemetryGap as TelemetryGap
     from harness.analysis.report import load_report as load_report
+    from harness.analysis.stopping.savings import EarlyStopping as EarlyStopping
     from harness.config.model import Model as Model
     from harness.config.protocol import Origin as Origin
     from harness.config.task import Task as Task
@@ -106,7 +106,7 @@ _HOMES = {
     "ArmReport": "analysis.arms",
     "Comparison": "analysis.comparison",
     "Conditions": "analysis.conditions",
-    "EarlyStopping": "analysis.early_stop",
+    "EarlyStopping": "analysis.stopping.savings",
     "Exclusion": "analysis.report",
     "Mechanism": "analysis.mechanism.findings",
     "Origin": "config.protocol",

@@ -1,6 +1,6 @@
 """Compares two arms: pairs their runs, measures effect and cost, and reaches a verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -72,6 +72,18 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """Which tasks a comparison reads, and with what kind of interval."""
+
+    tasks: int | None
+    """The number of tasks from the start of the frozen order, or None for every pair that has finished."""
+    alpha: float
+    """The level at which the intervals of effect and cost are computed."""
+    sequential: bool
+    """Whether they must be confidence sequences."""
+
+
+@dataclass(frozen=True)
 class Evidence:
     """A trial's runs so far, from which any two of its arms can be compared."""
 
@@ -82,6 +94,8 @@ class Evidence:
     """The number of tasks, from the start of the frozen order, that a sequential analysis reads."""
     metric: Metric = "resolved"
     """The metric for a comparison that has no claim."""
+    stops: Mapping[str, int] = field(default_factory=dict)
+    """The number of tasks of each arm that stopped early."""
 
     def compare(self, baseline: str, candidate: str, claim: Claim | None, common_tasks: bool) -> Comparison:
         """Compare two arms. The result is exploratory if there is no claim or the arms ran unequal work."""
@@ -89,7 +103,8 @@ class Evidence:
         arms = {arm: runs_by_task(self.runs, arm) for arm in (baseline, candidate)}
         unequal = unequal_work(arms) if protocol.imported else None
         pairs = self.pairs(baseline, candidate, claim)
-        alpha = self._alpha(claim)
+        reading = self.reading(baseline, candidate, claim)
+        alpha = reading.alpha
         result = Comparison(
             baseline=baseline,
             candidate=candidate,
@@ -97,15 +112,15 @@ class Evidence:
             differences=differences_between(protocol.arms[baseline], protocol.arms[candidate]),
             pairs=count_pairs(pairs),
             verdict="exploratory",
-            alpha=alpha,
+            alpha=self._alpha(claim),
         )
         if unequal and not (common_tasks and pairs):
             return replace(result, verdict="cannot_compare", refusal=unequal)
 
         tasks = gradeable_pairs(pairs)
         metric = claim.metric if claim else self.metric
-        effect = measure_effect(tasks, metric, alpha, sequential=self._sequential(claim), seed=protocol.seed)
-        ratios = {cost: self._ratio(pairs, cost, claim) for cost in COSTS}
+        effect = measure_effect(tasks, metric, alpha, sequential=reading.sequential, seed=protocol.seed)
+        ratios = {cost: self._ratio(pairs, cost, claim, reading) for cost in COSTS}
         matched_cost: Cost = "tokens" if ratios["cost_usd"].value is None else "cost_usd"
         if claim and claim.cost != "wall_seconds":
             matched_cost = claim.cost
@@ -119,7 +134,10 @@ class Evidence:
         )
         if claim is None or unequal:
             doubts = hangs_on(
-                pairs, (baseline, candidate), result.direction, partial(self._direction, metric=metric)
+                pairs,
+                (baseline, candidate),
+                result.direction,
+                partial(_direction, metric=metric, reading=reading),
             )
             return replace(result, claim=None, direction_hangs_on=doubts)
         if self.interim and claim.stop == "fixed":
@@ -141,49 +159,44 @@ class Evidence:
         )
 
     def pairs(self, baseline: str, candidate: str, claim: Claim | None) -> ByTask:
-        """Pair the arms' runs. A sequential analysis gets only the first `prefix` tasks, in frozen order."""
+        """Pair the arms' runs on the tasks that their comparison reads."""
         pairs = pair_up(
             runs_by_task(self.runs, baseline),
             runs_by_task(self.runs, candidate),
             imported=self.protocol.imported is not None,
         )
-        if not self._sequential(claim):
+        count = self.reading(baseline, candidate, claim).tasks
+        if count is None:
             return pairs
-        tasks = self.protocol.tasks_to_run[: self.prefix]
+        tasks = self.protocol.tasks_to_run[:count]
         return {task.id: pairs[task.id] for task in tasks if task.id in pairs}
 
     def verdict(self, pairs: ByTask, claim: Claim) -> Verdict:
         """Return only the verdict, skipping the p-values and other figures that a report adds."""
         tasks = gradeable_pairs(pairs)
-        sequential = self._sequential(claim)
-        effect = measure_effect(tasks, claim.metric, self._alpha(claim), sequential=sequential, seed=None)
-        return verdict_of(findings_of(claim, effect, self._ratio(pairs, claim.cost, claim)))
+        reading = self.reading(claim.baseline, claim.candidate, claim)
+        effect = measure_effect(tasks, claim.metric, reading.alpha, sequential=reading.sequential, seed=None)
+        return verdict_of(findings_of(claim, effect, self._ratio(pairs, claim.cost, claim, reading)))
+
+    def reading(self, baseline: str, candidate: str, claim: Claim | None) -> Reading:
+        """Decide how two arms are compared. An arm that stopped is compared only on the tasks that it ran.
+
+        Stopping an arm on its own results invalidates every ordinary interval, even one with no claim.
+        """
+        alpha = self._alpha(claim)
+        stops = [self.stops[arm] for arm in (baseline, candidate) if arm in self.stops]
+        if stops or (claim and claim.stop == "early"):
+            return Reading(min([self.prefix, *stops]), alpha, sequential=True)
+        return Reading(None, alpha, sequential=False)
 
     def _alpha(self, claim: Claim | None) -> float:
         return claim.alpha / len(self.protocol.claims) if claim else EXPLORATORY_ALPHA
 
-    def _sequential(self, claim: Claim | None) -> bool:
-        """Say whether intervals must be sequential.
-
-        Stopping a trial on its own results invalidates every ordinary interval, even one with no claim.
-        """
-        if claim:
-            return claim.stop == "early"
-        return not self.interim and self.prefix < len(self.protocol.tasks_to_run)
-
-    def _ratio(self, pairs: ByTask, cost: Cost, claim: Claim | None) -> Ratio:
+    def _ratio(self, pairs: ByTask, cost: Cost, claim: Claim | None, reading: Reading) -> Ratio:
         units = list(pairs.values())
         if claim and claim.scope == "within_tasks":
             units = [[pair] for task in units for pair in task]
-        return measure_ratio(units, cost, self._alpha(claim), sequential=self._sequential(claim))
-
-    def _direction(self, pairs: ByTask, metric: Metric) -> Direction:
-        """Return only the direction of a comparison that has no claim."""
-        tasks = gradeable_pairs(pairs)
-        effect = measure_effect(
-            tasks, metric, EXPLORATORY_ALPHA, sequential=self._sequential(None), seed=None
-        )
-        return direction_of(in_scope(effect, None))
+        return measure_ratio(units, cost, reading.alpha, sequential=reading.sequential)
 
     def _first_other_verdict(self, cases: Iterable[ByTask], claim: Claim, verdict: Verdict) -> Verdict | None:
         """Return the first verdict of the cases that is not `verdict`, or else that, or None for no cases."""
@@ -191,3 +204,10 @@ class Evidence:
         if not verdicts:
             return None
         return next((other for other in verdicts if other != verdict), verdict)
+
+
+def _direction(pairs: ByTask, metric: Metric, reading: Reading) -> Direction:
+    """Return only the direction of a comparison that has no claim."""
+    tasks = gradeable_pairs(pairs)
+    effect = measure_effect(tasks, metric, reading.alpha, sequential=reading.sequential, seed=None)
+    return direction_of(in_scope(effect, None))

@@ -8,19 +8,19 @@ from typing import Any, get_args
 from harness.analysis.arms import ArmReport, total_arm
 from harness.analysis.comparison import Comparison, Evidence
 from harness.analysis.conditions import Conditions, conditions_of
-from harness.analysis.early_stop import EarlyStopping, early_stopping, graded_prefix, runs_of
 from harness.analysis.json_values import to_json_value
 from harness.analysis.loss import Loss
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.runs import Metric, RunSummary, summarise
+from harness.analysis.stopping.extent import Extent
+from harness.analysis.stopping.savings import EarlyStopping, early_stopping
 from harness.analysis.verdict import in_scope
 from harness.config.protocol import FrozenTrial, Origin
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.run_events import LeftOut
 from harness.ledger.tally import Tally
-from harness.ledger.trial_events import StoppedEarly
 from harness.stats.definitions import DEFINITIONS
 from harness.stats.p_values import holm
 from harness.text import suggest
@@ -96,7 +96,7 @@ class Report:
         mechanism: How the arms went about their tasks, and likely causes of their losses.
         excluded: The tasks that cannot be graded.
         telemetry_gaps: Where token usage is unknown or inconsistent.
-        stopped_early: Where the trial stopped early and what that saved, or None if it did not.
+        stopped_early: Where the trial or an arm stopped early and what that saved, or None if none did.
         conditions: Circumstances that bear on how far the figures can be trusted.
         definitions: A sentence that defines each statistic.
         versions: The versions of Pairtrial and of the libraries that computed the figures.
@@ -140,22 +140,21 @@ def build_report(
         raise BadInput(f'There is no metric "{metric}" (--metric). {suggest(str(metric), get_args(Metric))}')
     attempts = summarise(ledger)
     runs = [run for run in attempts if run.finished]
-    stops = ledger.all(StoppedEarly)
-    tasks = protocol.tasks_to_run
-    prefix = len(tasks)
+    extent = Extent.of(ledger)
+    prefix = len(protocol.tasks_to_run)
     pending = 0
     ungraded = 0
-    if stops:
-        prefix = stops[0].tasks
-    elif not protocol.imported:
+    if not protocol.imported:
         graded = {run.key for run in runs if run.grade}
-        planned = {key for task in tasks for key in runs_of(protocol, task.id)}
+        planned = set(extent.runs())
         pending = len(planned - {run.key for run in runs})
-        prefix = graded_prefix(protocol, graded)
+        prefix = extent.graded_prefix(graded)
         ungraded = len(planned - graded) - pending
     interim = bool(pending or ungraded)
 
-    evidence = Evidence(protocol, attempts, interim, prefix, metric or _default_metric(protocol, runs))
+    evidence = Evidence(
+        protocol, attempts, interim, prefix, metric or _default_metric(protocol, runs), extent.stops
+    )
     comparisons = _comparisons(evidence, contrasts, metric, common_tasks)
     arms = _ordered_arms(protocol)
     return Report(
@@ -172,7 +171,7 @@ def build_report(
         mechanism=explain(evidence, comparisons, arms),
         excluded=_exclusions(protocol, runs),
         telemetry_gaps=_telemetry_gaps(runs),
-        stopped_early=early_stopping(protocol, runs, prefix) if stops else None,
+        stopped_early=early_stopping(ledger, runs),
         conditions=conditions_of(ledger, runs, interim),
         definitions=dict(DEFINITIONS),
         versions={library: version(library) for library in ("pairtrial", "numpy", "scipy")},

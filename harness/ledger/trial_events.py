@@ -141,8 +141,24 @@ class TrialHalted(Event, tag="trial_halted", kw_only=True):
     reason: str
 
 
+class Looked(Event, tag="looked", kw_only=True):
+    """The stopping rules have read the first `tasks` tasks of the frozen order, and never do so again."""
+
+    tasks: int
+
+
+class ArmStopped(Event, tag="arm_stopped", kw_only=True):
+    """An arm runs only the first `tasks` tasks of the frozen order."""
+
+    arm: str
+    tasks: int
+    cause: str
+    by: list[str] = field(default_factory=list)
+    """The arms that were shown to beat it, if that was the cause."""
+
+
 class StoppedEarly(Event, tag="stopped_early", kw_only=True):
-    """Every claim was settled by the first `tasks` tasks of the frozen order."""
+    """The first `tasks` tasks of the frozen order left nothing to go on for, so every arm stops."""
 
     tasks: int
 
@@ -163,6 +179,8 @@ TrialEvent = (
     | JudgeChanged
     | TornLine
     | TrialHalted
+    | Looked
+    | ArmStopped
     | StoppedEarly
     | TrialClosed
 )

@@ -86,8 +86,13 @@ def _task_notes(report: Report) -> Iterator[str]:
     if stop := report.stopped_early:
         tokens = "" if stop.tokens_saved is None else f", about {count(stop.tokens_saved)} tokens"
         usd = f" ({dollars(stop.cost_usd_saved)})" if stop.cost_usd_saved else ""
+        places = [f"{arm.arm} after {arm.tasks:,}" for arm in stop.arms if arm.tasks < stop.tasks]
+        where = f", after {stop.tasks:,}"
+        if places:
+            others = [f"the rest after {stop.tasks:,}"] if stop.tasks < stop.planned_tasks else []
+            where = f": {', '.join(places + others)}"
         yield (
-            f"Stopped early, after {stop.tasks:,} of {some(stop.planned_tasks, 'task')}. "
+            f"Stopped early{where} of {some(stop.planned_tasks, 'task')}. "
             f"That saved {some(stop.runs_saved, 'run')}{tokens}{usd}."
         )
         if stop.beyond.runs:

@@ -30,7 +30,7 @@ from harness.trial.freeze import freeze, tasks_to_grade, with_frozen_tasks
 from harness.trial.grader import Grader
 from harness.trial.judges import record_changed_judges, refuse_changed_judges, refuse_unfit_judges
 from harness.trial.load import LoadedTrial, load_trial
-from harness.trial.scheduler import Scheduler, pending_groups
+from harness.trial.scheduler import Scheduler, pending_groups, watch_of
 from harness.trial.size_check import size_warnings
 
 
@@ -226,6 +226,7 @@ async def _judge_as_frozen(
 async def _judge(writer: LedgerWriter, grader: Grader, progress: Progress) -> None:
     """Grade the finished runs, and close the ledger if none is pending."""
     await grader.grade_all(progress)
+    watch_of(writer).catch_up()  # A crash may have come between a task's last run and its look.
     if not (writer.ledger.closed or pending_groups(writer.ledger)):
         writer.append(TrialClosed())
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import anyio
 
 from harness.agents.run_plan import RunPlan
-from harness.analysis.early_stop import EarlyStop
+from harness.analysis.stopping.extent import Extent
+from harness.analysis.stopping.rules import rules_of
+from harness.analysis.stopping.watch import Watch
 from harness.concurrency import together
 from harness.config.tables import Limits
 from harness.ledger.reader import Ledger
@@ -31,17 +33,23 @@ def pending_groups(ledger: Ledger) -> list[RunGroup]:
     """Return the runs that have not finished, grouped by task and repeat, in the frozen order."""
     protocol = ledger.protocol
     finished = ledger.finished()
-    if ledger.all(StoppedEarly) or protocol.imported:
+    if protocol.imported:
         return []
+    waiting = set(Extent.of(ledger).runs()) - finished.keys()
     groups = []
     for task in protocol.tasks_to_run:
         for repeat in range(1, protocol.repeats + 1):
             arms = sorted(protocol.arms)
             random.Random(f"{protocol.seed}/{task.id}/{repeat}/order").shuffle(arms)
-            pending = [arm for arm in arms if RunKey(task.id, arm, repeat) not in finished]
+            pending = [arm for arm in arms if RunKey(task.id, arm, repeat) in waiting]
             if pending:
                 groups.append([RunPlan.of(protocol, task, arm, repeat) for arm in pending])
     return groups
+
+
+def watch_of(writer: LedgerWriter) -> Watch:
+    """Return a watch that applies the trial's frozen stopping rules, and writes their stops to its ledger."""
+    return Watch(writer.ledger, writer.append, rules_of(writer.ledger.protocol))
 
 
 class Scheduler:
@@ -59,9 +67,8 @@ class Scheduler:
         self._cap = None
         if limits.total_cost_usd:
             self._cap = SpendingCap(limits.total_cost_usd, writer.ledger, self.halt)
-        self._early_stop = None
-        if any(claim.stop == "early" for claim in writer.ledger.protocol.claims):
-            self._early_stop = EarlyStop(writer.ledger)
+        self._watch = watch_of(writer)
+        self._extent = Extent.of(writer.ledger)
 
     def wind_down(self) -> None:
         """Start no more groups, but let the running ones finish."""
@@ -75,7 +82,7 @@ class Scheduler:
         groups_left = Counter(group[0].key.task for group in groups)
         for task in protocol.tasks_to_run:
             if not groups_left[task.id]:  # An earlier launch finished this task.
-                await self._stop_if_settled(task.id)
+                await self._grade_and_look(task.id)
         total = len(protocol.tasks_to_run) * protocol.repeats
         self._progress.begin("running", total, "pairs", done=total - len(groups))
         queue = deque(groups)
@@ -90,21 +97,26 @@ class Scheduler:
                 groups_left[task_id] -= 1
                 if not groups_left[task_id]:
                     await executor.release(task_id)
-                    await self._stop_if_settled(task_id)
+                    await self._grade_and_look(task_id)
 
         await together(worker() for _ in range(min(self._limits.concurrency, len(groups))))
 
     async def _run_until_finished(self, executor: Executor, group: RunGroup) -> bool:
         """Run a group, restarting any run that was lost with its node. Return whether all runs finished."""
         for _ in range(MAX_STARTS):
-            await executor.run_group(group, self._journal)
-            group = [plan for plan in group if plan.key not in self._finished]
+            if group := self._still_to_run(group):
+                await executor.run_group(group, self._journal)
+            group = self._still_to_run(group)
             if not group:
                 return True
             if self.halt.reason:
                 return False
         self.halt.set(f"run {group[0].key} was cut off {MAX_STARTS} times in a row")
         return False
+
+    def _still_to_run(self, group: RunGroup) -> RunGroup:
+        """Leave out the runs that have finished, and those of arms that have stopped."""
+        return [plan for plan in group if plan.key not in self._finished and self._extent.includes(plan.key)]
 
     @asynccontextmanager
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
@@ -131,18 +143,18 @@ class Scheduler:
                 f"{self._limits.outage_seconds:g}, and then the trial halts"
             )
 
-    async def _stop_if_settled(self, task: str) -> None:
-        """Grade a finished task, and stop the trial if its claims are now settled.
+    async def _grade_and_look(self, task: str) -> None:
+        """Grade a finished task, and stop the arms or the trial if a stopping rule now says so.
 
         Only a trial that may stop early grades as it goes, because tests slow down the runs beside them.
         """
         ledger = self._writer.ledger
-        if self._early_stop is None or ledger.all(StoppedEarly):
+        if not self._watch.active:
             return
         await self._grader.grade_task([run for key, run in self._finished.items() if key.task == task])
-        settled = self._early_stop.settled_prefix()
-        if settled and settled < len(ledger.protocol.tasks_to_run) and not ledger.all(StoppedEarly):
-            self._writer.append(StoppedEarly(tasks=settled))
+        self._watch.catch_up()
+        self._extent = Extent.of(ledger)
+        if ledger.all(StoppedEarly):
             self._accepting = False
 
 

@@ -1,0 +1,13 @@
+"""Chooses the stopping rules that a trial froze."""
+
+from harness.analysis.stopping.every_task import EveryTaskRule
+from harness.analysis.stopping.look import StoppingRule
+from harness.config.protocol import FrozenTrial
+
+
+def rules_of(protocol: FrozenTrial) -> list[StoppingRule]:
+    """Return a trial's stopping rules, in the order in which they are asked at one look."""
+    rules: list[StoppingRule] = []
+    if protocol.claims and all(claim.stop == "early" for claim in protocol.claims):
+        rules.append(EveryTaskRule(protocol))
+    return rules
