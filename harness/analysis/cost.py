@@ -1,11 +1,13 @@
 """Measures the candidate's cost over the baseline's. It uses pairs, so both sums cover the same work."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.analysis.pairs import Pair
 from harness.analysis.runs import Cost
 from harness.ledger.tally import Tally
+from harness.stats.cost_bound import PairedCosts, lowest_limit, proven_cap
 from harness.stats.interval import Interval
 from harness.stats.ratios import ratio_interval, ratio_sequence
 
@@ -31,8 +33,55 @@ class Ratio:
     """The token ratio of main agents alone. It is given only when `value` is known and differs from it."""
 
 
-def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequential: bool) -> Ratio:
-    """Measure one cost ratio. Each of `units` is a group of pairs that is independent of the others."""
+def shown_at_most(
+    units: list[list[Pair]], cost: Cost, limit: float, alpha: float, *, sequential: bool
+) -> float | None:
+    """Return the cap on the candidate's runs up to which it is shown to cost at most `limit` times the baseline.
+
+    It is None if that is not shown. Unknown spend counts against the candidate. The chance of a false showing is at
+    most alpha/2, at one look or, if `sequential`, over any number. Each of `units` is a task's pairs.
+    """
+    costs = worst_case(units, cost)
+    return proven_cap(costs, limit, alpha, sequential=sequential) if costs else None
+
+
+def swapped(units: list[list[Pair]]) -> list[list[Pair]]:
+    """Exchange the arms. The candidate costs over L times the baseline if the baseline costs under 1/L times it."""
+    return [[Pair(pair.candidate, pair.baseline) for pair in unit] for unit in units]
+
+
+def worst_case(units: list[list[Pair]], cost: Cost) -> PairedCosts | None:
+    """Return each run's cost with unknown spend taken against the candidate, or None if nothing limits that."""
+    if any(pair.candidate.cost(cost).high is None for unit in units for pair in unit):
+        return None
+    return paired_costs(units, cost, lambda tally: tally.high or tally.known)
+
+
+def paired_costs(units: list[list[Pair]], cost: Cost, of_candidate: Callable[[Tally], float]) -> PairedCosts:
+    """Return the known cost of each of the baseline's runs, and what `of_candidate` makes of the candidate's."""
+    return PairedCosts.of(
+        [[pair.baseline.cost(cost).known for pair in unit] for unit in units],
+        [[of_candidate(pair.candidate.cost(cost)) for pair in unit] for unit in units],
+    )
+
+
+def capped_interval(units: list[list[Pair]], cost: Cost, alpha: float, *, sequential: bool) -> Interval:
+    """Return the ratios that `shown_at_most` leaves open, from either side."""
+
+    def highest(arms: list[list[Pair]]) -> float:
+        costs = worst_case(arms, cost)
+        return lowest_limit(costs, alpha, sequential=sequential) if costs else math.inf
+
+    return Interval(1 / highest(swapped(units)), highest(units))
+
+
+def measure_ratio(
+    units: list[list[Pair]], cost: Cost, alpha: float, *, sequential: bool, capped: bool = False
+) -> Ratio:
+    """Measure one cost ratio. Each of `units` is a group of pairs that is independent of the others.
+
+    If `capped`, the interval that a verdict uses is the `capped_interval`.
+    """
     baseline_costs = [Tally.sum(pair.baseline.cost(cost) for pair in unit) for unit in units]
     candidate_costs = [Tally.sum(pair.candidate.cost(cost) for pair in unit) for unit in units]
     baseline = Tally.sum(baseline_costs)
@@ -53,6 +102,9 @@ def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequenti
     worst = best
     if unknown:
         worst = estimate([tally.known for tally in baseline_costs], [tally.high for tally in candidate_costs])
+    any_case = Interval(best.low if best else 0.0, worst.high if worst else math.inf)
+    if capped:
+        any_case = capped_interval(units, cost, alpha, sequential=sequential)
     low = quotient(candidate.known, baseline.high)
     high = quotient(candidate.high, baseline.known)
     return Ratio(
@@ -62,7 +114,7 @@ def measure_ratio(units: list[list[Pair]], cost: Cost, alpha: float, *, sequenti
         candidate=candidate,
         interval=None if unknown else best,
         bound=Interval(low, high) if unknown and low is not None and high is not None else None,
-        any_case=Interval(best.low if best else 0.0, worst.high if worst else math.inf),
+        any_case=any_case,
         without_sub_agents=_without_sub_agents(units, value) if cost == "tokens" else None,
     )
 
