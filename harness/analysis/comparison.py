@@ -20,6 +20,8 @@ from harness.analysis.pairs import (
 )
 from harness.analysis.runs import Cost, Metric, RunSummary
 from harness.analysis.sensitivity import HangsOn, hangs_on, with_restarts_failed, with_trimmed_passes_failed
+from harness.analysis.stopping.forecasts import Leaning, leaning, pairs_to_settle
+from harness.analysis.stopping.schedule import PlannedLook, planned_looks
 from harness.analysis.verdict import (
     ClaimStatus,
     Direction,
@@ -32,6 +34,7 @@ from harness.analysis.verdict import (
 )
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
+from harness.ledger.trial_events import ClaimEnded
 
 EXPLORATORY_ALPHA = 0.05
 
@@ -69,6 +72,10 @@ class Comparison:
     """The same for the `direction` of a comparison that has no claim."""
     verdict_as_delivered: Verdict | None = None
     """The verdict if either arm's passes that needed files to be set aside had failed, or None if none did."""
+    look: PlannedLook | None = None
+    """The planned look that the figures are from. It is None for other claims, and before the first look."""
+    leans: Leaning | None = None
+    """For an inconclusive claim, the verdict that its estimates point to."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,9 @@ class Reading:
     """The level at which the intervals of effect and cost are computed."""
     sequential: bool
     """Whether they must be confidence sequences."""
+    gives_verdict: bool = True
+    """False while a claim waits for a later look, or for the last task."""
+    look: PlannedLook | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +106,10 @@ class Evidence:
     """The metric for a comparison that has no claim."""
     stops: Mapping[str, int] = field(default_factory=dict)
     """The number of tasks of each arm that stopped early."""
+    endings: Mapping[int, ClaimEnded] = field(default_factory=dict)
+    """The claims that a planned look has ended, by their place in the protocol."""
+    looked: int = 0
+    """The number of tasks that the latest look read."""
 
     def compare(self, baseline: str, candidate: str, claim: Claim | None, common_tasks: bool) -> Comparison:
         """Compare two arms. The result is exploratory if there is no claim or the arms ran unequal work."""
@@ -113,13 +127,16 @@ class Evidence:
             pairs=count_pairs(pairs),
             verdict="exploratory",
             alpha=self._alpha(claim),
+            look=reading.look,
         )
         if unequal and not (common_tasks and pairs):
             return replace(result, verdict="cannot_compare", refusal=unequal)
 
         tasks = gradeable_pairs(pairs)
         metric = claim.metric if claim else self.metric
-        effect = measure_effect(tasks, metric, alpha, sequential=reading.sequential, seed=protocol.seed)
+        # A p-value is too small if the results decided when to stop, so planned looks give none.
+        seed = None if claim and claim.has_planned_looks else protocol.seed
+        effect = measure_effect(tasks, metric, alpha, sequential=reading.sequential, seed=seed)
         ratios = {cost: self._ratio(pairs, cost, claim, reading) for cost in COSTS}
         matched_cost: Cost = "tokens" if ratios["cost_usd"].value is None else "cost_usd"
         if claim and claim.cost != "wall_seconds":
@@ -140,8 +157,7 @@ class Evidence:
                 partial(_direction, metric=metric, reading=reading),
             )
             return replace(result, claim=None, direction_hangs_on=doubts)
-        if self.interim and claim.stop == "fixed":
-            # Short runs finish first, so the pairs so far are a biased sample.
+        if not reading.gives_verdict:
             return replace(result, verdict="inconclusive")
         findings = findings_of(claim, effect, ratios[claim.cost])
         verdict = verdict_of(findings)
@@ -150,7 +166,10 @@ class Evidence:
             result,
             verdict=verdict,
             findings=findings,
-            more_pairs=more_pairs(claim, tasks, effect, ratios[claim.cost], alpha) if undecided else None,
+            more_pairs=self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings)
+            if undecided
+            else None,
+            leans=leaning(claim, effect, ratios[claim.cost].value) if undecided else None,
             verdict_if_restarts_failed=self._first_other_verdict(
                 with_restarts_failed(pairs, self.runs), claim, verdict
             ),
@@ -185,9 +204,42 @@ class Evidence:
         """
         alpha = self._alpha(claim)
         stops = [self.stops[arm] for arm in (baseline, candidate) if arm in self.stops]
+        if claim and claim.has_planned_looks:
+            return self._at_planned_look(claim, stops)
         if stops or (claim and claim.stop == "early"):
             return Reading(min([self.prefix, *stops]), alpha, sequential=True)
-        return Reading(None, alpha, sequential=False)
+        # Short runs finish first, so the pairs of an unfinished trial are a biased sample.
+        return Reading(None, alpha, sequential=False, gives_verdict=not self.interim)
+
+    def _at_planned_look(self, claim: Claim, stops: list[int]) -> Reading:
+        """Read a claim at the look that ended it, or else at the latest that was taken.
+
+        Only one look ever gives its verdict, so neither a report nor a later grade adds a chance of one.
+        """
+        looks = planned_looks(self.protocol, self._alpha(claim))
+        ending = self.endings.get(self.protocol.claims.index(claim))
+        if ending:
+            reach = ending.tasks
+        elif all(look.tasks <= self.looked for look in looks[:-1]):
+            reach = min([self.prefix, *stops])
+        else:
+            reach = min([self.looked, *stops])
+        taken = [look for look in looks if look.tasks <= min(reach, self.prefix)]
+        if not taken:
+            return Reading(min([self.prefix, *stops]), looks[0].alpha, sequential=False, gives_verdict=False)
+        look = taken[-1]
+        is_last = look.tasks == (ending or looks[-1]).tasks
+        if is_last and ending and ending.cause == "gave_up":
+            look = replace(look, gave_up=True, chance=ending.chance)
+        return Reading(look.tasks, look.alpha, sequential=False, gives_verdict=is_last, look=look)
+
+    def _more_pairs(
+        self, claim: Claim, pairs: ByTask, effect: Effect, ratio: Ratio, findings: dict[str, ClaimStatus]
+    ) -> int | None:
+        alpha = self._alpha(claim)
+        if self.protocol.format < 2:  # A released ledger gives the figures that it always gave.
+            return more_pairs(claim, gradeable_pairs(pairs), effect, ratio, alpha)
+        return pairs_to_settle(claim, pairs, effect, alpha, cost_holds=findings.get("cost") == "holds")
 
     def _alpha(self, claim: Claim | None) -> float:
         return claim.alpha / len(self.protocol.claims) if claim else EXPLORATORY_ALPHA

@@ -15,12 +15,14 @@ from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.runs import Metric, RunSummary, summarise
 from harness.analysis.stopping.extent import Extent
 from harness.analysis.stopping.savings import EarlyStopping, early_stopping
+from harness.analysis.stopping.watch import last_look
 from harness.analysis.verdict import in_scope
 from harness.config.protocol import FrozenTrial, Origin
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.run_events import LeftOut
 from harness.ledger.tally import Tally
+from harness.ledger.trial_events import ClaimEnded
 from harness.stats.definitions import DEFINITIONS
 from harness.stats.p_values import holm
 from harness.text import suggest
@@ -153,8 +155,18 @@ def build_report(
     interim = bool(pending or ungraded)
 
     evidence = Evidence(
-        protocol, attempts, interim, prefix, metric or _default_metric(protocol, runs), extent.stops
+        protocol,
+        attempts,
+        interim,
+        prefix,
+        metric or _default_metric(protocol, runs),
+        stops=extent.stops,
+        endings={ending.claim: ending for ending in ledger.all(ClaimEnded)},
+        looked=last_look(ledger),
     )
+    readings = [evidence.reading(claim.baseline, claim.candidate, claim) for claim in protocol.claims]
+    # A crash can come between the last grade and the looks that were waiting for it.
+    interim = interim or not all(reading.gives_verdict for reading in readings)
     comparisons = _comparisons(evidence, contrasts, metric, common_tasks)
     arms = _ordered_arms(protocol)
     return Report(

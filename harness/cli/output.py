@@ -66,18 +66,23 @@ def require(report: "harness.Report", verdict: str | None) -> None:
 def plan_lines(plan: "Plan") -> Iterator[str]:
     """Yields the lines that `pairtrial plan` prints."""
     claim = f"a claim of at least {_points(plan.min_effect)}"
+    early = plan.stop == "early"
     if plan.expected_effect is None:
         yield f"The pairs that decide {claim} depend on the true effect:"
     elif plan.pairs_to_decide is None:
         yield f"No practical number of pairs decides {claim} if the true effect is at it, or very near."
     else:
         truth = _points(plan.expected_effect)
-        yield f"{plan.pairs_to_decide:,} pairs decide {claim}, if the true effect is {truth}."
+        if early:
+            yield f"At most {plan.max_pairs:,} pairs decide {claim}, if the true effect is {truth}."
+            yield f"It stops after {plan.expected_pairs:,} on average; a fixed size takes {plan.pairs_to_decide:,}."
+        else:
+            yield f"{plan.pairs_to_decide:,} pairs decide {claim}, if the true effect is {truth}."
     yield ""
-    header = ["true effect", "verdict", "pairs"]
+    header = ["true effect", "verdict", *(["most pairs", "on average", "fixed size"] if early else ["pairs"])]
     if plan.pilot:
         header += ["tokens", "dollars", "hours"]
-    rows = [header, *(_cells(scenario)[: len(header)] for scenario in plan.scenarios)]
+    rows = [header, *(_cells(scenario, early)[: len(header)] for scenario in plan.scenarios)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield from ("  " + "   ".join(map(str.rjust, row, widths)) for row in rows)
     yield ""
@@ -85,6 +90,8 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
         f"Each size gives its verdict {plan.power * 100:g}% of the time, at discordance {plan.discordance:.3g} "
         f"and alpha {plan.alpha:.3g}."
     )
+    if early:
+        yield "Give the trial the most pairs. Any costs are for the average."
     yield "A pair is one task, run once by each arm and graded yes or no. A limit on cost may need more."
     if plan.pairs_to_detect is not None:
         yield (
@@ -94,10 +101,12 @@ def plan_lines(plan: "Plan") -> Iterator[str]:
     yield from _pilot_lines(plan)
 
 
-def _cells(scenario: "Scenario") -> list[str]:
+def _cells(scenario: "Scenario", early: bool) -> list[str]:
     cells = [_points(scenario.expected_effect), scenario.verdict]
     if scenario.pairs_to_decide is None:
-        return [*cells, "too many", "-", "-", "-"]
+        return [*cells, "too many", *["-"] * 5]
+    if early:
+        cells += [f"{scenario.max_pairs:,}", f"{scenario.expected_pairs:,}"]
     cells.append(f"{scenario.pairs_to_decide:,}")
     for value, form in (
         (scenario.tokens, "{:,}"),

@@ -74,6 +74,9 @@ def plan(
     concurrency: Annotated[
         int | None, typer.Option(help="Pairs at once, for the hours.  [default: 4]")
     ] = None,
+    stop: Annotated[
+        Literal["fixed", "early"], typer.Option(help="Whether the trial runs every task, or may stop early.")
+    ] = "fixed",
     as_json: AsJson = False,
 ) -> None:
     """Say how many tasks it takes to decide a claim. Calls no model."""
@@ -85,6 +88,7 @@ def plan(
         alpha=alpha,
         pilot=pilot,
         concurrency=concurrency,
+        stop=stop,
     )
     print(json.dumps(result.to_dict(), indent=2) if as_json else "\n".join(plan_lines(result)))
 

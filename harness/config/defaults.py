@@ -13,6 +13,9 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
             "stall_seconds": 600.0,
             "disk_mb": 10_240,
         },
+        "claim": {
+            "looks": "planned",
+        },
         "model": {
             "cap_programs": False,
             "stated_cost": True,
@@ -30,7 +33,7 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
 
 
 def newer_defaults(table: str, ledger_format: int) -> Table:
-    """Return the defaults that a trial frozen in `ledger_format` has for its "budget" or "model" table."""
+    """Return the defaults that a trial frozen in `ledger_format` has for its "budget", "claim" or "model" table."""
     defaults: Table = {}
     for since, tables in DEFAULTS_SINCE_FORMAT.items():
         if ledger_format >= since:

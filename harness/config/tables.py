@@ -8,6 +8,8 @@ from pydantic import Field, field_validator, model_validator
 from harness.config.base import Count, NotNegative, Positive, Settings, Share
 from harness.config.model import Model
 
+GIVE_UP_BELOW = 0.15
+
 
 class Claim(Settings):
     """What the trial sets out to show, fixed before the first call."""
@@ -29,7 +31,15 @@ class Claim(Settings):
     alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     """The accepted chance of a false verdict, shared by all of the trial's claims."""
     stop: Literal["fixed", "early"] = "fixed"
-    """Run every task, or end as soon as every claim is settled."""
+    """Run every task, or end the claim once it is settled or a verdict has become unlikely."""
+    looks: Literal["planned", "every_task"] = "every_task"
+    """When stop = "early" reads the results. A new trial gets "planned": up to ten looks, evenly spaced."""
+    give_up_below: Annotated[float, Field(ge=0, le=0.5)] = GIVE_UP_BELOW
+    """A planned look gives up on the claim if the chance of a verdict is below this. At 0 it never does."""
+
+    @property
+    def has_planned_looks(self) -> bool:
+        return self.stop == "early" and self.looks == "planned"
 
     @field_validator("min_effect")
     @classmethod
@@ -49,6 +59,12 @@ class Claim(Settings):
             raise ValueError("baseline and candidate should be two different arms")
         if self.stop == "early" and self.scope == "within_tasks":
             raise ValueError('stop = "early" leaves tasks out, so it needs scope = "across_tasks"')
+        if self.give_up_below != GIVE_UP_BELOW and not self.has_planned_looks:
+            raise ValueError(
+                'give_up_below needs stop = "early" and looks = "planned". Set those, or remove it'
+            )
+        if self.looks == "planned" and self.stop == "fixed":
+            raise ValueError('looks needs stop = "early". Set that, or remove it')
         return self
 
 

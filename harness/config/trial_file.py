@@ -135,8 +135,8 @@ class TrialFile(SharedTables):
             raise ValueError("a trial needs at least two arms: add an [arms.NAME] table")
         for claim in self.claim:
             self._check_claim(claim)
-        if len({(claim.alpha, claim.stop) for claim in self.claim}) > 1:
-            raise ValueError("the claims form one family: give each the same alpha and the same stop")
+        if len({(claim.alpha, claim.stop, claim.looks) for claim in self.claim}) > 1:
+            raise ValueError("the claims form one family: give each the same alpha, stop and looks")
         if self.simulation is None and not all(model.base_url for model in self.models):
             raise ValueError('[model] needs "base_url", such as "http://127.0.0.1:8080/v1". Add it')
         return self
@@ -173,6 +173,10 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
     table["budget"] = _with_newer_defaults("budget", table.get("budget", {}), ledger_format)
     if "model" in table:
         table["model"] = _with_newer_defaults("model", table["model"], ledger_format)
+    claims = table.get("claim")
+    for claim in claims if isinstance(claims, list) else [claims]:
+        if isinstance(claim, dict) and claim.get("stop") == "early":
+            claim.update(newer_defaults("claim", ledger_format) | claim)
     # The shared tables are checked alone first, so that a mistake in one is not reported once per arm.
     shared = {key: value for key, value in table.items() if key in SharedTables.model_fields}
     if "model" in shared:

@@ -1,6 +1,6 @@
 """The lines of trial.jsonl. Released fields keep their name and meaning; new ones get a default."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
@@ -147,6 +147,17 @@ class Looked(Event, tag="looked", kw_only=True):
     tasks: int
 
 
+class ClaimEnded(Event, tag="claim_ended", kw_only=True):
+    """A claim is read on the first `tasks` tasks of the frozen order, and at no other look."""
+
+    claim: int
+    """Its place among the protocol's claims, from 0."""
+    tasks: int
+    cause: Literal["settled", "gave_up"]
+    chance: float | None = None
+    """For a claim that was given up: the forecast chance of a verdict from all the planned tasks."""
+
+
 class ArmStopped(Event, tag="arm_stopped", kw_only=True):
     """An arm runs only the first `tasks` tasks of the frozen order."""
 
@@ -180,6 +191,7 @@ TrialEvent = (
     | TornLine
     | TrialHalted
     | Looked
+    | ClaimEnded
     | ArmStopped
     | StoppedEarly
     | TrialClosed

@@ -1,16 +1,19 @@
 """Sizing a trial before paying for it."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from harness.config.tables import Limits
+from harness.config.tables import GIVE_UP_BELOW, Limits
 from harness.errors import BadInput
 from harness.preflight.pilot import Pilot, read_pilot
+from harness.stats.early_power import EarlySize, Question, size_with_looks
 from harness.stats.power import USUAL_POWER, pairs_to_decide, pairs_to_detect
+from harness.text import suggest
 
 _USUAL_ALPHA = 0.05
+_STOPS = ("fixed", "early")
 # A plan shows scenarios whose true effects lie at these distances from the minimum effect.
 _GAPS = (-0.2, -0.1, 0.05, 0.1, 0.2)
 
@@ -19,7 +22,7 @@ _GAPS = (-0.2, -0.1, 0.05, 0.1, 0.2)
 class Scenario:
     """The pairs and the cost that a verdict needs if the true effect is `expected_effect`.
 
-    The costs are None unless a pilot supplies them.
+    The costs are None unless a pilot supplies them. They are for `expected_pairs`.
     """
 
     expected_effect: float
@@ -28,6 +31,8 @@ class Scenario:
     tokens: int | None = None
     cost_usd: float | None = None
     hours: float | None = None
+    expected_pairs: int | None = None
+    max_pairs: int | None = None
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,8 @@ class Plan:
     """The result of `plan_trial`. Its attributes are the keys of `pairtrial plan --json`.
 
     Attributes:
-        pairs_to_decide: The pairs that give the right verdict with chance `power`, if the true effect is
-            `expected_effect`. It is None if no effect is expected, or if no number of pairs is enough.
+        pairs_to_decide: The fixed number of pairs that gives the right verdict with chance `power`, if the true
+            effect is `expected_effect`. It is None if no effect is expected, or if no number of pairs is enough.
         pairs_to_detect: The pairs that tell an effect of `min_effect` from zero, or None if no number does.
         discordance: The share of tasks that exactly one arm solves.
         min_effect: The least gain that counts.
@@ -46,6 +51,9 @@ class Plan:
         scenarios: The verdict, pairs and cost for each of several true effects.
         concurrency: The number of pairs at once that the scenarios' hours assume.
         pilot: The figures taken from the pilot, if there was one.
+        stop: Whether the trial is to run every task ("fixed") or may stop early ("early").
+        max_pairs: The number of tasks to give such a trial, for the same `power`.
+        expected_pairs: The mean number of them that it runs. With "fixed", both equal `pairs_to_decide`.
     """
 
     pairs_to_decide: int | None
@@ -58,6 +66,9 @@ class Plan:
     scenarios: list[Scenario]
     concurrency: int
     pilot: Pilot | None
+    stop: Literal["fixed", "early"] = "fixed"
+    expected_pairs: int | None = None
+    max_pairs: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the plan as JSON values."""
@@ -73,6 +84,7 @@ def plan_trial(
     alpha: float | None = None,
     pilot: str | Path | None = None,
     concurrency: int | None = None,
+    stop: Literal["fixed", "early"] = "fixed",
 ) -> Plan:
     """Work out how many pairs are needed to decide a claim, with one run per task and a yes/no grade.
 
@@ -84,6 +96,7 @@ def plan_trial(
         alpha: The accepted chance of a false verdict. By default it is the pilot's, or else 0.05.
         pilot: The folder of an earlier trial, which also supplies the cost of a pair.
         concurrency: The number of pairs at once, for estimating hours. The default is that of a trial file.
+        stop: The claim's `stop`. With "early", the plan allows for planned looks and for giving up.
 
     Returns:
         The pairs needed, and a scenario for each of several true effects.
@@ -93,6 +106,8 @@ def plan_trial(
         DamagedLedger: The pilot's ledger is not as it was written.
     """
     _check_ranges(discordance, min_effect, expected_effect, power, alpha, concurrency)
+    if stop not in _STOPS:
+        raise BadInput(f'There is no way to stop called "{stop}" (--stop). {suggest(str(stop), _STOPS)}')
     earlier = None if pilot is None else read_pilot(pilot)
     if min_effect is None and earlier:
         min_effect = earlier.min_effect
@@ -109,19 +124,24 @@ def plan_trial(
     concurrency = concurrency or Limits().concurrency
 
     def scenario(effect: float) -> Scenario:
-        pairs = pairs_to_decide(discordance, min_effect, effect, power, alpha)
-        if pairs is None:
+        fixed = pairs_to_decide(discordance, min_effect, effect, power, alpha)
+        size = None if fixed is None else EarlySize(max_pairs=fixed, expected_pairs=fixed)
+        if fixed and stop == "early":
+            size = size_with_looks(
+                Question(discordance, min_effect, effect, alpha, GIVE_UP_BELOW), power, fixed
+            )
+        if size is None:
             return Scenario(effect, "inconclusive", None)
         verdict = "supported" if effect > min_effect else "refuted"
+        pairs = size.expected_pairs
+        sized = Scenario(effect, verdict, fixed, expected_pairs=pairs, max_pairs=size.max_pairs)
         if earlier is None:
-            return Scenario(effect, verdict, pairs)
+            return sized
         tokens = earlier.tokens_per_pair
         usd = earlier.cost_usd_per_pair
         seconds = earlier.seconds_per_pair
-        return Scenario(
-            effect,
-            verdict,
-            pairs,
+        return replace(
+            sized,
             tokens=None if tokens is None else round(tokens * pairs),
             cost_usd=None if usd is None else usd * pairs,
             hours=None if seconds is None else seconds * pairs / min(concurrency, pairs) / 3600,
@@ -130,8 +150,9 @@ def plan_trial(
     effects = {*_likely_effects(discordance, min_effect), expected_effect or 0.0}
     scenarios = {effect: scenario(effect) for effect in sorted(effects)}
     detectable = 0 < abs(min_effect) <= discordance
+    expected = None if expected_effect is None else scenarios[expected_effect]
     return Plan(
-        pairs_to_decide=None if expected_effect is None else scenarios[expected_effect].pairs_to_decide,
+        pairs_to_decide=expected.pairs_to_decide if expected else None,
         pairs_to_detect=pairs_to_detect(discordance, min_effect, power, alpha) if detectable else None,
         discordance=discordance,
         min_effect=min_effect,
@@ -141,6 +162,9 @@ def plan_trial(
         scenarios=list(scenarios.values()),
         concurrency=concurrency,
         pilot=earlier,
+        stop=stop,
+        expected_pairs=expected.expected_pairs if expected else None,
+        max_pairs=expected.max_pairs if expected else None,
     )
 
 

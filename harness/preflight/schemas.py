@@ -88,6 +88,7 @@ def _trial() -> Schema:
     claims = trial["properties"]["claim"]
     trial["properties"]["claim"] = {"anyOf": [claims["items"], claims]}
     tables["Claim"]["properties"]["scope"]["enum"] += ["across", "within"]
+    tables["Claim"]["properties"]["looks"]["default"] = "planned"
     trial["properties"]["arms"] |= {"minProperties": 2, "additionalProperties": False}
 
     # Another policy may have a setting of its own named `files`, `mcp` or `sweep`, so only built-in ones get these.

@@ -21,7 +21,7 @@ from harness.report.numbers import (
     tally,
     times,
 )
-from harness.report.sentences import claim_sentence, gain, setting
+from harness.report.sentences import claim_sentence, gain, look_name, setting
 from harness.text import some
 
 Fact = tuple[str, str]
@@ -42,6 +42,8 @@ def facts_of(comparison: Comparison) -> Iterator[Fact]:
         yield "arms differ", "; ".join(_differences(comparison))
     if comparison.effect is None:
         return
+    if comparison.look and comparison.look.looks > 1:
+        yield "read at", f"{look_name(comparison.look)}; the intervals allow for every look"
     yield from _pairs(comparison, comparison.effect)
     if comparison.pairs.tasks:
         yield from _effect(comparison, comparison.effect)

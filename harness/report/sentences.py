@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from harness.analysis.comparison import Comparison
 from harness.analysis.effect import Effect
 from harness.analysis.report import Report
+from harness.analysis.stopping.schedule import PlannedLook
 from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
 from harness.report.doubts import caveat
@@ -31,13 +32,25 @@ def headline(report: Report, comparison: Comparison) -> str:
     elif comparison.claim is None:
         sentence = f"exploratory: {opening}{_exploratory_result(comparison, comparison.effect)}"
     elif not comparison.findings:
-        unfinished = "the trial is unfinished, and the pairs that finish first are the short ones."
-        sentence = f"inconclusive: {opening}{unfinished}"
+        sentence = f"inconclusive: {opening}{_unfinished(comparison, comparison.claim)}"
     else:
         sentence = (
             f"{comparison.verdict}: {opening}{_claim_result(comparison, comparison.claim, comparison.effect)}"
         )
     return f"{sentence} (Simulated.)" if report.simulated else sentence
+
+
+def _unfinished(comparison: Comparison, claim: Claim) -> str:
+    """Says why a claim of an unfinished trial has no verdict yet."""
+    if not claim.has_planned_looks:
+        return "the trial is unfinished, and the pairs that finish first are the short ones."
+    if comparison.look is None:
+        return "the trial is unfinished, and has not reached its first planned look."
+    return f"the trial is unfinished. These figures are from {look_name(comparison.look)}."
+
+
+def look_name(look: PlannedLook) -> str:
+    return f"look {look.number} of {look.looks}, after {look.tasks:,} of {some(look.planned_tasks, 'task')}"
 
 
 def _exploratory_result(comparison: Comparison, effect: Effect) -> str:
@@ -74,13 +87,20 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
         return f"{comparison.candidate} {shortfalls}{qualifier}."
 
     doubt = _open_question(comparison, claim)
+    if (look := comparison.look) and look.gave_up:
+        doubt += (
+            f". The trial gave up on it, as all {look.planned_tasks:,} tasks had less than a "
+            f"{claim.give_up_below * 100:g}% chance of a verdict"
+        )
+    if comparison.leans:
+        doubt += f". It leans towards being {comparison.leans}"
     if comparison.more_pairs:
         return f"{doubt}. About {some(comparison.more_pairs, 'more pair')} like these would settle it."
     if has_unknowns:
         return f"{doubt}. Some grades or costs are unknown, and the verdict must hold whatever they were."
     if in_scope(effect, claim) is None:
         return f"{doubt}. A claim within tasks needs three repeats of each."
-    return f"{doubt}. They do not show how many more would settle it."
+    return f"{doubt}. These pairs do not show how many more would settle it."
 
 
 def _shortfalls(comparison: Comparison, claim: Claim, effect: Effect) -> Iterator[str]:

@@ -27,7 +27,7 @@ def pairs_to_detect(discordance: float, effect: float, power: float = 0.8, alpha
     def rejects(losses: Floats, gains: Floats) -> NDArray[np.bool_]:
         return (losses > gains) & (2 * betainc(losses, gains + 1, 0.5) <= alpha)
 
-    return _fewest(lambda pairs: _chance(rejects, pairs, discordance, -abs(effect)) >= power)
+    return fewest(lambda pairs: _chance(rejects, pairs, discordance, -abs(effect)) >= power)
 
 
 def pairs_to_decide(
@@ -36,7 +36,7 @@ def pairs_to_decide(
     """Return the pairs needed for the right verdict with probability `power`, or None if none will do."""
     if math.isclose(expected_effect, min_effect, abs_tol=1e-9):
         return None
-    return _fewest(
+    return fewest(
         lambda pairs: chance_to_decide(pairs, discordance, min_effect, expected_effect, alpha) >= power
     )
 
@@ -72,7 +72,7 @@ def more_tasks_to_settle(differences: Sequence[float], min_effect: float, alpha:
             < min_effect
         )
 
-    return _fewest(settles)
+    return fewest(settles)
 
 
 def _chance(happens: _Event, pairs: int, discordance: float, effect: float) -> float:
@@ -99,13 +99,13 @@ def _chance(happens: _Event, pairs: int, discordance: float, effect: float) -> f
     return float(chances @ np.where(most < 0, 0.0, bdtr(np.maximum(most, 0), discordant, gain_share)))
 
 
-def _fewest(suffices: Callable[[int], bool]) -> int | None:
-    """Find a number that suffices where one fewer does not, or None if `MOST_PAIRS` does not suffice."""
+def fewest(suffices: Callable[[int], bool], most: int = MOST_PAIRS) -> int | None:
+    """Find a number that suffices where one fewer does not, or None if `most` does not suffice."""
     too_few = 0
     enough = 1
     while not suffices(enough):
-        if enough == MOST_PAIRS:
+        if enough == most:
             return None
         too_few = enough
-        enough = min(4 * enough, MOST_PAIRS)
+        enough = min(4 * enough, most)
     return bisect.bisect_left(range(enough), True, lo=too_few + 1, key=suffices)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from harness.analysis.comparison import Evidence
-from harness.ledger.trial_events import ArmStopped, StoppedEarly
+from harness.ledger.trial_events import ArmStopped, ClaimEnded, StoppedEarly
 
-Stop = ArmStopped | StoppedEarly
+Stop = ClaimEnded | ArmStopped | StoppedEarly
 
 
 @dataclass(frozen=True)

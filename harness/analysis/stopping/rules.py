@@ -2,6 +2,7 @@
 
 from harness.analysis.stopping.every_task import EveryTaskRule
 from harness.analysis.stopping.look import StoppingRule
+from harness.analysis.stopping.planned import PlannedLooksRule
 from harness.config.protocol import FrozenTrial
 
 
@@ -9,5 +10,6 @@ def rules_of(protocol: FrozenTrial) -> list[StoppingRule]:
     """Return a trial's stopping rules, in the order in which they are asked at one look."""
     rules: list[StoppingRule] = []
     if protocol.claims and all(claim.stop == "early" for claim in protocol.claims):
-        rules.append(EveryTaskRule(protocol))
+        planned = protocol.claims[0].has_planned_looks
+        rules.append(PlannedLooksRule(protocol) if planned else EveryTaskRule(protocol))
     return rules

@@ -7,7 +7,12 @@ from harness.analysis.runs import RunSummary, attach_grades, summarise_attempt
 from harness.analysis.stopping.extent import Extent
 from harness.analysis.stopping.look import Look, Stop, StoppingRule
 from harness.ledger.reader import Ledger
-from harness.ledger.trial_events import ArmStopped, Looked, StoppedEarly, TrialClosed, TrialEvent
+from harness.ledger.trial_events import ArmStopped, ClaimEnded, Looked, StoppedEarly, TrialClosed, TrialEvent
+
+
+def last_look(ledger: Ledger) -> int:
+    """Return the number of tasks that the latest look read, or 0 before the first."""
+    return max((look.tasks for look in ledger.all(Looked)), default=0)
 
 
 class Watch:
@@ -23,8 +28,7 @@ class Watch:
         self._append = append
         self._rules = rules
         self._summaries: dict[str, RunSummary] = {}
-        last_look = max((look.tasks for look in ledger.all(Looked)), default=0)
-        later = range(last_look + 1, len(ledger.protocol.tasks_to_run))
+        later = range(last_look(ledger) + 1, len(ledger.protocol.tasks_to_run))
         self._looks_left = [tasks for tasks in later if any(tasks in rule.looks for rule in rules)]
         if ledger.all(TrialClosed):
             self._looks_left = []
@@ -55,10 +59,13 @@ class Watch:
                 self._summaries[attempt.file] = summarise_attempt(ledger, attempt)
         runs = [self._summaries[attempt.file] for attempt in attempts]
         attach_grades(ledger, runs, ledger.grades())
+        endings = {ending.claim: ending for ending in ledger.all(ClaimEnded) if ending.tasks < tasks}
         return Look(
             tasks=tasks,
             running=[arm for arm in protocol.arms if arm not in earlier],
-            evidence=Evidence(protocol, runs, interim=True, prefix=tasks, stops=earlier),
+            evidence=Evidence(
+                protocol, runs, interim=True, prefix=tasks, stops=earlier, endings=endings, looked=tasks
+            ),
         )
 
     def _take(self, look: Look) -> None:
@@ -75,6 +82,10 @@ class Watch:
         """Append a stop, unless what it stops has stopped already."""
         ledger = self._ledger
         if isinstance(stop, ArmStopped) and stop.arm in Extent.of(ledger).stops:
+            return
+        if isinstance(stop, ClaimEnded) and any(
+            ending.claim == stop.claim for ending in ledger.all(ClaimEnded)
+        ):
             return
         if not ledger.all(StoppedEarly):
             self._append(stop)
