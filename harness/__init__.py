@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from harness.analysis.report import RunReport as RunReport
     from harness.analysis.report import TelemetryGap as TelemetryGap
     from harness.analysis.report import load_report as load_report
+    from harness.analysis.reuse.provenance import Provenance as Provenance
     from harness.analysis.stopping.savings import EarlyStopping as EarlyStopping
     from harness.config.model import Model as Model
     from harness.config.protocol import Origin as Origin
@@ -101,6 +102,7 @@ _HOMES = {
     "json_schema": "preflight.schemas",
     "write_page": "report.html.page",
     "view_trial": "report.html.server",
+    "Provenance": "analysis.reuse.provenance",
     "Report": "analysis.report",
     "Tally": "ledger.tally",
     "ArmReport": "analysis.arms",

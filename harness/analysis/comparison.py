@@ -18,6 +18,8 @@ from harness.analysis.pairs import (
     runs_by_task,
     unequal_work,
 )
+from harness.analysis.reuse.extension import Extension, extension_of, needs_sequence
+from harness.analysis.reuse.provenance import started_together, withheld
 from harness.analysis.runs import Cost, Metric, RunSummary
 from harness.analysis.sensitivity import HangsOn, hangs_on, with_restarts_failed, with_trimmed_passes_failed
 from harness.analysis.stopping.forecasts import Leaning, leaning, pairs_to_settle
@@ -76,6 +78,10 @@ class Comparison:
     """The planned look that the figures are from. It is None for other claims, and before the first look."""
     leans: Leaning | None = None
     """For an inconclusive claim, the verdict that its estimates point to."""
+    extension: Extension | None = None
+    """How the claim is read, if both of its arms have reused runs or it has seen tasks."""
+    started_together: bool = True
+    """False if some pair's runs were made in different trials. The ratio of wall time is then withheld."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,10 @@ class Evidence:
     def compare(self, baseline: str, candidate: str, claim: Claim | None, common_tasks: bool) -> Comparison:
         """Compare two arms. The result is exploratory if there is no claim or the arms ran unequal work."""
         protocol = self.protocol
+        extension = extension_of(protocol, claim) if claim else None
+        if claim and extension and extension.is_exploratory:
+            result = replace(self, metric=claim.metric).compare(baseline, candidate, None, common_tasks)
+            return replace(result, claim=claim, extension=extension)
         arms = {arm: runs_by_task(self.runs, arm) for arm in (baseline, candidate)}
         unequal = unequal_work(arms) if protocol.imported else None
         pairs = self.pairs(baseline, candidate, claim)
@@ -128,6 +138,8 @@ class Evidence:
             verdict="exploratory",
             alpha=self._alpha(claim),
             look=reading.look,
+            extension=extension if extension and (extension.extended or extension.seen_tasks) else None,
+            started_together=started_together(protocol, pairs),
         )
         if unequal and not (common_tasks and pairs):
             return replace(result, verdict="cannot_compare", refusal=unequal)
@@ -184,6 +196,8 @@ class Evidence:
             runs_by_task(self.runs, candidate),
             imported=self.protocol.imported is not None,
         )
+        if claim:
+            pairs = extension_of(self.protocol, claim).read(pairs)
         count = self.reading(baseline, candidate, claim).tasks
         if count is None:
             return pairs
@@ -192,6 +206,8 @@ class Evidence:
 
     def verdict(self, pairs: ByTask, claim: Claim) -> Verdict:
         """Return only the verdict, skipping the p-values and other figures that a report adds."""
+        if extension_of(self.protocol, claim).is_exploratory:
+            return "inconclusive"  # It never gets a verdict, so it gives no cause to stop.
         tasks = gradeable_pairs(pairs)
         reading = self.reading(claim.baseline, claim.candidate, claim)
         effect = measure_effect(tasks, claim.metric, reading.alpha, sequential=reading.sequential, seed=None)
@@ -204,6 +220,9 @@ class Evidence:
         """
         alpha = self._alpha(claim)
         stops = [self.stops[arm] for arm in (baseline, candidate) if arm in self.stops]
+        if claim and needs_sequence(self.protocol, claim):
+            waits = self.interim and claim.stop == "fixed"
+            return Reading(min([self.prefix, *stops]), alpha, sequential=True, gives_verdict=not waits)
         if claim and claim.has_planned_looks:
             return self._at_planned_look(claim, stops)
         if stops or (claim and claim.stop == "early"):
@@ -242,13 +261,18 @@ class Evidence:
         return pairs_to_settle(claim, pairs, effect, alpha, cost_holds=findings.get("cost") == "holds")
 
     def _alpha(self, claim: Claim | None) -> float:
-        return claim.alpha / len(self.protocol.claims) if claim else EXPLORATORY_ALPHA
+        return extension_of(self.protocol, claim).alpha if claim else EXPLORATORY_ALPHA
 
     def _ratio(self, pairs: ByTask, cost: Cost, claim: Claim | None, reading: Reading) -> Ratio:
         units = list(pairs.values())
         if claim and claim.scope == "within_tasks":
             units = [[pair] for task in units for pair in task]
-        return measure_ratio(units, cost, reading.alpha, sequential=reading.sequential)
+        ratio = measure_ratio(units, cost, reading.alpha, sequential=reading.sequential)
+        return (
+            withheld(ratio)
+            if cost == "wall_seconds" and not started_together(self.protocol, pairs)
+            else ratio
+        )
 
     def _first_other_verdict(self, cases: Iterable[ByTask], claim: Claim, verdict: Verdict) -> Verdict | None:
         """Return the first verdict of the cases that is not `verdict`, or else that, or None for no cases."""

@@ -12,6 +12,7 @@ from harness.analysis.json_values import to_json_value
 from harness.analysis.loss import Loss
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
+from harness.analysis.reuse.provenance import Provenance, made_in, provenance_of
 from harness.analysis.runs import Metric, RunSummary, summarise
 from harness.analysis.stopping.extent import Extent
 from harness.analysis.stopping.savings import EarlyStopping, early_stopping
@@ -59,6 +60,8 @@ class RunReport:
     flags: list[str] = field(default_factory=list)
     """Signs that its pass may be forged."""
     canary_checked: bool = False
+    reused: bool = False
+    """Whether it came from another trial."""
 
 
 @dataclass(frozen=True, order=True)
@@ -102,6 +105,7 @@ class Report:
         conditions: Circumstances that bear on how far the figures can be trusted.
         definitions: A sentence that defines each statistic.
         versions: The versions of Pairtrial and of the libraries that computed the figures.
+        reuse: Where reused runs were made and what this trial spent itself, or None if it reused none.
     """
 
     name: str
@@ -121,6 +125,7 @@ class Report:
     conditions: Conditions
     definitions: dict[str, str] = field(repr=False)
     versions: dict[str, str]
+    reuse: Provenance | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as JSON values, the same as `pairtrial report --json` prints."""
@@ -179,7 +184,7 @@ def build_report(
         pending_grades=ungraded,
         comparisons=comparisons,
         arms={arm: total_arm([run for run in attempts if run.key.arm == arm], protocol) for arm in arms},
-        runs=[_run_report(run) for run in runs],
+        runs=[_run_report(run, protocol) for run in runs],
         mechanism=explain(evidence, comparisons, arms),
         excluded=_exclusions(protocol, runs),
         telemetry_gaps=_telemetry_gaps(runs),
@@ -187,6 +192,7 @@ def build_report(
         conditions=conditions_of(ledger, runs, interim),
         definitions=dict(DEFINITIONS),
         versions={library: version(library) for library in ("pairtrial", "numpy", "scipy")},
+        reuse=provenance_of(ledger),
     )
 
 
@@ -283,7 +289,7 @@ def _fixed_sample_p(comparison: Comparison) -> float | None:
     return inference.p if inference else None
 
 
-def _run_report(run: RunSummary) -> RunReport:
+def _run_report(run: RunSummary, protocol: FrozenTrial) -> RunReport:
     grade = run.grade
     return RunReport(
         task=run.key.task,
@@ -305,6 +311,7 @@ def _run_report(run: RunSummary) -> RunReport:
         set_aside=grade.set_aside if grade else [],
         flags=run.flags,
         canary_checked=bool(grade and grade.canary_checked),
+        reused=made_in(protocol, run.key) is not None,
     )
 
 

@@ -11,6 +11,13 @@ import harness
 from harness.cli.options import AsJson, Folder, Out, Require, TrialFile
 from harness.cli.output import require, show
 
+Reuse = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="DIR", help="Take the matching runs of this earlier trial. May be given several times."
+    ),
+]
+
 
 def demo(
     out: Annotated[
@@ -21,9 +28,9 @@ def demo(
     show(harness.run_demo(out))
 
 
-def freeze(trial_file: TrialFile, out: Out) -> None:
+def freeze(trial_file: TrialFile, out: Out, reuse: Reuse = None) -> None:
     """Calibrate the tasks and fix the protocol. Calls no model."""
-    print(harness.freeze_trial(trial_file, out))
+    print(harness.freeze_trial(trial_file, out, reuse=reuse or ()))
 
 
 def run(
@@ -31,6 +38,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder for the protocol and the ledger.")
     ] = None,
+    reuse: Reuse = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the runs and the most they can cost.")
     ] = False,
@@ -45,12 +53,12 @@ def run(
     if dry_run and required:
         raise harness.BadInput("--dry-run gives no verdict for --require to check. Leave one of them out.")
     if dry_run:
-        ceiling = harness.dry_run(trial_file, out)
+        ceiling = harness.dry_run(trial_file, out, reuse=reuse or ())
         print(json.dumps(asdict(ceiling), indent=1) if as_json else ceiling)
     elif out is None:
         raise harness.BadInput("run needs --out DIR, the folder for the protocol and the ledger.")
     else:
-        report = harness.run_trial(trial_file, out, verbose=verbose, ray=ray)
+        report = harness.run_trial(trial_file, out, verbose=verbose, ray=ray, reuse=reuse or ())
         show(report, as_json)
         require(report, required)
 

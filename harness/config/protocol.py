@@ -9,12 +9,16 @@ from pydantic import Field
 from harness.config.base import Settings
 from harness.config.equipment import McpServer, McpTool
 from harness.config.model import Model
+from harness.config.reuse import Reuse
 from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation, models_by_role
 from harness.config.task import Pins
 from harness.plugin_code import changed_names
 
 FORMAT_VERSION = 2
 """Each format only adds events and fields, and a field's default always means what earlier formats did."""
+
+LOOP_VERSION = 1
+"""Raise this if the agent loop or its tools change in a way that no frozen setting or prompt records."""
 
 
 class Calibration(Settings):
@@ -105,6 +109,7 @@ class FrozenTrial(Settings):
     """A changed protocol is a new trial."""
 
     format: int = FORMAT_VERSION
+    loop_version: int = 1
     name: str
     seed: int = 1
     repeats: int = 1
@@ -122,6 +127,8 @@ class FrozenTrial(Settings):
     """For each plug-in API, the SHA-256 of each of its files and modules."""
     tasks: list[FrozenTask]
     """In the seeded random order in which they are run, and in which early stopping reads them."""
+    reuse: Reuse | None = None
+    """What was taken from earlier trials. Their tasks come first in `tasks`, in the order that they had."""
 
     @property
     def tasks_to_run(self) -> list[FrozenTask]:
@@ -141,7 +148,7 @@ class FrozenTrial(Settings):
     def _settings(self, pinned: bool) -> dict[str, Any]:
         """Return the fields that must stay equal. If judges are `pinned`, their files are compared elsewhere."""
         per_arm = {"source_modules", "base_url_origin", "role_base_url_origins", "agents_md", "mcp_tools"}
-        settings = self.model_dump(exclude={"format", "tasks", "api_code", "arms"})
+        settings = self.model_dump(exclude={"format", "tasks", "api_code", "arms", "reuse"})
         settings["arms"] = {name: arm.model_dump(exclude=per_arm) for name, arm in self.arms.items()}
         if pinned:
             judges = {task.judge.source_file for task in self.tasks if task.judge and task.judge.source_file}

@@ -36,6 +36,8 @@ class Claim(Settings):
     """When stop = "early" reads the results. A new trial gets "planned": up to ten looks, evenly spaced."""
     give_up_below: Annotated[float, Field(ge=0, le=0.5)] = GIVE_UP_BELOW
     """A planned look gives up on the claim if the chance of a verdict is below this. At 0 it never does."""
+    seen_tasks: list[str] = Field(default_factory=list)
+    """IDs of tasks whose results suggested the claim. Its verdict comes from the other tasks alone."""
 
     @property
     def has_planned_looks(self) -> bool:

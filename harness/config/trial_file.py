@@ -131,8 +131,8 @@ class TrialFile(SharedTables):
 
     @model_validator(mode="after")
     def _arms_and_claims_agree(self) -> Self:
-        if len(self.arms) < 2:
-            raise ValueError("a trial needs at least two arms: add an [arms.NAME] table")
+        if not self.arms:
+            raise ValueError("a trial needs at least one arm: add an [arms.NAME] table")
         for claim in self.claim:
             self._check_claim(claim)
         if len({(claim.alpha, claim.stop, claim.looks) for claim in self.claim}) > 1:

@@ -2,18 +2,20 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
 import filelock
+import msgspec
 
 from harness import awake
 from harness.config.protocol import FrozenTrial
-from harness.errors import BadInput
-from harness.ledger.chain import ChainWriter
+from harness.errors import BadInput, DamagedLedger
+from harness.ledger.chain import ChainReader, ChainWriter
 from harness.ledger.fsync import GroupSync, sync_data, sync_folder
 from harness.ledger.reader import (
     PROTOCOL_FILE,
@@ -62,10 +64,25 @@ def holds_trial(folder: Path) -> bool:
     return (folder / TRIAL_FILE).exists()
 
 
+def run_file_name(number: int, key: RunKey) -> str:
+    """Return the path in the trial folder of its `number`th attempt."""
+    label = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{key.task:.80}.{key.arm}.{key.repeat}")
+    return f"{RUNS_FOLDER}/{number:05}.{label}.jsonl"
+
+
 def create_ledger(
-    folder: Path, protocol: FrozenTrial, plugins: Mapping[str, bytes], events: Iterable[TrialEvent] = ()
+    folder: Path,
+    protocol: FrozenTrial,
+    plugins: Mapping[str, bytes],
+    events: Iterable[TrialEvent] = (),
+    copies: Mapping[str, Path] | None = None,
 ) -> None:
-    """Start a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no partial trial."""
+    """Start a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no partial trial.
+
+    `copies` gives the original of each run file that `events` name.
+    """
+    if not holds_trial(folder):
+        _remove_drafted_copies(folder)
     if holds_trial(folder) or run_files(folder):
         raise BadInput(f"{folder}: already holds a trial's files. Choose another output folder (--out).")
     frozen = protocol.model_dump_json(indent=1).encode() + b"\n"
@@ -83,11 +100,32 @@ def create_ledger(
                     Calibrated(t=now, task=task.id, status=calibration.status, reason=calibration.reason)
                 )
         for event in events:
-            event.t = now
+            event.t = event.t or now
             chain.append(event)
         sync_data(chain.descriptor)
+    if copies:
+        _copy_durably(folder, copies)
     (folder / _DRAFT).rename(folder / TRIAL_FILE)
     sync_folder(folder)
+
+
+def _copy_durably(folder: Path, copies: Mapping[str, Path]) -> None:
+    (folder / RUNS_FOLDER).mkdir(exist_ok=True)
+    sync_folder(folder)  # The draft must outlive a crash, because it names the copies.
+    for file, original in copies.items():
+        with shutil.copyfile(original, folder / file).open("rb") as copy:
+            sync_data(copy.fileno())
+    sync_folder(folder / RUNS_FOLDER)
+
+
+def _remove_drafted_copies(folder: Path) -> None:
+    """Remove the run files that a freeze had copied when it was cut off. Its draft names them."""
+    drafted = set()
+    with suppress(DamagedLedger):  # Usually there is no draft.
+        events = ChainReader(folder, _DRAFT, msgspec.json.Decoder(TrialEvent))
+        drafted = {folder / event.file for event in events if isinstance(event, AttemptStarted)}
+    for path in drafted.intersection(run_files(folder)):
+        path.unlink()
 
 
 def _write_durably(path: Path, content: bytes) -> None:
@@ -147,8 +185,7 @@ class LedgerWriter:
         """Record a new attempt in trial.jsonl, and then create its file."""
         number = self._last_attempt.get(key, 0) + 1
         self._last_attempt[key] = number
-        label = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{key.task:.80}.{key.arm}.{key.repeat}")
-        file = f"{RUNS_FOLDER}/{len(self.ledger.attempts) + 1:05}.{label}.jsonl"
+        file = run_file_name(len(self.ledger.attempts) + 1, key)
         self.append(AttemptStarted(task=key.task, arm=key.arm, repeat=key.repeat, attempt=number, file=file))
         await self._sync.durable(self._chain.descriptor)
         runs = self.ledger.folder / RUNS_FOLDER

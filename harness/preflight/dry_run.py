@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.config.model import Model
@@ -11,9 +11,11 @@ from harness.config.providers import WIDEST_CONTEXT_TOKENS
 from harness.endpoint.pricing.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
 from harness.ledger.writer import holds_trial
-from harness.text import some
+from harness.text import printable, some
 from harness.trial.changes import refuse_changed_trial
 from harness.trial.load import load_trial
+from harness.trial.reuse.plan import as_if_pinned, plan_reuse
+from harness.trial.reuse.sources import Folders, as_paths, read_sources, refuse_new_sources
 from harness.trial.scheduler import pending_groups
 
 
@@ -41,23 +43,26 @@ class DryRun(Ceiling):
         max_cost_usd: The most that they can cost in US dollars, or None if a model has no price.
         arms: The same three figures for each arm, by name.
         notes: Sentences that explain what the figures assume.
+        reused: For each arm that has any, the number of runs that would be taken from earlier trials.
     """
 
     arms: dict[str, Ceiling]
     notes: list[str]
+    reused: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         width = max(map(len, self.arms))
         by_arm = [f"  {name:{width}}  {ceiling}" for name, ceiling in self.arms.items()]
-        return "\n".join([super().__str__(), *by_arm, "", *self.notes])
+        return "\n".join([super().__str__(), *by_arm, "", *map(printable, self.notes)])
 
 
-def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
+def dry_run(trial_file: str | Path, out: str | Path | None = None, *, reuse: Folders = ()) -> DryRun:
     """Check a trial file, count its runs and bound their cost, without calling, testing or writing anything.
 
     Args:
         trial_file: The trial's TOML file.
         out: The trial's folder. If it holds the trial already, only the pending runs are counted.
+        reuse: Folders of earlier trials. The runs that would be taken from them are not counted.
 
     Returns:
         The number of runs and the most that they can cost, in total and for each arm.
@@ -68,16 +73,27 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
     """
     folder = None if out is None else Path(out)
     loaded = load_trial(Path(trial_file), folder)
+    reused: Counter[str] = Counter()
     if folder and holds_trial(folder):
         ledger = read_ledger(folder)
         protocol = ledger.protocol
         refuse_changed_trial(ledger, loaded)
+        refuse_new_sources(ledger, as_paths(reuse))
         runs = Counter(plan.key.arm for group in pending_groups(ledger) for plan in group)
         notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
     else:
-        protocol = loaded.protocol
-        runs = Counter(dict.fromkeys(protocol.arms, len(protocol.tasks) * protocol.repeats))
-        notes = ["The tasks are not calibrated yet, so any that prove ungradeable are counted too."]
+        sources = read_sources(as_paths(reuse))
+        reuse_plan = plan_reuse(as_if_pinned(loaded.protocol, sources), sources)
+        protocol = reuse_plan.protocol
+        reused.update(slot.arm for slot in reuse_plan.taken)
+        runs = Counter(dict.fromkeys(protocol.arms, len(protocol.tasks_to_run) * protocol.repeats)) - reused
+        notes = [*reuse_plan.summary, *reuse_plan.warnings]
+        notes.append("The tasks are not calibrated yet, so any that prove ungradeable are counted too.")
+        if reused:
+            notes.append(
+                "This supposes that packages, images, commits and MCP tools are as they were. "
+                "`pairtrial freeze` checks that, and calls no model."
+            )
     arms = {name: _ceiling(protocol, arm, runs[name]) for name, arm in protocol.arms.items()}
     dollars = [arm.max_cost_usd for arm in arms.values() if arm.max_cost_usd is not None]
     priced = len(dollars) == len(arms)
@@ -97,7 +113,7 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None) -> DryRun:
     if protocol.simulation:
         notes.append("This trial is simulated: it calls no real model.")
     tokens = sum(arm.max_tokens for arm in arms.values())
-    return DryRun(runs.total(), tokens, sum(dollars) if priced else None, arms, notes)
+    return DryRun(runs.total(), tokens, sum(dollars) if priced else None, arms, notes, dict(reused))
 
 
 def _longest_reply(arm: FrozenArm, model: Model) -> int:

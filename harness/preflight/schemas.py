@@ -89,7 +89,7 @@ def _trial() -> Schema:
     trial["properties"]["claim"] = {"anyOf": [claims["items"], claims]}
     tables["Claim"]["properties"]["scope"]["enum"] += ["across", "within"]
     tables["Claim"]["properties"]["looks"]["default"] = "planned"
-    trial["properties"]["arms"] |= {"minProperties": 2, "additionalProperties": False}
+    trial["properties"]["arms"] |= {"minProperties": 1, "additionalProperties": False}
 
     # Another policy may have a setting of its own named `files`, `mcp` or `sweep`, so only built-in ones get these.
     equipment = tables.pop("Equipment")["properties"] | {"sweep": _SWEEP}

@@ -129,6 +129,9 @@ def _ratio(comparison: Comparison, cost: Cost, ratio: Ratio) -> Iterator[Fact]:
     """Yields the candidate's cost over the baseline's, and then its bound and interval where they exist."""
     form = COST_FORMS[cost]
     pairs = some(ratio.pairs, "attempted pair")
+    if cost == "wall_seconds" and not comparison.started_together:
+        yield COST_NAMES[cost], "withheld, because reused runs did not start together with the other arm's"
+        return
     sums = f"({tally(ratio.candidate, form)} over {tally(ratio.baseline, form)}; {pairs})"
     yield COST_NAMES[cost], f"{maybe(ratio.value, times)}  {sums}"
     details = []

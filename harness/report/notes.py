@@ -16,6 +16,7 @@ from harness.report.numbers import (
     span,
     tally,
 )
+from harness.report.reuse import reuse_notes, reuse_warnings
 from harness.report.sentences import setting
 from harness.text import clipped, listed, some
 
@@ -26,6 +27,7 @@ def warnings(report: Report) -> Iterator[str]:
     """Yields the facts that change how the verdict should be read."""
     conditions = report.conditions
     yield from doubt_warnings(report)
+    yield from reuse_warnings(report)
     if report.simulated:
         yield "The model was simulated: these figures say nothing about real agents."
     if report.interim:
@@ -72,6 +74,7 @@ def warnings(report: Report) -> Iterator[str]:
 
 def notes(report: Report) -> Iterator[str]:
     """Yields the lesser facts about tasks, grades and spend that apply to this trial."""
+    yield from reuse_notes(report)
     yield from _task_notes(report)
     yield from _grade_notes(report)
     yield from loss_notes(report)

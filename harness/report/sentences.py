@@ -29,7 +29,7 @@ def headline(report: Report, comparison: Comparison) -> str:
             sentence += (
                 f" Use --common-tasks for the {some(comparison.pairs.attempted, 'pair')} that both ran."
             )
-    elif comparison.claim is None:
+    elif comparison.claim is None or comparison.verdict == "exploratory":
         sentence = f"exploratory: {opening}{_exploratory_result(comparison, comparison.effect)}"
     elif not comparison.findings:
         sentence = f"inconclusive: {opening}{_unfinished(comparison, comparison.claim)}"

@@ -99,5 +99,6 @@ def refuse_changes(changes: list[str], trial_file: Path, out: Path) -> None:
         lines += f"\n{_LINE_ENDS_CURE}"
     raise BadInput(
         f"{trial_file}: is no longer the trial that is frozen in {out}:\n  {lines}\n"
-        "A changed protocol is a new trial: undo the change, or choose a new output folder (--out)."
+        "A changed protocol is a new trial: undo the change, or choose a new output folder (--out). "
+        f"With --reuse {out}, it takes over the finished runs that the change leaves as they were."
     )

@@ -1,6 +1,6 @@
 """Freezing a trial, and taking up the frozen tasks of one that is in a folder already."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
 from harness.ledger.reader import Ledger, read_ledger
-from harness.ledger.writer import create_ledger, holds_trial
+from harness.ledger.writer import holds_trial
 from harness.progress import Progress
 from harness.runtime.mcp.launcher import require_sdk
 from harness.runtime.mcp.tool_list import changes_in
@@ -23,17 +23,24 @@ from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_
 from harness.trial.equipment import list_mcp_tools
 from harness.trial.load import LoadedTrial
 from harness.trial.pin import PrivateCopies, require_pins, resolve_pins, with_pins
+from harness.trial.reuse.copying import create_ledger_with_runs
+from harness.trial.reuse.plan import plan_reuse
+from harness.trial.reuse.sources import read_sources, refuse_new_sources
 from harness.trial.scheduler import pending_groups
 
 
-async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: Progress) -> LoadedTrial:
+async def freeze(
+    loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: Progress, reuse: Sequence[Path] = ()
+) -> LoadedTrial:
     """Return the trial with its tasks as they are frozen in `out`, which the caller has locked.
 
-    If there is no protocol yet, pin and calibrate the tasks and write it. If there is one, it must match.
+    If there is no protocol yet, pin and calibrate the tasks and write it, with the matching runs of the trials in
+    `reuse`. If there is one, it must match.
     """
     if holds_trial(out):
         ledger = read_ledger(out)
         refuse_changed_trial(ledger, loaded)
+        refuse_new_sources(ledger, reuse)
         to_run = {group[0].key.task for group in pending_groups(ledger)}
         loaded = await with_frozen_tasks(loaded, ledger, to_run | tasks_to_grade(ledger, False), work_area)
         if first := next((task.id for task in ledger.protocol.tasks if task.id in to_run), None):
@@ -41,6 +48,7 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
             _refuse_changed_tools(ledger.protocol, found, loaded.path, out)
         return loaded
 
+    sources = await run_sync(read_sources, reuse)
     if any(arm.mcp for arm in loaded.protocol.arms.values()):
         await run_sync(require_sdk)
     # All tasks are copied before the first is calibrated, which can take long.
@@ -75,7 +83,12 @@ async def freeze(loaded: LoadedTrial, out: Path, work_area: WorkArea, progress: 
         progress.warn(line)
     first_task = tasks[protocol.tasks_to_run[0].id]
     arms = await _arms_with_tools(loaded, first_task, work_area)
-    create_ledger(out, protocol.model_copy(update={"arms": arms}), loaded.plugins)
+    plan = plan_reuse(protocol.model_copy(update={"arms": arms}), sources)
+    for line in plan.summary:
+        progress.msg(line)
+    for line in plan.warnings:
+        progress.warn(line)
+    await run_sync(create_ledger_with_runs, out, plan, loaded.plugins)
     return replace(loaded, tasks=tasks)
 
 

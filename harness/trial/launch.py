@@ -30,16 +30,18 @@ from harness.trial.freeze import freeze, tasks_to_grade, with_frozen_tasks
 from harness.trial.grader import Grader
 from harness.trial.judges import record_changed_judges, refuse_changed_judges, refuse_unfit_judges
 from harness.trial.load import LoadedTrial, load_trial
+from harness.trial.reuse.sources import Folders, as_paths
 from harness.trial.scheduler import Scheduler, pending_groups, watch_of
 from harness.trial.size_check import size_warnings
 
 
-def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
+def freeze_trial(trial_file: str | Path, out: str | Path, *, reuse: Folders = ()) -> Path:
     """Calibrate a trial's tasks and write its protocol. No model is called.
 
     Args:
         trial_file: The trial's TOML file.
         out: The folder for the protocol and the ledger. If it holds this trial already, nothing changes.
+        reuse: Folders of earlier trials, whose finished runs are copied in where their fingerprint matches.
 
     Returns:
         The path of protocol.json.
@@ -50,14 +52,20 @@ def freeze_trial(trial_file: str | Path, out: str | Path) -> Path:
         Halted: The work was interrupted, or the disk or the sandbox failed.
     """
     out = Path(out)
-    loaded = load_trial(Path(trial_file), out)
+    sources = as_paths(reuse)
+    loaded = load_trial(Path(trial_file), out).hiding(sources)
     with _open_resources(loaded, out) as (work_area, progress):
-        _work_on(loaded, lambda _: freeze(loaded, out, work_area, progress))
+        _work_on(loaded, lambda _: freeze(loaded, out, work_area, progress, sources))
     return out / "protocol.json"
 
 
 def run_trial(
-    trial_file: str | Path, out: str | Path, *, verbose: bool = False, ray: str | None = None
+    trial_file: str | Path,
+    out: str | Path,
+    *,
+    verbose: bool = False,
+    ray: str | None = None,
+    reuse: Folders = (),
 ) -> Report:
     """Freeze a trial if need be, carry out its pending runs and grade them. Calling again resumes it.
 
@@ -66,6 +74,7 @@ def run_trial(
         out: The folder for the protocol and the ledger.
         verbose: Whether to log each run as it ends.
         ray: The HOST:PORT of a running Ray cluster, or "auto". By default the runs take place on this machine.
+        reuse: Folders of earlier trials, whose finished runs are copied in where their fingerprint matches.
 
     Returns:
         The report of the finished trial.
@@ -78,10 +87,11 @@ def run_trial(
     if ray is not None:
         ray = checked_address(ray)
     out = Path(out)
-    loaded = load_trial(Path(trial_file), out)
+    sources = as_paths(reuse)
+    loaded = load_trial(Path(trial_file), out).hiding(sources)
     check_keys(loaded)
     with _open_resources(loaded, out, verbose) as (work_area, progress):
-        _work_on(loaded, _Launch(loaded, out, work_area, progress, ray).run)
+        _work_on(loaded, _Launch(loaded, out, work_area, progress, ray, sources).run)
     return load_report(out)
 
 
@@ -157,15 +167,17 @@ class _Launch:
     work_area: WorkArea
     progress: Progress
     ray: str | None
+    reuse: list[Path]
 
     async def run(self, interrupts: Interrupts) -> None:
-        frozen = await freeze(self.loaded, self.out, self.work_area, self.progress)
+        frozen = await freeze(self.loaded, self.out, self.work_area, self.progress, self.reuse)
         await replace(self, loaded=frozen)._run_and_judge(interrupts)
 
     async def _run_and_judge(self, interrupts: Interrupts) -> None:
         with open_writer(self.out) as writer:
             grader = Grader(writer, self.loaded.tasks, self.work_area, again=False)
-            if pending_groups(writer.ledger):
+            # A trial whose runs are all reused needs a launch too, which tells `judge` where the tasks are.
+            if pending_groups(writer.ledger) or not writer.ledger.all(Launched):
                 for warning in size_warnings(writer.ledger.protocol):
                     self.progress.warn(warning)
                 scheduler = Scheduler(writer, grader, self.loaded.file.limits, self.progress)

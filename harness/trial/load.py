@@ -1,13 +1,20 @@
 """Loading and checking a trial file, and everything that it names, before anything is spent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
 from harness.agents.arm import Arm, prompts_of, source_files
 from harness.config.equipment import Equipment
 from harness.config.origin import origin_of
-from harness.config.protocol import FORMAT_VERSION, FrozenArm, FrozenJudge, FrozenTask, FrozenTrial
+from harness.config.protocol import (
+    FORMAT_VERSION,
+    LOOP_VERSION,
+    FrozenArm,
+    FrozenJudge,
+    FrozenTask,
+    FrozenTrial,
+)
 from harness.config.reader import refuse_unknown_settings, validate
 from harness.config.tables import models_by_role
 from harness.config.task import Task
@@ -58,6 +65,10 @@ class LoadedTrial:
         """Choose the trial's sandbox, with the folder `out` hidden from it."""
         return choose_sandbox(self.file.sandbox, list(self.tasks.values()), secrets=[out, *self.task_folders])
 
+    def hiding(self, folders: list[Path]) -> "LoadedTrial":
+        """Return the trial with further folders that no sandbox may show, such as those of earlier runs."""
+        return replace(self, task_folders=[*self.task_folders, *filter(Path.is_dir, folders)])
+
 
 def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
     """Load a trial file, or raise BadInput.
@@ -91,6 +102,7 @@ def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) ->
         bare = _freeze_arm(arms[name], table, file, plugin_paths)
         frozen_arms[name] = bare.model_copy(update=frozen_fields(equipment, supplies[name]))
     protocol = FrozenTrial(
+        loop_version=LOOP_VERSION,
         name=file.name,
         seed=file.seed,
         repeats=file.repeats,

@@ -1,7 +1,8 @@
-"""The whole trial's spending cap, over all its launches."""
+"""The whole trial's spending cap, over all its launches. Reused runs were paid for elsewhere."""
 
 from collections import defaultdict
 
+from harness.analysis.reuse.provenance import own_attempts
 from harness.ledger.reader import Ledger
 from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
 from harness.runtime.halt import HaltSignal
@@ -16,7 +17,7 @@ class SpendingCap:
         self._spent_usd = 0.0
         # This holds the most that each unfinished call can cost, by attempt file and call number.
         self._bounds: defaultdict[str, dict[int, float | None]] = defaultdict(dict)
-        for attempt in ledger.attempts.values():
+        for attempt in own_attempts(ledger):
             for event in ledger.events_of(attempt):
                 self.watch(attempt.file, event)
             self.close(attempt.file)

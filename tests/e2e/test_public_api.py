@@ -20,7 +20,7 @@ Workspace check_tasks diagnose_trial dry_run export_trial freeze_trial import_re
 judge_trial list_tasks load_report mine_tasks plan_trial render_report replay_trial run_demo run_trial view_trial
 write_page
 AgentOptions Answer ArmReport CommandResult Comparison Conditions Diagnosis DryRun EarlyStopping Exclusion Mechanism
-MinedCommit Model Origin Plan RunReport TaskSummary TelemetryGap VisibleTask read_events
+MinedCommit Model Origin Plan Provenance RunReport TaskSummary TelemetryGap VisibleTask read_events
 """
 
 

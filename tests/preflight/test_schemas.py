@@ -42,7 +42,7 @@ WRONG = {
     "a setting of the wrong type": f'{MODEL}{REST}max_workers = "many"',
     "a claim with no baseline": f'[claim]\ncandidate = "solo"\n{MODEL}{REST}',
     "an arm with no policy": f"{MODEL}{REST}[arms.third]",
-    "one arm": MODEL + REST.partition("[arms.supervisor]")[0],
+    "no arm": MODEL + REST.partition("[arms.solo]")[0] + "[arms]\n",
 }
 
 

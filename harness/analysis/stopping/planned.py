@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from harness.analysis.comparison import Evidence
 from harness.analysis.pairs import ByTask, gradeable_pairs
+from harness.analysis.reuse.extension import needs_sequence
 from harness.analysis.stopping.forecasts import chance_of_verdict
 from harness.analysis.stopping.look import Look, Stop
 from harness.analysis.stopping.schedule import planned_looks
@@ -46,6 +47,8 @@ class PlannedLooksRule:
         claim = self._claims[index]
         if evidence.verdict(pairs, claim) != "inconclusive":
             return ClaimEnded(claim=index, tasks=evidence.looked, cause="settled")
+        if needs_sequence(evidence.protocol, claim):
+            return None  # The forecast is for planned looks, and would give up again on the very same runs.
         seen = len(gradeable_pairs(pairs))
         if seen < FEWEST_TASKS_TO_GIVE_UP:
             return None

@@ -1,0 +1,1 @@
+"""What follows for a report when runs came from earlier trials."""

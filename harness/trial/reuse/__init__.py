@@ -1,0 +1,1 @@
+"""Taking finished runs from earlier trials into a new one, at its freeze."""
