@@ -6,10 +6,12 @@ from functools import partial
 
 from harness.analysis.best_of_k import BestOfK, best_of_k
 from harness.analysis.cost import COSTS, Ratio, measure_ratio
+from harness.analysis.cost_proof import CostEvidence, CostOpenBecause
 from harness.analysis.effect import Effect, measure_effect
 from harness.analysis.pairs import (
     ByTask,
     Difference,
+    Pair,
     PairCounts,
     count_pairs,
     differences_between,
@@ -21,7 +23,13 @@ from harness.analysis.pairs import (
 from harness.analysis.reuse.extension import Extension, extension_of, needs_sequence
 from harness.analysis.reuse.provenance import started_together, withheld
 from harness.analysis.runs import Cost, Metric, RunSummary
-from harness.analysis.sensitivity import HangsOn, hangs_on, with_restarts_failed, with_trimmed_passes_failed
+from harness.analysis.sensitivity import (
+    HangsOn,
+    hangs_on,
+    with_restarts_failed,
+    with_trimmed_passes_failed,
+    with_unknowns_at_worst,
+)
 from harness.analysis.stopping.forecasts import Leaning, leaning, pairs_to_settle
 from harness.analysis.stopping.schedule import PlannedLook, planned_looks
 from harness.analysis.verdict import (
@@ -82,6 +90,11 @@ class Comparison:
     """How the claim is read, if both of its arms have reused runs or it has seen tasks."""
     started_together: bool = True
     """False if some pair's runs were made in different trials. The ratio of wall time is then withheld."""
+    verdict_at_worst: Verdict | None = None
+    """The verdict if all missing grades and unknown spend went against the candidate, or None if all is known."""
+    cost_proven_up_to: float | None = None
+    """The spend per run up to which the finding on cost is proven, or None if the budget is within it."""
+    cost_open_because: CostOpenBecause | None = None
 
 
 @dataclass(frozen=True)
@@ -173,11 +186,17 @@ class Evidence:
             return replace(result, verdict="inconclusive")
         findings = findings_of(claim, effect, ratios[claim.cost])
         verdict = verdict_of(findings)
+        costs = CostEvidence(protocol, claim, _units(pairs, claim), alpha, reading.sequential)
+        cost_is_withheld = claim.cost == "wall_seconds" and not result.started_together
+        at_worst = with_unknowns_at_worst(pairs)
         undecided = verdict == "inconclusive" and tasks
         return replace(
             result,
             verdict=verdict,
             findings=findings,
+            cost_proven_up_to=costs.proven_up_to(findings.get("cost")),
+            cost_open_because=None if cost_is_withheld else costs.open_because(findings.get("cost")),
+            verdict_at_worst=self.verdict(at_worst, claim) if at_worst else None,
             more_pairs=self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings)
             if undecided
             else None,
@@ -264,10 +283,9 @@ class Evidence:
         return extension_of(self.protocol, claim).alpha if claim else EXPLORATORY_ALPHA
 
     def _ratio(self, pairs: ByTask, cost: Cost, claim: Claim | None, reading: Reading) -> Ratio:
-        units = list(pairs.values())
-        if claim and claim.scope == "within_tasks":
-            units = [[pair] for task in units for pair in task]
-        ratio = measure_ratio(units, cost, reading.alpha, sequential=reading.sequential)
+        capped = bool(claim and claim.max_cost_ratio and claim.cost == cost and claim.cost_rule == "capped")
+        units = _units(pairs, claim)
+        ratio = measure_ratio(units, cost, reading.alpha, sequential=reading.sequential, capped=capped)
         return (
             withheld(ratio)
             if cost == "wall_seconds" and not started_together(self.protocol, pairs)
@@ -280,6 +298,13 @@ class Evidence:
         if not verdicts:
             return None
         return next((other for other in verdicts if other != verdict), verdict)
+
+
+def _units(pairs: ByTask, claim: Claim | None) -> list[list[Pair]]:
+    """Group the pairs into units whose costs are independent: tasks, or for a claim within tasks, single pairs."""
+    if claim and claim.scope == "within_tasks":
+        return [[pair] for task in pairs.values() for pair in task]
+    return list(pairs.values())
 
 
 def _direction(pairs: ByTask, metric: Metric, reading: Reading) -> Direction:

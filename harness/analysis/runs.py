@@ -37,6 +37,8 @@ class RunSummary:
     wall_seconds: Tally
     mechanism: RunMechanism
     held_seconds: Tally = UNKNOWN
+    overrun: dict[Cost, float] = field(default_factory=dict)
+    """How far a run like this may pass its budget: by its dearest call, or by the time that it was held."""
     finished: bool = True
     """False if it was cut off, or is still going."""
     file: str | None = None
@@ -133,6 +135,11 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         main_tokens=Tally.sum(spend.tokens for (_, main), spend in spends.items() if main),
         wall_seconds=Tally(ending.wall_seconds if ending else last_event_seconds),
         held_seconds=Tally.of(ending.held_seconds if ending else None),
+        overrun={
+            "tokens": max([end.usage.tokens for end in ends.values() if end.usage], default=0),
+            "cost_usd": max([end.cost_usd for end in ends.values() if end.cost_usd], default=0),
+            "wall_seconds": ending.held_seconds if ending else 0,
+        },
         finished=attempt.finished,
         file=attempt.file,
         outcome=ending.outcome if ending else None,

@@ -90,6 +90,34 @@ def with_restarts_failed(pairs: ByTask, attempts: list[RunSummary]) -> Iterator[
             yield _with_runs(pairs, {key: run for key, run in failed.items() if key.arm == arm})
 
 
+def with_unknowns_at_worst(pairs: ByTask) -> ByTask | None:
+    """Return the pairs with missing grades and unknown spend taken against the candidate, or None if none is."""
+
+    def at_worst(run: RunSummary, is_candidate: bool) -> RunSummary:
+        def spend(tally: Tally) -> Tally:
+            amount = tally.high if is_candidate else tally.known
+            return tally if amount is None else Tally(amount)
+
+        return replace(
+            run,
+            resolved=not is_candidate if run.resolved is None else run.resolved,
+            score=float(not is_candidate) if run.score is None else run.score,
+            tokens=spend(run.tokens),
+            cost_usd=spend(run.cost_usd),
+        )
+
+    changed = {
+        run.key: at_worst(run, run is pair.candidate)
+        for task in pairs.values()
+        for pair in task
+        for run in pair
+        if run.tokens.missing
+        or (run.cost_usd.missing and run.cost_usd.high)
+        or (run.gradeable and None in (run.resolved, run.score))
+    }
+    return _with_runs(pairs, changed) if changed else None
+
+
 def _failed_and_charged(run: RunSummary, earlier: list[RunSummary]) -> RunSummary:
     attempts = [run, *earlier]
     return replace(

@@ -10,8 +10,11 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The trial's folder.
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the protocol and the ledger.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Require = Annotated[
-    Literal["supported"] | None,
-    typer.Option("--require", help="Exit with status 1 unless every claim has this verdict."),
+    Literal["supported", "not-refuted"] | None,
+    typer.Option(
+        "--require",
+        help="Exit with status 1 unless every claim is supported, or the trial is whole and none is refuted.",
+    ),
 ]
 
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import harness
-from harness.errors import BadInput, CheckFailed
-from harness.text import printable, printable_lines, some
+from harness.errors import BadInput
+from harness.text import printable_lines, some
 
 if TYPE_CHECKING:
     from harness.preflight.plan import Plan, Scenario
+    from harness.report.gate import Requirement
     from harness.suite.check import TaskSummary
 
 
@@ -48,19 +49,15 @@ def _encodable(text: str) -> str:
     return text
 
 
-def require(report: "harness.Report", verdict: str | None) -> None:
-    """Raises CheckFailed unless the report has a claim and every claim has this verdict. None checks nothing."""
-    if verdict is None:
+def require(report: "harness.Report", required: "Requirement | None") -> None:
+    """Raises CheckFailed unless the report meets the requirement, and says what a pass leaves open."""
+    if required is None:
         return
     # This module loads numpy and has no public name, so importing it at the top would slow down --help.
-    from harness.report.sentences import headline
+    from harness.report.gate import check
 
-    claims = [comparison for comparison in report.comparisons if comparison.claim]
-    if not report.comparisons:
-        raise CheckFailed(f"--require {verdict}: the trial has only one arm, so it has no verdict.")
-    for comparison in claims or report.comparisons:
-        if comparison.verdict != verdict:
-            raise CheckFailed(f"--require {verdict} is not met. {printable(headline(report, comparison))}")
+    for line in check(report, required):
+        print(line, file=sys.stderr)
 
 
 def plan_lines(plan: "Plan") -> Iterator[str]:

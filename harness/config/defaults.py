@@ -14,6 +14,9 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
             "disk_mb": 10_240,
         },
         "claim": {
+            "cost_rule": "capped",
+        },
+        "early claim": {
             "looks": "planned",
         },
         "model": {
@@ -33,7 +36,7 @@ DEFAULTS_SINCE_FORMAT: dict[int, dict[str, Table]] = {
 
 
 def newer_defaults(table: str, ledger_format: int) -> Table:
-    """Return the defaults that a trial frozen in `ledger_format` has for its "budget", "claim" or "model" table."""
+    """Return the defaults that a trial frozen in `ledger_format` has for one kind of table."""
     defaults: Table = {}
     for since, tables in DEFAULTS_SINCE_FORMAT.items():
         if ledger_format >= since:

@@ -24,6 +24,8 @@ class Claim(Settings):
     """The most that the candidate may cost, over the baseline. Unset, cost is reported but not claimed."""
     cost: Literal["tokens", "cost_usd", "wall_seconds"] = "tokens"
     """What `max_cost_ratio` measures. It must be "cost_usd" when the arms' models differ."""
+    cost_rule: Literal["jackknife", "capped"] = "jackknife"
+    """How `max_cost_ratio` is judged. A new trial gets "capped", which allows for runaways that it did not see."""
     metric: Literal["resolved", "score"] = "resolved"
     """All tests pass, or the share of target tests that pass."""
     scope: Literal["across_tasks", "within_tasks"] = "across_tasks"

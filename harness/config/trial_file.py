@@ -175,7 +175,9 @@ def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFil
         table["model"] = _with_newer_defaults("model", table["model"], ledger_format)
     claims = table.get("claim")
     for claim in claims if isinstance(claims, list) else [claims]:
-        if isinstance(claim, dict) and claim.get("stop") == "early":
+        if isinstance(claim, dict):
+            if claim.get("stop") == "early":
+                claim.update(newer_defaults("early claim", ledger_format) | claim)
             claim.update(newer_defaults("claim", ledger_format) | claim)
     # The shared tables are checked alone first, so that a mistake in one is not reported once per arm.
     shared = {key: value for key, value in table.items() if key in SharedTables.model_fields}

@@ -141,7 +141,9 @@ def _ratio(comparison: Comparison, cost: Cost, ratio: Ratio) -> Iterator[Fact]:
         comparison.claim and comparison.claim.cost == cost and comparison.claim.max_cost_ratio is not None
     )
     if ratio.interval or (claimed and ratio.any_case.low):
-        cases = "" if ratio.interval else ", best case to worst"
+        cases = ", best case to worst" if ratio.value is None else ""
+        if claimed and comparison.claim and comparison.claim.cost_rule == "capped":
+            cases += ", allowing for a runaway like the dearest run"
         details.append(
             f"{level(comparison.alpha)} interval {span(ratio.any_case.low, ratio.any_case.high, times)}{cases}"
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from harness.analysis.conditions import Flip
 from harness.analysis.report import Report
+from harness.report.cost_proof import unproven_cost_warnings
 from harness.report.doubts import doubt_warnings, forgery_notes, loss_notes
 from harness.report.numbers import (
     count,
@@ -28,6 +29,7 @@ def warnings(report: Report) -> Iterator[str]:
     conditions = report.conditions
     yield from doubt_warnings(report)
     yield from reuse_warnings(report)
+    yield from unproven_cost_warnings(report)
     if report.simulated:
         yield "The model was simulated: these figures say nothing about real agents."
     if report.interim:

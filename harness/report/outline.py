@@ -88,5 +88,7 @@ def _methods(report: Report) -> Iterator[str]:
                 yield "within_tasks_test"
         if comparison.p_holm is not None:
             yield "holm"
+        if "cost" in comparison.findings and comparison.claim and comparison.claim.cost_rule == "capped":
+            yield "proven_cap"
         if any(ratio.any_case.low for ratio in comparison.ratios.values()):
             yield "ratio_sequence" if effect.method == "sequence" else "ratio_interval"

@@ -11,6 +11,7 @@ from harness.analysis.report import Report
 from harness.analysis.stopping.schedule import PlannedLook
 from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
+from harness.report.cost_proof import cap_sentence, cure_sentence
 from harness.report.doubts import caveat
 from harness.report.numbers import (
     COST_NAMES,
@@ -36,6 +37,9 @@ def headline(report: Report, comparison: Comparison) -> str:
     else:
         sentence = (
             f"{comparison.verdict}: {opening}{_claim_result(comparison, comparison.claim, comparison.effect)}"
+        )
+        sentence += (
+            cure_sentence(comparison) if comparison.verdict == "inconclusive" else cap_sentence(comparison)
         )
     return f"{sentence} (Simulated.)" if report.simulated else sentence
 

@@ -14,7 +14,7 @@ from statistics import NormalDist
 import numpy as np
 
 from harness.stats.effects import Floats
-from harness.stats.ratios import FEWEST_TASKS
+from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
 
 # The fractions of wealth that a sequential test bets on each task. The cap is far above most excesses, so
 # large bets do best.
@@ -50,7 +50,7 @@ def proven_cap(costs: PairedCosts, limit: float, alpha: float, *, sequential: bo
     """
     # Sorting makes the sums the same in any order of tasks.
     excess = np.sort((costs.candidate - limit * costs.baseline).mean(axis=1))
-    if len(excess) < FEWEST_TASKS or excess.sum() >= 0:
+    if len(excess) < (FEWEST_TASKS_TO_STOP if sequential else FEWEST_TASKS) or excess.sum() >= 0:
         return None
     # Caps are worked out as multiples of the dearest run. A candidate that costs nothing needs another unit.
     dearest = float(costs.candidate.max() or -excess[0] * 1e-6)

@@ -29,6 +29,10 @@ DEFINITIONS: dict[str, str] = {
         "Betting confidence sequence: an interval for the effect that stays valid though it is read after "
         "every task, in the frozen order."
     ),
+    "proven_cap": (
+        "Capped bound on the claimed cost ratio: Gaffke's bound, or a betting test if it is read after every "
+        "task, which allows for unseen runs that cost up to a cap, never below the arm's dearest run."
+    ),
     "ratio_interval": (
         "Paired jackknife interval for the ratio of total costs, widened by one more task like the most "
         "lopsided; it needs five tasks, and cannot allow for a kind of runaway that never occurred."

@@ -38,6 +38,7 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(installed, demo, tmp_pa
 
     report = json.loads(run(pairtrial, "replay", demo, "--execute", "--json", cwd=tmp_path))
     assert report["simulated"] and report["comparisons"][0]["pairs"]["gradeable"] == 12
+    assert report["comparisons"][0]["verdict"] == "refuted"
     assert 0 < report["arms"]["solo"]["resolved"] < 12
 
     run(pairtrial, "report", demo, "--html", "page.html", cwd=tmp_path)

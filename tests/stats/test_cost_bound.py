@@ -50,7 +50,7 @@ def test_the_cap_follows_the_unit_and_ignores_the_order(sequential):
 @either_test
 @pytest.mark.parametrize("seed", range(5))
 def test_every_limit_above_the_lowest_is_proven_and_none_below(seed, sequential):
-    sample = costs(*noisy(seed, 8 * 2**seed))
+    sample = costs(*noisy(seed, 10 * 2**seed))
     lowest = lowest_limit(sample, 0.05, sequential=sequential)
     for factor in (0.1, 0.9, 0.999, 1.001, 1.5, 1000):
         assert (proven_cap(sample, lowest * factor, 0.05, sequential=sequential) is not None) == (factor > 1)

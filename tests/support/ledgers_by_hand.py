@@ -12,7 +12,13 @@ from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunE
 from harness.ledger.trial_events import AttemptSealed, AttemptStarted, Graded, Imported, ImportedRole
 from harness.ledger.writer import create_ledger, open_writer
 
-CLAIM = {"baseline": "solo", "candidate": "team", "min_effect": 0.1, "max_cost_ratio": 1.5}
+CLAIM = {
+    "baseline": "solo",
+    "candidate": "team",
+    "min_effect": 0.1,
+    "max_cost_ratio": 1.5,
+    "cost_rule": "capped",
+}
 
 
 def imported(folder, rows):

@@ -96,8 +96,13 @@ def _cost_leads(claim: Claim, pairs: ByTask, limit: float) -> Leads | None:
         [(pair.baseline.cost(claim.cost).known, pair.candidate.cost(claim.cost).known) for pair in task]
         for task in pairs.values()
     ]
-    dearest = max(max(costs) for task in tasks for costs in task)
-    if not dearest:
+    dearest_baseline = max(baseline for task in tasks for baseline, _ in task)
+    dearest_candidate = max(candidate for task in tasks for _, candidate in task)
+    if not (dearest_baseline or dearest_candidate):
         return None
     leads = [fmean(limit * baseline - candidate for baseline, candidate in task) for task in tasks]
-    return Leads.of(leads, most_behind=dearest, most_ahead=limit * dearest)
+    return Leads.of(
+        leads,
+        most_behind=dearest_candidate or dearest_baseline,
+        most_ahead=limit * dearest_baseline or dearest_candidate,
+    )

@@ -112,7 +112,7 @@ def _cost_gauge(comparison: Comparison, cost: Cost, axis: Axis) -> Gauge:
     any_case = ratio.any_case
     pairs = some(ratio.pairs, "attempted pair")
     interval = f"{_interval_name(comparison)} {span(any_case.low, any_case.high, times)}"
-    if ratio.interval is None:
+    if ratio.value is None:
         interval += ", best case to worst"
     has_interval = bool(ratio.interval or any_case.low)
     return Gauge(
