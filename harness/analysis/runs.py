@@ -12,6 +12,7 @@ from harness.analysis.mechanism.record import RoleUse, RunMechanism, mechanism_o
 from harness.analysis.populations import Activity, activity_of
 from harness.analysis.replies import Replies, replies_of
 from harness.analysis.spend import UNKNOWN, Call, Spend
+from harness.config.protocol import FrozenTask
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, LeftOut, RunEnded, RunEvent
 from harness.ledger.tally import Tally
@@ -89,9 +90,9 @@ class RunSummary:
 
 def summarise(ledger: Ledger) -> list[RunSummary]:
     """Summarise every attempt with its grade, sorted by task, arm and repeat, and then oldest first."""
-    prompts = {task.id: task.prompt for task in ledger.protocol.tasks}
+    tasks = {task.id: task for task in ledger.protocol.tasks}
     runs = [
-        summarise_attempt(ledger, attempt, prompts.get(attempt.key.task))
+        summarise_attempt(ledger, attempt, tasks.get(attempt.key.task))
         for attempt in ledger.attempts.values()
     ]
     runs += _summarise_imported(ledger.all(Imported))
@@ -99,7 +100,7 @@ def summarise(ledger: Ledger) -> list[RunSummary]:
     return sorted(runs, key=lambda run: run.key)
 
 
-def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = None) -> RunSummary:
+def summarise_attempt(ledger: Ledger, attempt: Attempt, task: FrozenTask | None = None) -> RunSummary:
     """Summarise one attempt. A report reads a run's file only here, so it takes all that it needs."""
     events = list(ledger.events_of(attempt))
     ends = {event.call: event for event in events if type(event) is CallEnded}
@@ -143,7 +144,7 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, prompt: str | None = Non
         finished=attempt.finished,
         file=attempt.file,
         outcome=ending.outcome if ending else None,
-        mechanism=mechanism_of(calls, other_events, roles, prompt),
+        mechanism=mechanism_of(calls, other_events, roles, task),
         telemetry_gap="a call's usage is unknown" if tokens.missing else None,
         simulated=any([end.simulated for end in ends.values()]),  # noqa: C419 (a list is quicker)
         served_models=served_models,

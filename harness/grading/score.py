@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from harness.config.protocol import Calibration
 from harness.grading.judge import Findings, Judge
 from harness.grading.unstable_ids import with_numbers
+from harness.ledger.trial_events import MOST_FAILED_TESTS
 from harness.text import clipped, listed, some
 
 MAX_LISTED = 50
@@ -40,7 +41,7 @@ def score(calibration: Calibration, findings: Findings) -> Score:
     share = 0.0 if broken or not targets else passed / len(targets)
     failed = broken + missed
     reason = _reason(calibration, findings, failed)
-    listed_tests = failed[:MAX_LISTED]
+    listed_tests = failed[:MOST_FAILED_TESTS]
     return Score(False, share, passed, len(targets), listed_tests, _messages(findings, listed_tests), reason)
 
 

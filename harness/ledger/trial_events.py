@@ -95,6 +95,10 @@ class JudgingStarted(Event, tag="judging_started", kw_only=True):
     judging: int
 
 
+MOST_FAILED_TESTS = 50
+"""How many of the tests that failed a grade lists."""
+
+
 class Graded(AboutRun, tag="graded", kw_only=True):
     """A run's grade. With `resolved` and `score` both None the grade is missing, and `reason` says why."""
 

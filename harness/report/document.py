@@ -35,12 +35,31 @@ class Notes:
     lines: list[str]
 
 
+class Lead(NamedTuple):
+    """Something that may explain a loss, with the lines that quote it and the command that would test it."""
+
+    label: str
+    sentence: str
+    details: list[str]
+    command: str | None
+
+
+@dataclass(frozen=True)
+class Leads:
+    """Labelled findings. A renderer must keep each command whole, so that it can be copied."""
+
+    leads: list[Lead]
+
+
+Block = Facts | Table | Notes | Leads
+
+
 @dataclass(frozen=True)
 class Section:
     """A titled group of blocks."""
 
     title: str
-    blocks: list[Facts | Table | Notes]
+    blocks: list[Block]
     detail: bool = False
     """Whether a renderer may show the section collapsed."""
 

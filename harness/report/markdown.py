@@ -3,7 +3,7 @@
 import html
 import re
 
-from harness.report.document import Document, Facts, Notes, Table
+from harness.report.document import Block, Document, Facts, Lead, Leads, Notes
 from harness.text import printable
 
 _MARKUP = re.compile(
@@ -43,7 +43,17 @@ def to_markdown(document: Document) -> str:
     return "\n\n".join([*parts, *map(escape, document.footer)])
 
 
-def _block(block: Facts | Table | Notes) -> str:
+def _lead(lead: Lead) -> str:
+    lines = [f"- **{lead.label}** {escape(lead.sentence)}", *(f"  - {escape(line)}" for line in lead.details)]
+    if lead.command:
+        # The command is one line that begins with a word, so nothing in it can close the fence.
+        lines += ["", "  ```sh", f"  {printable(lead.command)}", "  ```"]
+    return "\n".join(lines)
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Leads):
+        return "\n".join(map(_lead, block.leads))
     if isinstance(block, Notes):
         return "\n".join(f"- {escape(line)}" for line in block.lines)
     if isinstance(block, Facts):

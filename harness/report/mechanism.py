@@ -1,22 +1,97 @@
 """Lays out the mechanism record: what the agents of each arm did, and why the arms differ."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from harness.analysis.mechanism.findings import Mechanism
+from harness.analysis.mechanism.findings import Mechanism, MechanismFinding
+from harness.analysis.mechanism.observations import LostPair
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.mechanism.totals import ArmMechanism, Assurances
-from harness.report.document import PART, Facts, Notes, Table
-from harness.report.numbers import UNKNOWN, percent, seconds, tally
+from harness.analysis.report import Report
+from harness.report.document import PART, Block, Facts, Lead, Leads, Notes, Table
+from harness.report.numbers import UNKNOWN, seconds, tally
+from harness.text import clipped, listed, some
 
-_HEURISTIC = " (heuristic)"
+_HINT = " (hint)"
+_MOST_PAIRS = 4
+_MOST_QUOTED = 3
 
 
-def findings(mechanism: Mechanism) -> Notes:
-    """Lists the likely causes of the difference between the arms."""
-    lines = [finding.sentence for finding in mechanism.findings]
-    if any(finding.lost for finding in mechanism.findings):
-        lines.append("These are associations, not proof, and leave out pairs that both arms failed outright.")
-    return Notes(lines)
+def team_warnings(mechanism: Mechanism) -> Iterator[str]:
+    """Yields a warning for each arm that is built as a team, and mostly did not act as one."""
+    for arm in mechanism.not_teams:
+        counts = {
+            "it spawned no worker": arm.no_worker,
+            "its lead did all the editing": arm.lead_did_the_editing,
+        }
+        ways = [f"{way} in {count:,}" for way, count in counts.items() if count]
+        yield (
+            f"{arm.arm} mostly did not act as a team: {' and '.join(ways)} of its {some(arm.runs, 'run')}. "
+            "Its results say little about teams."
+        )
+
+
+def findings(report: Report) -> list[Block]:
+    """Lists what may explain the difference between the arms: the facts, and then the hints."""
+    mechanism = report.mechanism
+    observed = {(found.arm, found.against, found.cause) for found in mechanism.observations}
+    others = [
+        found for found in mechanism.findings if (found.arm, found.against, found.cause) not in observed
+    ]
+    leads = [_observation(report, found) for found in mechanism.observations]
+    leads += _failed_tests(mechanism.lost_pairs)
+    leads += [Lead(found.kind, found.sentence, [], found.command) for found in others]
+    leads.sort(key=lambda lead: lead.label != "fact")
+    notes = []
+    if any(finding.lost for finding in others) or mechanism.observations:
+        note = "Facts are in the ledger, and hints are guesses. Neither is a cause until it is tested."
+        if any(lead.command for lead in leads):
+            note += " In a command, DIR is this trial's folder and NEW a new one."
+        notes.append(note)
+    return [Leads(leads), Notes(notes)]
+
+
+def _observation(report: Report, finding: MechanismFinding) -> Lead:
+    """Names the pairs that show a sign, and quotes their dropped clauses."""
+    pairs = [
+        pair
+        for pair in report.mechanism.lost_pairs
+        if (pair.arm, pair.against) == (finding.arm, finding.against)
+        and finding.cause in pair.facts + pair.hints
+    ]
+    details = [listed(list(map(_name, pairs)), _MOST_PAIRS)]
+    if finding.cause == "lost_requirements":
+        runs = {(run.task, run.arm, run.repeat): run.mechanism for run in report.runs}
+        details = _by_pair(pairs, lambda pair: _quoted_clauses(runs[pair.task, pair.arm, pair.repeat]))
+    return Lead(finding.kind, finding.sentence, details, finding.command)
+
+
+def _failed_tests(lost_pairs: list[LostPair]) -> Iterator[Lead]:
+    sides: dict[tuple[str, str], list[LostPair]] = {}
+    for pair in lost_pairs:
+        if pair.tests_failed_only_here:
+            sides.setdefault((pair.arm, pair.against), []).append(pair)
+    for (arm, against), pairs in sides.items():
+        details = _by_pair(pairs, _test_names)
+        yield Lead("fact", f"These hidden tests failed for {arm}, and not for {against}.", details, None)
+
+
+def _by_pair(pairs: list[LostPair], items_of: Callable[[LostPair], list[str]]) -> list[str]:
+    lines = [f"{_name(pair)}: {listed(items_of(pair), _MOST_QUOTED)}" for pair in pairs[:_MOST_PAIRS]]
+    if len(pairs) > _MOST_PAIRS:
+        lines.append(f"and {some(len(pairs) - _MOST_PAIRS, 'more pair')}")
+    return lines
+
+
+def _quoted_clauses(run: RunMechanism) -> list[str]:
+    return [f'"{clipped(clause, 120)}"' for clause in run.dropped_clauses or ()]
+
+
+def _test_names(pair: LostPair) -> list[str]:
+    return [clipped(test.rpartition("::")[2], 80) for test in pair.tests_failed_only_here]
+
+
+def _name(pair: LostPair) -> str:
+    return pair.task if pair.repeat == 1 else f"{pair.task} #{pair.repeat}"
 
 
 def record(mechanism: Mechanism) -> Iterator[Table | Facts]:
@@ -48,7 +123,6 @@ def _is_empty(cell: str) -> bool:
 
 def _column(arm: ArmMechanism) -> dict[str, str]:
     """Returns one arm's cells, by the title of their row."""
-    names = arm.identifiers
     amplified = f" ({arm.amplification:.2f} tries/brief)" if arm.retries.total else ""
     return {
         "workers": tally(arm.workers),
@@ -61,15 +135,12 @@ def _column(arm: ArmMechanism) -> dict[str, str]:
         "forks discarded": tally(arm.discarded),
         f"{PART}their tokens": tally(arm.discarded_tokens),
         "approvals that were wrong": _wrong(arm.approvals),
-        f"false claims of success{_HEURISTIC}": _wrong(arm.success_claims),
-        f"runs that wrote tests{_HEURISTIC}": tally(arm.runs_with_tests) + f" of {arm.runs:,}",
-        f"identifiers in some brief{_HEURISTIC}": f"{names.reached:,} of {names.stated:,}" if names else "",
-        f"{PART}in the mean brief": percent(names.mean_share_per_brief) if names else "",
+        f"runs that wrote tests{_HINT}": tally(arm.runs_with_tests) + f" of {arm.runs:,}",
     }
 
 
 def _wrong(assurances: Assurances) -> str:
-    """Says how many approvals or claims of success were given for a run that was not resolved."""
+    """Says how many approvals were given for a run that was not resolved."""
     if not assurances.given:
         return ""
     unknown = f", {assurances.ungraded:,} {UNKNOWN}" if assurances.ungraded else ""
@@ -107,17 +178,18 @@ def run_facts(run: RunMechanism) -> Facts:
         "compactions": run.compactions,
         "calls retried": run.call_retries,
         "merge conflicts": run.conflicts,
-        f"test files written{_HEURISTIC}": run.tests_written,
+        f"test files written{_HINT}": run.tests_written,
     }
     rows = {label: f"{number:,}" for label, number in counts.items() if number}
     if run.discarded:
         rows["forks discarded"] = f"{run.discarded:,}, with {tally(run.discarded_tokens)} tokens"
     rows["delivery"] = run.delivery or ""
-    rows["review"] = run.review or ""
+    rows["review"] = (run.review or "") + (
+        ", without running anything" if run.approved_without_running else ""
+    )
     rows["decisions"] = ", ".join(_decision_counts(run.decisions or {}))
-    if run.claimed_success is not None:
-        rows[f"claimed success{_HEURISTIC}"] = "yes" if run.claimed_success else "no"
-    if names := run.identifiers:
-        lost = f"; lost: {', '.join(names.lost)}" if names.lost else ""
-        rows[f"identifiers in some brief{_HEURISTIC}"] = f"{names.reached:,} of {names.stated:,}{lost}"
+    if run.tested_after_last_edit is not None:
+        rows["tested after the last edit"] = "yes" if run.tested_after_last_edit else "no"
+    if run.dropped_clauses:
+        rows[f"in no brief{_HINT}"] = listed(_quoted_clauses(run))
     return Facts([(label, text) for label, text in rows.items() if text])

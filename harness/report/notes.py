@@ -7,6 +7,7 @@ from harness.analysis.conditions import Flip
 from harness.analysis.report import Report
 from harness.report.cost_proof import unproven_cost_warnings
 from harness.report.doubts import doubt_warnings, forgery_notes, loss_notes
+from harness.report.mechanism import team_warnings
 from harness.report.numbers import (
     count,
     dollars,
@@ -30,6 +31,7 @@ def warnings(report: Report) -> Iterator[str]:
     yield from doubt_warnings(report)
     yield from reuse_warnings(report)
     yield from unproven_cost_warnings(report)
+    yield from team_warnings(report.mechanism)
     if report.simulated:
         yield "The model was simulated: these figures say nothing about real agents."
     if report.interim:

@@ -6,7 +6,7 @@ from harness.analysis.comparison import Comparison
 from harness.analysis.report import Report
 from harness.report import mechanism, tables
 from harness.report.comparison import facts_of
-from harness.report.document import Document, Facts, Headline, Notes, Section, Table
+from harness.report.document import Block, Document, Facts, Headline, Leads, Notes, Section, Table
 from harness.report.notes import notes, warnings
 from harness.report.sentences import headline
 
@@ -43,7 +43,7 @@ def _sections(report: Report) -> Iterator[Section]:
     arms = report.arms
     for comparison in report.comparisons:
         yield Section(title_of(comparison), [Facts(list(facts_of(comparison)))])
-    yield Section("Why the arms differ", [mechanism.findings(report.mechanism)])
+    yield Section("Why the arms differ", mechanism.findings(report))
     if report.runs:
         yield Section("Arms", [tables.totals(arms), tables.outcomes(arms)])
     yield Section("Notes", [Notes(list(notes(report)))])
@@ -67,7 +67,9 @@ def _footer(report: Report) -> Iterator[str]:
     yield f"digest {report.digest}"
 
 
-def _has_content(block: Facts | Table | Notes) -> bool:
+def _has_content(block: Block) -> bool:
+    if isinstance(block, Leads):
+        return bool(block.leads)
     if isinstance(block, Table):
         return len(block.header) > 1
     return bool(block.rows if isinstance(block, Facts) else block.lines)

@@ -1,10 +1,13 @@
-"""Renders a document as text of at most 100 columns. Colour never carries a meaning that the words do not."""
+"""Renders a document as text of at most 100 columns, except for commands, which are never wrapped.
+
+Colour never carries a meaning that the words do not.
+"""
 
 from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from harness.report.document import Document, Facts, Notes, Table
+from harness.report.document import Block, Document, Facts, Leads, Notes, Table
 from harness.text import printable
 
 WIDTH = 100
@@ -41,13 +44,21 @@ def to_text(document: Document, colour: bool) -> str:
     return "\n".join(lines).lstrip("\n")
 
 
-def _block(block: Facts | Table | Notes) -> Iterator[str]:
+def _block(block: Block) -> Iterator[str]:
     if isinstance(block, Table):
         yield from _table(block)
     elif isinstance(block, Facts):
         width = max(len(label) for label, _ in block.rows) + 2
         for label, text in block.rows:
             yield from _wrap(text, _INDENT + label.ljust(width))
+    elif isinstance(block, Leads):
+        for label, sentence, details, command in block.leads:
+            first = f"{_INDENT}{label}  "
+            yield from _wrap(sentence, first)
+            for detail in details:
+                yield from _wrap(detail, " " * len(first) + "- ")
+            if command:
+                yield " " * len(first) + printable(command)
     else:
         for note in block.lines:
             yield from _wrap(note, f"{_INDENT}- ")

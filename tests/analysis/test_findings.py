@@ -68,7 +68,6 @@ DROPPED = [
 PLANTED = {
     "lost_requirements": [team(told=4)],
     "lax_review": [team(APPROVE)],
-    "false_claims": [team(says="All tests pass.")],
     "merge_conflicts": [team(Acted(action="merge", workspace="main", paths=["a.py"]), *DROPPED)],
     "discarded_work": [team(*DROPPED)],
     "worker_timeouts": [team(*tries("timed_out")), "no_winner"],
@@ -84,15 +83,15 @@ def test_a_cause_in_the_lost_pairs_alone_is_named_and_its_consequences_are_not(t
     assert causes(tmp_path, lost(4, *PLANTED[cause]) + held(4, team())) == [cause]
 
 
-def test_a_finding_is_a_sentence_with_its_denominators_its_label_and_a_setting(tmp_path):
+def test_a_finding_is_a_sentence_with_its_denominators_its_label_and_a_command(tmp_path):
     both_failed = [(False, False, team(told=0))] * 3
     findings(tmp_path, lost(5, team(told=4)) + lost(1, team()) + held(8, team()) + both_failed)
 
     assert (
-        "Lost requirements (heuristic): in 5 of the 6 pairs that team lost to solo, some of the task's "
-        "identifiers reached no brief, against 0 of 8 that it did not lose. Try share_task = true. "
-        "- These are associations"
+        "hint In 5 of the 6 pairs that team lost to solo, no brief seems to carry some of the task's words, "
+        'against 0 of 8 that it did not lose. - t0: "name_e" '
     ) in printed(tmp_path)
+    assert "1 more pair pairtrial why DIR --out NEW --arm team --try share_task=true" in printed(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -102,20 +101,13 @@ def test_a_finding_is_a_sentence_with_its_denominators_its_label_and_a_setting(t
         lost(6, team(told=4)) + held(1, team(told=4)),
         lost(1, team(told=0)) + held(30, team()),
         lost(2, team(APPROVE)) + lost(3, team()) + held(30, team(APPROVE)),
-        lost(3, team(says="Done.")) + held(9, team()),
+        lost(6, team(says="Done.")) + held(9, team()),
         held(9, team(APPROVE, told=0)),
         [(True, None, team(), "crashed")] * 5 + held(5, team()),
     ],
 )
-def test_nothing_is_said_when_nothing_stands_out(tmp_path, runs):
+def test_no_cause_is_named_when_nothing_stands_out(tmp_path, runs):
     assert causes(tmp_path, runs) == []
-    assert "Why the arms differ" not in printed(tmp_path)
-
-
-def test_when_every_brief_loses_a_name_a_larger_loss_can_still_stand_out(tmp_path):
-    [finding] = findings(tmp_path, lost(5, team(told=1)) + held(5, team(told=4)))
-
-    assert "over a quarter of the task's identifiers" in finding.sentence
 
 
 def test_an_arm_that_lost_every_pair_is_set_against_the_runs_that_beat_it(tmp_path):
@@ -146,12 +138,6 @@ def test_failed_workers_are_named_where_only_the_failures_that_were_never_mended
     failed = team(*tries("failed"))
 
     assert causes(tmp_path, lost(4, failed, "no_winner") + held(4, failed)) == ["failed_workers"]
-
-
-def test_claims_of_success_that_both_arms_make_alike_explain_nothing(tmp_path):
-    boast = team(says="Done.")
-
-    assert causes(tmp_path, lost(6, boast) + held(6, boast) + [(False, True, boast)] * 5, solo=boast) == []
 
 
 def test_the_three_that_explain_most_pairs_come_first_whichever_arm_is_the_baseline(tmp_path):

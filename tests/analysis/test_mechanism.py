@@ -61,9 +61,7 @@ def test_identifiers_are_counted_for_each_brief_and_for_all_together(report):
 
     assert (names.stated, names.reached, names.lost) == (4, 2, ["delta_4", "gamma_3"])
     assert sorted(names.share_by_brief.values()) == [0] * 3 + [0.25] * 5
-    assert ("identifiers in some brief (heuristic)", "2 of 4; lost: delta_4, gamma_3") in run_facts(
-        report.runs[1].mechanism
-    ).rows
+    assert ("in no brief (hint)", '"`gamma_3` and `delta_4`"') in run_facts(report.runs[1].mechanism).rows
 
 
 def test_an_arms_sum_sets_its_claims_against_its_grades(report):
@@ -72,7 +70,7 @@ def test_an_arms_sum_sets_its_claims_against_its_grades(report):
 
     assert team.amplification == pytest.approx(8 / 6)
     assert (team.success_claims.given, team.success_claims.unresolved) == (1, 1)
-    assert "retries 0 2 (1.33 tries/brief)" in text and "false claims of success (heuristic) 1 of 1" in text
+    assert "retries 0 2 (1.33 tries/brief)" in text
 
 
 def test_the_unknown_usage_of_a_discarded_worker_stays_unknown(report):

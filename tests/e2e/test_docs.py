@@ -43,7 +43,7 @@ def test_a_pages_commands_run(page, clone):
 
 @pytest.mark.slow
 def test_the_mechanism_pages_trial_names_the_cause_that_it_plants(clone):
-    assert "Lost requirements (heuristic)" in run_commands(MECHANISM, clone)
+    assert "--arm split --try share_task=true" in run_commands(MECHANISM, clone)
 
 
 def test_the_python_example_runs(clone):

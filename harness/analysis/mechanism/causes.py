@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
+from harness.analysis.mechanism import changes
 from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.runs import RunSummary
 from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
@@ -24,12 +25,14 @@ class Cause:
     """What happened in a run, to go after "in 5 of the 6 pairs"."""
     detect: Detector
     remedy: Remedy = lambda settings: None
+    change: changes.Change = changes.no_change
+    """The remedy as a change that `why` can test."""
     follows: tuple[str, ...] = ()
     """Earlier causes that can lead to this one. It is tested only on the lost pairs that they do not
     explain.
     """
     heuristic: bool = False
-    needs_failure: Literal["review", "claim"] | None = None
+    needs_failure: bool = False
     """Set if the cause can appear only in a failed run, which makes successful runs a poor control."""
 
 
@@ -45,22 +48,13 @@ def _ended_with(*outcomes: str) -> Detector:
     return lambda run: None if run.outcome is None else run.outcome in outcomes
 
 
-def _identifiers_lost_over(share: float) -> Detector:
-    def detect(run: RunSummary) -> bool | None:
-        if names := run.mechanism.identifiers:
-            return names.stated - names.reached > share * names.stated
-        return False if run.mechanism.workers == 0 else None
-
-    return detect
+def dropped_clauses(run: RunSummary) -> bool | None:
+    clauses = run.mechanism.dropped_clauses
+    return None if clauses is None else bool(clauses)
 
 
 def _approved_failure(run: RunSummary) -> bool:
     return run.review in APPROVALS and run.resolved is False
-
-
-def _false_claim(run: RunSummary) -> bool | None:
-    claimed = run.mechanism.claimed_success
-    return claimed and run.resolved is False
 
 
 def _retry_storm(run: RunSummary) -> bool | None:
@@ -76,8 +70,8 @@ def _no_tests(run: RunSummary) -> bool | None:
     return None if written is None else not written
 
 
-def _turn_on(setting: str, otherwise: str | None = None) -> Remedy:
-    return lambda settings: f"{setting} = true" if settings.get(setting) is False else otherwise
+def _turn_on(setting: str) -> Remedy:
+    return lambda settings: f"{setting} = true" if settings.get(setting) is False else None
 
 
 def adjust(how: str, *names: str) -> Remedy:
@@ -100,6 +94,7 @@ def _stop_cause(outcome: Outcome, title: str, event: str, remedy: str | None = N
         event=event,
         detect=_ended_with(outcome),
         remedy=lambda settings: remedy,
+        change=changes.higher_limit if remedy else changes.no_change,
     )
 
 
@@ -135,6 +130,7 @@ _STOPS = (
         event="an agent ran out of steps or of context",
         detect=_out_of_steps,
         remedy=lambda settings: "a higher max_steps, or a model with a longer context",
+        change=changes.higher_limit,
     ),
 )
 _WORKER_PROBLEMS = (
@@ -144,6 +140,7 @@ _WORKER_PROBLEMS = (
         event="a worker timed out at its brief's last attempt",
         detect=_count_above_zero("timed_out_briefs"),
         remedy=adjust("higher", "worker_timeout_seconds"),
+        change=changes.longer_worker_timeout,
     ),
     Cause(
         name="failed_workers",
@@ -151,6 +148,7 @@ _WORKER_PROBLEMS = (
         event="a worker failed at its brief's last attempt",
         detect=_count_above_zero("failed_briefs"),
         remedy=adjust("higher", "max_retries"),
+        change=changes.step("max_retries", 1),
     ),
     Cause(
         name="merge_conflicts",
@@ -158,32 +156,29 @@ _WORKER_PROBLEMS = (
         event="a worker's change could not be merged",
         detect=_count_above_zero("conflicts"),
         remedy=adjust("lower", "max_workers"),
+        change=changes.step("max_workers", -1, least=1),
     ),
 )
 LAX_REVIEW = Cause(
     name="lax_review",
-    title="Lax review",
+    title="Wrong approvals",
     event="the reviewer approved work that failed the hidden tests",
     detect=_approved_failure,
-    remedy=_turn_on("write_tests", otherwise="a stronger model for the reviewer"),
-    follows=("lost_requirements",),
-    needs_failure="review",
+    remedy=lambda settings: "a reviewer who tests, or a stronger model for the reviewer",
+    change=changes.testing_reviewer,
+    needs_failure=True,
 )
 _BREAKDOWNS = tuple(cause.name for cause in (*_WORKER_PROBLEMS, *_STOPS))
-_LOST_SHARES = {0.0: "some", 0.25: "over a quarter", 0.5: "over half"}
 
 CAUSES = (
-    # Real briefs nearly always drop some name, so larger losses are tried too.
-    *(
-        Cause(
-            name="lost_requirements",
-            title="Lost requirements",
-            event=f"{amount} of the task's identifiers reached no brief",
-            detect=_identifiers_lost_over(share),
-            remedy=_turn_on("share_task"),
-            heuristic=True,
-        )
-        for share, amount in _LOST_SHARES.items()
+    Cause(
+        name="lost_requirements",
+        title="Lost requirements",
+        event="no brief seems to carry some of the task's words",
+        detect=dropped_clauses,
+        remedy=_turn_on("share_task"),
+        change=changes.share_task,
+        heuristic=True,
     ),
     LAX_REVIEW,
     *_WORKER_PROBLEMS,
@@ -195,6 +190,7 @@ CAUSES = (
         event="retries at least doubled its attempts at briefs or at calls",
         detect=_retry_storm,
         remedy=adjust("lower", "max_retries"),
+        change=changes.step("max_retries", -1, least=1),
         follows=("worker_timeouts", "failed_workers"),
     ),
     Cause(
@@ -205,6 +201,7 @@ CAUSES = (
         remedy=lambda settings: (
             'delivery = "merge_each"' if settings.get("delivery") == "all_or_nothing" else None
         ),
+        change=changes.set_to("delivery", "merge_each", only_from="all_or_nothing"),
         follows=_BREAKDOWNS,
     ),
     Cause(
@@ -220,18 +217,9 @@ CAUSES = (
         event="it wrote no test",
         detect=_no_tests,
         remedy=_turn_on("write_tests"),
+        change=changes.set_to("write_tests", True, only_from=False),
         follows=(*_BREAKDOWNS, "nothing_delivered"),
         heuristic=True,
-    ),
-    Cause(
-        name="false_claims",
-        title="False claims of success",
-        event="it claimed success for work that failed the hidden tests",
-        detect=_false_claim,
-        remedy=_turn_on("write_tests"),
-        follows=(*_BREAKDOWNS, "lost_requirements", "lax_review", "discarded_work"),
-        heuristic=True,
-        needs_failure="claim",
     ),
 )
 """Earlier causes win ties. Among causes with the same name, only the best fit is reported."""

@@ -13,6 +13,10 @@ HEURISTICS = {
         "A run claims success if the last answer of an agent whose work was kept says, in English, that the "
         "work is done or that checks pass, and admits no failure."
     ),
+    "dropped_clauses": (
+        "A clause of the task seems dropped if the briefs that treat its subject have few of its words, or of "
+        "their usual synonyms, in English."
+    ),
     "tests_written": "Tests written are the files of the patch that are named, or kept, as tests usually are.",
 }
 
@@ -26,13 +30,16 @@ _EXTENSION = re.compile(r"\.(?:py|[jt]sx?|go|rs|java|rb|toml|json|ya?ml|md|txt)\
 
 _SUCCESS = re.compile(
     r"\b(?:done|completed?|finished|fixed|implemented|resolved|success(?:ful(?:ly)?)?|pass(?:e[sd]|ing)?)\b"
+    r"|\b(?:is|are) green\b"
 )
 _FAILURE = re.compile(
-    r"\b(?:(?:tests?|checks?|it|i|they|still|\d*[1-9]\d*) (?:(?:is|are|still) )*fail|^failed|could ?n[o']t|"
+    r"\b(?:(?:tests?|checks?|it|i|they|still|\d*[1-9]\d*) (?:(?:is|are|still) )*fail|^failed|"
+    r"could ?n[o']t(?! find)|"
     r"can ?not (?:finish|complete|fix|get)|unable to|gave up|incomplete|unfinished)"
     r"|(?:\bnot|n't) (?:yet |fully |all |been )*(?:done|complete|finish|fix|implement|resolve|pass|succe|able)",
     re.M,
 )
+_NOTHING_LEFT = re.compile(r"\b(?:not done|unfinished|incomplete)\W+(?:nothing|none)\b")
 _TEST_PATH = re.compile(
     r"(?:^|/)(?:(?:tests?|__tests__|spec)/(?!(?:.*/)?(?:__init__|conftest)\.py$)|test_[^/]*$|tests?\.\w+$)"
     r"|(?:[._](?:test|spec)|[a-z]Tests?)\.\w+$"
@@ -58,6 +65,7 @@ def identifiers_in(prompt: str) -> frozenset[str]:
 
 def claims_success(answer: str) -> bool:
     answer = answer.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    answer = _NOTHING_LEFT.sub("", answer)
     return bool(_SUCCESS.search(answer)) and not _FAILURE.search(answer)
 
 

@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from harness.analysis.mechanism import conduct
+from harness.analysis.mechanism.clauses import Briefing, dropped_spans
 from harness.analysis.mechanism.heuristics import claims_success, identifiers_in, is_test, words_in
 from harness.analysis.spend import UNKNOWN, Call, Spend
+from harness.config.protocol import FrozenTask
 from harness.ledger.outcomes import AGENT_CAPS, Outcome
 from harness.ledger.run_events import (
     Acted,
@@ -92,10 +95,25 @@ class RunMechanism:
     claimed_success: bool | None = None
     tests_written: int | None = None
     identifiers: Identifiers | None = None
+    reviewer: str | None = None
+    """The role that gave the last review."""
+    approved_without_running: bool | None = None
+    """Whether the last review approved, though its reviewer ran nothing on the work as it then stood."""
+    tested_after_last_edit: bool | None = None
+    lead_did_the_editing: bool | None = None
+    """Whether a lead that can edit briefed workers, and yet no file of the patch came from one."""
+    capped_roles: list[str] | None = None
+    """The roles of the `capped_agents`."""
+    dropped_clauses: list[str] | None = None
+    """A hint: the task's own words that no brief seems to carry."""
+
+
+def briefings_in(events: list[RunEvent]) -> list[Briefing]:
+    return _RunEvents([], events).briefings()
 
 
 def mechanism_of(
-    calls: list[Call], other_events: list[RunEvent], roles: dict[str, Spend], prompt: str | None
+    calls: list[Call], other_events: list[RunEvent], roles: dict[str, Spend], task: FrozenTask | None
 ) -> RunMechanism:
     """Build a run's mechanism record from its calls and its other events."""
     run = _RunEvents(calls, other_events)
@@ -110,6 +128,8 @@ def mechanism_of(
     leaders = {agent.parent for agent in run.agents.values() if not agent.read_only}
     leaders |= {name for name, agent in run.agents.items() if agent.read_only}
     attributed = _UNATTRIBUTED not in roles
+    prompt = task.prompt if task else None
+    briefings = run.briefings()
     seen = RunMechanism(
         roles={
             role: RoleUse(tokens=spend.tokens, wall_seconds=run.busy_seconds(role))
@@ -122,7 +142,8 @@ def mechanism_of(
         coordination_tokens=run.tokens_of(leaders - discarded) if attributed else UNKNOWN,
         claimed_success=run.claimed_success(discarded),
         tests_written=sum(map(is_test, ending.changed)) if ending else None,
-        identifiers=run.identifiers(prompt or "", workers) if attributed else None,
+        identifiers=_identifiers(prompt or "", briefings) if attributed else None,
+        dropped_clauses=_dropped_clauses(prompt, briefings) if attributed and prompt else None,
     )
     status_by_brief = {(ended.delegation, ended.brief): ended.status for ended in work}
     last = list(status_by_brief.values())  # A brief's last attempt overwrites its earlier ones.
@@ -134,8 +155,19 @@ def mechanism_of(
         # An external program's delegations, merges and decisions cannot be seen in its model calls.
         return seen
     capped = {failure.agent for failure in run.all(AgentFailed) if failure.outcome in AGENT_CAPS}
+    review = conduct.last_review(other_events, run.agents) if reviews else None
+    tested = None
+    if ending and ending.changed:
+        visible_test = task.visible_test if task else None
+        kept_events = [event for event in other_events if getattr(event, "agent", None) not in discarded]
+        tested = conduct.tested_after_last_edit(calls, kept_events, ending.changed, visible_test)
     return replace(
         seen,
+        reviewer=review.role if review else None,
+        approved_without_running=reviews[-1] in APPROVALS and not review.ran_something if review else None,
+        tested_after_last_edit=tested,
+        lead_did_the_editing=run.lead_did_the_editing(ending.changed) if ending else None,
+        capped_roles=sorted({run.agents[name].role for name in capped if name in run.agents}),
         briefs=len(last),
         retries=len(work) - len(last),
         failed_briefs=last.count("failed"),
@@ -146,6 +178,28 @@ def mechanism_of(
         conflicts=conflicts,
         discarded=len(dropped),
         discarded_tokens=run.tokens_of(discarded),
+    )
+
+
+def _dropped_clauses(prompt: str, briefings: list[Briefing]) -> list[str]:
+    return [prompt[start:end] for start, end in dropped_spans(prompt, briefings)]
+
+
+def _identifiers(prompt: str, briefings: list[Briefing]) -> Identifiers | None:
+    """Measure how many of the task's identifiers reached the workers' briefs."""
+    stated = identifiers_in(prompt) if briefings else frozenset()
+    if not stated:
+        return None
+    told: dict[str, set[str]] = {}
+    for agent, system, text in briefings:
+        told.setdefault(agent, set()).update(stated & words_in(f"{system}\n{text}"))
+    lost = sorted(stated.difference(*told.values()))
+    shares = {agent: len(names) / len(stated) for agent, names in sorted(told.items())}
+    return Identifiers(
+        stated=len(stated),
+        reached=len(stated) - len(lost),
+        share_by_brief=shares,
+        lost=lost[:_MOST_NAMED],
     )
 
 
@@ -236,28 +290,24 @@ class _RunEvents:
         *_, last = max(replies, key=lambda reply: reply[:2])
         return not last.tool_calls and claims_success(last.text)
 
-    def identifiers(self, prompt: str, workers: list[str]) -> Identifiers | None:
-        """Measure how many of the task's identifiers reached the workers' briefs."""
-        if not workers:
+    def briefings(self) -> list[Briefing]:
+        workers = set(self.workers())
+        return [
+            Briefing(asked.agent, self.agents[asked.agent].system or "", asked.text)
+            for asked in self.all(Asked)
+            if asked.agent in workers
+        ]
+
+    def lead_did_the_editing(self, changed: list[str]) -> bool | None:
+        """Say whether the patch has no file from a worker. It is None unless an editor delegated to forks."""
+        workers = [self.agents[name] for name in self._delegated if name in self.agents]
+        leads = [self.agents[worker.parent] for worker in workers if worker.parent in self.agents]
+        if not changed or all(lead.read_only for lead in leads):
             return None
-        stated = identifiers_in(prompt)
-        if not stated:
+        merged = conduct.files_from_workers(self.all(Acted))
+        if merged is None or any(worker.workspace == _MAIN_WORKSPACE for worker in workers):
             return None
-        told: dict[str, set[str]] = {}
-        for asked in self.all(Asked):
-            if asked.agent in workers:
-                text = f"{self.agents[asked.agent].system or ''}\n{asked.text}"
-                told.setdefault(asked.agent, set()).update(stated & words_in(text))
-        if not told:
-            return None
-        lost = sorted(stated.difference(*told.values()))
-        shares = {agent: len(names) / len(stated) for agent, names in sorted(told.items())}
-        return Identifiers(
-            stated=len(stated),
-            reached=len(stated) - len(lost),
-            share_by_brief=shares,
-            lost=lost[:_MOST_NAMED],
-        )
+        return merged.isdisjoint(changed)
 
 
 def _union_length(spans: Iterable[tuple[float, float]]) -> float:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from harness.analysis.mechanism.observations import LostPair
 from harness.analysis.report import Report, build_report
 from harness.analysis.runs import Metric
 from harness.errors import BadInput
@@ -20,6 +21,7 @@ from harness.report.html.axis import Axis
 from harness.report.html.environment import asset, content_policy, environment
 from harness.report.html.gauges import gauges_of
 from harness.report.html.grid import Row, alternate_wins_and_losses, rows_of
+from harness.report.html.lost import lost_run
 from harness.report.html.transcript import Transcript
 from harness.report.outline import outline, title_of
 
@@ -66,6 +68,14 @@ class Page:
         """Whether some run has a partial score, so that scores say more than "resolved" does."""
         return any(run.score not in (None, 0, 1) for run in self.report.runs)
 
+    @cached_property
+    def _lost_pairs(self) -> dict[tuple[str, str, int], list[LostPair]]:
+        """The pairs that each run lost, by its task, arm and repeat."""
+        pairs: dict[tuple[str, str, int], list[LostPair]] = {}
+        for pair in self.report.mechanism.lost_pairs:
+            pairs.setdefault((pair.task, pair.arm, pair.repeat), []).append(pair)
+        return pairs
+
     @property
     def states(self) -> list[str]:
         """The states that occur in the grid, for its key."""
@@ -100,10 +110,22 @@ class Page:
         """Renders a row's runs side by side, with transcripts read from their run files."""
         attempts = [attempt for cell in row.cells for attempt in cell.attempts]
         _refuse_links(self.ledger.folder, [attempt.file for attempt in attempts])
-        transcripts = {attempt.file: Transcript(list(self.ledger.events_of(attempt))) for attempt in attempts}
+        events = {attempt.file: list(self.ledger.events_of(attempt)) for attempt in attempts}
+        transcripts = {file: Transcript(lines) for file, lines in events.items()}
+        lost_runs = []
+        for run in (cell.run for cell in row.cells):
+            if (
+                run
+                and run.file
+                and row.prompt
+                and (pairs := self._lost_pairs.get((run.task, run.arm, run.repeat)))
+            ):
+                lost_runs.append(lost_run(run, pairs, row.prompt, events[run.file]))
         longest = max((transcript.seconds for transcript in transcripts.values()), default=0) or 1
         axis = replace(Axis.over(0, longest), high=longest)
-        return Markup(self._render("pair.html", row=row, transcripts=transcripts, axis=axis))
+        return Markup(
+            self._render("pair.html", row=row, transcripts=transcripts, axis=axis, lost_runs=lost_runs)
+        )
 
     def _embedded_pairs(self, rows: list[Row]) -> dict[str, Markup]:
         """Renders pairs in full until the limit on transcripts is reached, and returns them by row ID."""

@@ -1,0 +1,212 @@
+"""Reduces English about code to terms, so that a task's words and a paraphrase of them can be compared.
+
+A term is a word's stem, the first word of its group of synonyms, or the name of a kind of rule.
+"""
+
+import re
+from collections import defaultdict
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    """A kind of rule that tasks often state. Each field is a list of phrases, with commas between them."""
+
+    stated_by: str
+    carried_by: str
+    """Further phrases that may carry it in a brief. They are generous, because a false alarm misleads."""
+
+
+RULES = {
+    "UPPER_BOUND": Rule(
+        "at most, never more, no more than, not more than, exceed, maximum, capped, or less, or fewer",
+        "cap, clamp, min, max, limit, ceiling, bound, <=, <, up to, more than, larger, greater, smaller, "
+        "lesser, longer, go above, never above, beyond, negative, or below, or under, top out, clip",
+    ),
+    "LOWER_BOUND": Rule(
+        "at least, or more, never less, no less than, not less than, minimum, at or after, or above",
+        ">=, <=, +, or higher, or greater, or over, or later, and up, and above, and over, at or, reach, "
+        "meet, inclusive, include, threshold, exactly, half open, floor, max, min, upward",
+    ),
+    "ANY_CASE": Rule(
+        "any case, letter case, case insensitive, ignore case, regardless of case, either case",
+        "case, insensitive, casefold, upper, lower, uppercase, lowercase, capital, capitalisation, "
+        "capitalization, ignorecase",
+    ),
+    "TIES": Rule(
+        "tie, tiebreak, of those, among equals", "equal, same, then, secondary, stable, fifo, among"
+    ),
+    "ALPHABETICAL": Rule(
+        "alphabetical, lexicographic",
+        "alphabet, lexical, ascending, asc, a z, by name, smallest, sorted, min",
+    ),
+    "SAME_ORDER": Rule(
+        "keep the order, keep their order, keep its order, same order, original order, preserve the order, "
+        "preserve order, not reorder",
+        "order, reorder, stable, sequence, mutate, in place, copy",
+    ),
+    "UNCHANGED": Rule(
+        "unchanged, untouched, stays as, not change, not modify, mutate, never change, never modify, "
+        "changes its argument, changes their argument",
+        "modify, change, touch, alter, edit, alone, as is, as it is, intact, pure, immutable, mutation, copy, "
+        "in place, side effect, read only, off limits, preserve, stay, remain",
+    ),
+    "ROUNDING": Rule(
+        "round down, round up, rounded to, round half", "round, floor, ceil, ceiling, truncate, //"
+    ),
+    "ANY_DEPTH": Rule("any depth, recursive, every level", "depth, deep, recurse, recursion, level, nested"),
+    "EMPTY": Rule(
+        "empty, there are no, there is no, there are none", "no, none, nothing, zero, 0, blank, [ ]"
+    ),
+    "AT_ONCE": Rule(
+        "at once, immediately",
+        "propagate, straight, right away, bubble, instant, not retry, no retry, catch, caught, uncaught",
+    ),
+}
+
+_SYNONYMS = """
+raise throw reraise propagate bubble reject refuse
+error exception failure fail
+return give yield produce result output get -> →
+remove drop strip delete discard cut trim evict lose
+keep preserve retain stay remain leave fall fallback
+text string str raw
+dictionary dict mapping map object
+list array
+pair tuple
+argument input parameter param arg
+number integer int numeric digit
+share fraction proportion ratio percentage percent
+start begin prefix open leading
+end finish terminate close trailing ending suffix
+first earliest oldest fifo earlier
+last final latest later
+highest largest greatest biggest top max maximum descending most
+lowest smallest min least ascending
+lower lowercase lowercased downcase
+upper uppercase
+match fit equal
+contain hold include have has with
+read parse decode load interpret
+write set put store
+replace overwrite override win
+join merge combine coalesce
+wait sleep delay backoff pause
+again retry repeat
+unknown unrecognised unrecognized missing invalid other else otherwise unsupported
+cycle circular loop
+need dependency depend require prerequisite
+hyphen dash
+accent diacritic
+newline feed lf \\n
+underscore __ dunder
+space whitespace
+several multiple many
+inside within
+whole entire wholesale outright
+"""
+
+_STOP_WORDS = """
+a about add after all also an and any anyone are as at be because been before being both but by can could did do
+does each either every fix for from go goes had how i if in instead into is it its itself just like made make may me
+more must my neither no none nor not now of off on one only onto or our out over own same shall should so some
+still such take takes than that the their them then there these they this those though through to too under until up
+us use very was we were what when whenever where whether which while who whose will without would you your function
+class method py
+"""
+
+_TOKEN = re.compile(r"\\n|\w+|[<>]=|->|//|[<>≤≥→+\[\]]")
+_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
+_LIKE_CODE = re.compile(r"[^\W_]_+[^\W_]|[a-z][A-Z]")
+_ENDING = re.compile(r"(?<=...)(?:ically|ical|ation|ing|ed|ly|(?<!s)s)$")
+_SPELLINGS = {"≤": "<=", "≥": ">=", "tied": "tie", "kept": "keep", "left": "leave", "written": "write"}
+_NUMBERS = "zero one two three four five six seven eight nine ten"
+_SPELLINGS |= {word: str(number) for number, word in enumerate(_NUMBERS.split()) if word != "one"}
+_STEM_LENGTH = 7
+_IDIOMS = re.compile(r"\b(?:[Ee]dge|[Cc]orner|[Tt]est|that|this|which|each|special)[- ]cases?\b")
+
+
+@lru_cache(maxsize=100_000)
+def _stem(token: str) -> str:
+    word = token.lower()
+    word = _ENDING.sub("", re.sub(r"(?<=..)ie[sd]$", "y", _SPELLINGS.get(word, word)))
+    if len(word) > 3 and word.isalpha() and (word[-1] == "e" or word[-1] == word[-2]):
+        word = word[:-1]
+    return word[:_STEM_LENGTH] if word.isalpha() else word
+
+
+def _stems(text: str) -> list[str]:
+    return list(map(_stem, _TOKEN.findall(text)))
+
+
+_GROUPS: defaultdict[str, list[str]] = defaultdict(list)
+for _line in _SYNONYMS.strip().splitlines():
+    for _word in _stems(_line):
+        _GROUPS[_word].append(_stems(_line)[0])
+_IGNORED = frozenset(_stems(_STOP_WORDS + "with have has"))
+
+
+def _index(field: str) -> dict[str, list[tuple[str, str]]]:
+    """Map the first stem of each of the rules' phrases to the whole phrase and its rule."""
+    index = defaultdict(list)
+    for name, rule in RULES.items():
+        for phrase in getattr(rule, field).split(", "):
+            stems = _stems(phrase)
+            index[stems[0]].append((f" {' '.join(stems)} ", name))
+    return dict(index)
+
+
+_STATING = _index("stated_by")
+_CARRYING = _index("carried_by")
+
+
+def _phrases_in(stems: list[str], index: dict[str, list[tuple[str, str]]]) -> list[tuple[str, str]]:
+    starts = index.keys() & stems
+    if not starts:
+        return []
+    joined = f" {' '.join(stems)} "
+    return [found for start in starts for found in index[start] if found[0] in joined]
+
+
+@lru_cache(maxsize=100_000)
+def _parts(token: str) -> tuple[str, ...]:
+    """Return the stems of a word, or of the words within a name such as `max_delay`."""
+    words = _PART.findall(token) if _LIKE_CODE.search(token) else [token]
+    return tuple(map(_stem, words))
+
+
+@lru_cache(maxsize=100_000)
+def _stated_terms(token: str) -> tuple[str, ...]:
+    stems = [stem for stem in _parts(token) if stem not in _IGNORED and (stem[0].isdigit() or len(stem) > 1)]
+    terms = tuple(_GROUPS[stem][0] if stem in _GROUPS else stem for stem in stems)
+    return (*terms, f"`{token.lower()}") if _LIKE_CODE.search(token) else terms
+
+
+@lru_cache(maxsize=100_000)
+def _carried_terms(token: str) -> tuple[str, ...]:
+    groups = (group for stem in _parts(token) for group in _GROUPS.get(stem, ()))
+    return (*_parts(token), *groups, f"`{token.lower()}")
+
+
+def is_weighty(term: str) -> bool:
+    """Say whether a term is a rule or a name from code, either of which says more than a word does."""
+    return term in RULES or term[0] == "`"
+
+
+def terms_stated(clause: str) -> set[str]:
+    """Return what a clause of a task says. The words that state a rule give way to the rule's name."""
+    tokens = _TOKEN.findall(clause)
+    phrases = _phrases_in(list(map(_stem, tokens)), _STATING)
+    if phrases:
+        used = {stem for phrase, _ in phrases for stem in phrase.split()}
+        tokens = [token for token in tokens if _stem(token) not in used]
+    return {rule for _, rule in phrases}.union(*map(_stated_terms, tokens))
+
+
+@lru_cache(maxsize=1024)
+def terms_carried(passage: str) -> frozenset[str]:
+    """Return every term that a passage of a brief might be saying."""
+    tokens = _TOKEN.findall(_IDIOMS.sub("", passage) if "case" in passage else passage)
+    stems = list(map(_stem, tokens))
+    phrases = _phrases_in(stems, _STATING) + _phrases_in(stems, _CARRYING)
+    return frozenset(rule for _, rule in phrases).union(*map(_carried_terms, tokens))
