@@ -78,7 +78,7 @@ def history_of(claim: Claim, known: Known) -> ClaimHistory:
         else:
             seen -= set(earlier.counted)
         reason = broken or extension.reason or reason
-        starts_anew = broken or _needs_alpha_of_its_own(earlier, known.protocol)
+        starts_anew = earlier.counted and (broken or _needs_alpha_of_its_own(earlier, known.protocol))
         max_alpha = extension.alpha / 2 if starts_anew else extension.alpha
     seen_tasks = [task.id for task in known.protocol.tasks if task.id in seen]
     return ClaimHistory(
