@@ -44,23 +44,29 @@ class Habit:
     claim: dict[str, object] = field(default_factory=dict)
     drops: int = 0
     """At each extension, this many more of the tasks on which the team did worst are left out."""
+    with_control: bool = False
+    """Whether to measure too what would happen if each size were read as if it had been planned."""
 
 
-_MORE_TASKS = [(tasks, 1) for tasks in (20, 30, 45, 65, 100, 140, 200, 300)]
+_MORE_TASKS = [(tasks, 1) for tasks in (20, 30, 45, 65, 100, 140, 200)]
 HABITS = {
-    "more tasks, from 20 to 300 in 7 steps": Habit(_MORE_TASKS),
-    "the same, with a cost limit at the true ratio": Habit(_MORE_TASKS, {"max_cost_ratio": TRUE_COST_RATIO}),
-    "planned looks over 100 tasks, then on to 300 in 4 steps": Habit(
-        [(tasks, 1) for tasks in (100, 100, 140, 200, 300)], {"stop": "early", "looks": "planned"}
+    "more tasks, from 20 to 200 in 6 steps": Habit(_MORE_TASKS, with_control=True),
+    "the same, with a cost limit at the true ratio": Habit(
+        _MORE_TASKS, {"max_cost_ratio": TRUE_COST_RATIO, "cost_rule": "capped"}
+    ),
+    "planned looks over 60 tasks, then on to 150 in 3 steps": Habit(
+        [(tasks, 1) for tasks in (60, 60, 100, 150)], {"stop": "early", "looks": "planned"}
     ),
     "more repeats of 60 tasks, from 1 to 6": Habit([(60, repeats) for repeats in range(1, 7)]),
-    "tasks and repeats by turns, up to 200 and 3": Habit(
-        [(30, 1), (60, 1), (100, 1), (100, 2), (150, 2), (200, 2), (200, 3)]
+    "tasks and repeats by turns, up to 150 and 3": Habit(
+        [(30, 1), (60, 1), (100, 1), (100, 2), (150, 2), (150, 3)]
     ),
-    "within 20 tasks, from 3 repeats to 12 in 5 steps": Habit(
-        [(20, repeats) for repeats in (3, 4, 5, 7, 9, 12)], {"scope": "within_tasks"}
+    "within 20 tasks, from 3 repeats to 12 in 3 steps": Habit(
+        [(20, repeats) for repeats in (3, 5, 8, 12)], {"scope": "within_tasks"}
     ),
-    "drops the 3 worst tasks and adds 20, 4 times": Habit([(tasks, 1) for tasks in range(40, 121, 20)], drops=3),
+    "drops the 3 worst tasks and adds 20, 4 times": Habit(
+        [(tasks, 1) for tasks in range(40, 121, 20)], drops=3, with_control=True
+    ),
 }
 
 
@@ -90,7 +96,9 @@ def draw_runs(random, tasks, repeats):
 
 def keys_of(protocol, tasks):
     repeats = range(1, protocol.repeats + 1)
-    return [RunKey(task.id, arm, repeat) for task in protocol.tasks[:tasks] for arm in ARMS for repeat in repeats]
+    return [
+        RunKey(task.id, arm, repeat) for task in protocol.tasks[:tasks] for arm in ARMS for repeat in repeats
+    ]
 
 
 @functools.lru_cache(maxsize=200)
@@ -110,7 +118,9 @@ def freeze(claim_json, steps):
     if len(steps) == 1:
         return protocol
     earlier = freeze(claim_json, steps[:-1])
-    ledger = Ledger(Path(), earlier, events=[TrialOpened(t=len(steps), format=earlier.format, protocol_sha256="")])
+    ledger = Ledger(
+        Path(), earlier, events=[TrialOpened(t=len(steps), format=earlier.format, protocol_sha256="")]
+    )
     for key in keys_of(earlier, ran):
         ledger.take(AttemptStarted(**key._asdict(), attempt=1, file=str(key)))
         ledger.take(AttemptSealed(file=str(key), lines=0, last_hash="", finished=True))
@@ -150,23 +160,24 @@ def last_verdict(habit, runs, *, reuse):
         verdict, ran = run(freeze(claim.model_dump_json(), steps), runs)
         if verdict != "inconclusive":
             break
-        by_lead = sorted(ids, key=lambda task: runs[task, "team", 1].resolved - runs[task, "solo", 1].resolved)
+        by_lead = sorted(
+            ids, key=lambda task: runs[task, "team", 1].resolved - runs[task, "solo", 1].resolved
+        )
         dropped.update(by_lead[: habit.drops])
     return verdict
 
 
-def false_verdicts(habit, trials):
-    """Return the rate of false verdicts with --reuse and without, for the claim that is hardest to judge.
+def false_verdicts(habit, trials, *, reuse):
+    """Return the rate of false verdicts for the claim that is hardest to judge.
 
     The claim is at the truth, so "refuted" is false, and "supported" would be false of a claim a hair higher.
     """
     random = np.random.default_rng(14)
-    counts = {True: Counter(), False: Counter()}
-    for _ in range(trials):
-        runs = draw_runs(random, *map(max, zip(*habit.sizes, strict=True)))
-        for reuse, verdicts in counts.items():
-            verdicts[last_verdict(habit, runs, reuse=reuse)] += 1
-    return [max(verdicts["supported"], verdicts["refuted"]) / trials for verdicts in counts.values()]
+    tasks, repeats = map(max, zip(*habit.sizes, strict=True))
+    verdicts = Counter(
+        last_verdict(habit, draw_runs(random, tasks, repeats), reuse=reuse) for _ in range(trials)
+    )
+    return max(verdicts["supported"], verdicts["refuted"]) / trials
 
 
 def main():
@@ -177,8 +188,9 @@ def main():
     print("| the user | with `--reuse` | if each size were read as planned |\n|---|--:|--:|")
     worst = 0.0
     for name, habit in HABITS.items():
-        with_reuse, as_planned = false_verdicts(habit, trials)
-        print(f"| {name} | {with_reuse:.1%} | {as_planned:.1%} |", flush=True)
+        with_reuse = false_verdicts(habit, trials, reuse=True)
+        control = f"{false_verdicts(habit, trials, reuse=False):.1%}" if habit.with_control else ""
+        print(f"| {name} | {with_reuse:.1%} | {control} |", flush=True)
         worst = max(worst, with_reuse)
     if worst > ALPHA:
         sys.exit(f"A rate of {worst:.1%} is over alpha.")

@@ -16,7 +16,7 @@ from harness.ledger.trial_events import JudgeChanged, RunKey
 from harness.text import listed
 from harness.trial.reuse.sources import Source
 
-_WHAT_IS_CLAIMED = {"min_effect", "max_cost_ratio", "cost", "metric", "scope", "alpha"}
+_WHAT_IS_CLAIMED = {"min_effect", "max_cost_ratio", "cost", "cost_rule", "metric", "scope", "alpha"}
 
 RunsBySide = set[tuple[str, RunOrigin]]
 """Runs of a claim's arms, each with "baseline" or "candidate"."""
