@@ -180,7 +180,7 @@ def test_a_damaged_source_is_refused_before_anything_is_frozen(tmp_path, server,
     ("source", "reason"),
     [
         (LEDGERS / "swe-arena", "imported results"),
-        (Path(__file__).parents[1] / "e2e/released/every-arm", "ledger format 1"),
+        (Path(__file__).parents[1] / "e2e/released/every-arm/ledger", "ledger format 1"),
         (LEDGERS, "holds no trial"),
         (LEDGERS / "README.md", "holds no trial"),
     ],
