@@ -1,5 +1,6 @@
 """Settings for every test, the order of the test files, and fixtures that are made once for all workers."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -40,6 +41,17 @@ sys.dont_write_bytecode = False
 # The idle threads of a numerical library spin, which takes CPU time from the other workers.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test files import lives to the end, so the garbage collector is kept away from it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from harness.cli import preflight, results, tasks, trial
+from harness.cli.preload import preloading
 from harness.errors import BadInput, PairtrialError
 from harness.text import printable_lines
 
@@ -23,18 +24,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-app.command("demo")(trial.demo)
-app.command("init")(preflight.init)
-app.command("doctor")(preflight.doctor)
-app.command("plan")(preflight.plan)
-app.command("freeze")(trial.freeze)
-app.command("run")(trial.run)
-app.command("judge")(trial.judge)
-app.command("report")(results.report)
+app.command("demo")(preloading("run_demo", trial.demo))
+app.command("init")(preloading("init_trial", preflight.init))
+app.command("doctor")(preloading("diagnose_trial", preflight.doctor))
+app.command("plan")(preloading("plan_trial", preflight.plan))
+app.command("freeze")(preloading("freeze_trial", trial.freeze))
+app.command("run")(preloading("run_trial", trial.run))
+app.command("judge")(preloading("judge_trial", trial.judge))
+app.command("report")(preloading("load_report", results.report))
 app.command("view")(results.view)
-app.command("replay")(results.replay)
-app.command("import")(results.import_)
-app.command("export")(results.export)
+app.command("replay")(preloading("replay_trial", results.replay))
+app.command("import")(preloading("import_results", results.import_))
+app.command("export")(preloading("export_trial", results.export))
 app.add_typer(tasks.tasks, name="tasks")
 app.command("schema")(preflight.schema)
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import forked
+
 PAIRTRIAL = str(Path(sys.executable).with_name("pairtrial"))
 
 FIX = "echo right > answer.txt"
@@ -46,7 +48,10 @@ def make_trial(
 
 
 def pairtrial(*arguments, **options):
+    """Run the command in a process of its own. It starts from scratch only if its surroundings are unusual."""
     command = [PAIRTRIAL, *map(str, arguments)]
+    if options.keys() <= {"cwd"} and forked.has_usual_variables():
+        return forked.run(command, **options)
     return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
 
 
