@@ -4,8 +4,9 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import anyio
@@ -20,6 +21,33 @@ from harness.ledger.tally import Tally
 from harness.text import printable_lines
 
 PLAIN_LINE_SECONDS = 10.0
+
+
+@dataclass
+class _Projection:
+    """Projects a stage's total of tokens or dollars from its finished units."""
+
+    under_way: dict[Hashable, float] = field(default_factory=dict)
+    finished: float = 0.0
+    finished_units: int = 0
+
+    def add(self, unit: Hashable, amount: float) -> None:
+        self.under_way[unit] = self.under_way.get(unit, 0.0) + amount
+
+    def finish(self, unit: Hashable) -> None:
+        if unit in self.under_way:
+            self.finished += self.under_way.pop(unit)
+            self.finished_units += 1
+
+    def total(self, units_left: int) -> float:
+        """Cheap units finish first, so those under way that have already passed the mean count towards it."""
+        if not self.finished_units:
+            return 0.0
+        # The display reads this from another thread, so the amounts are copied in one step.
+        amounts = list(self.under_way.values())
+        dearer = [amount for amount in amounts if amount > self.finished / self.finished_units]
+        mean = (self.finished + sum(dearer)) / (self.finished_units + len(dearer))
+        return self.finished + sum(dearer) + mean * (units_left - len(dearer))
 
 
 class Progress:
@@ -37,6 +65,8 @@ class Progress:
         self._printed = self._began
         self._tokens = Tally()
         self._usd = Tally()
+        self._projected_tokens = _Projection()
+        self._projected_usd = _Projection()
         self._terminal = anyio.Lock()
 
     def begin(self, stage: str, total: int, unit: str, done: int = 0) -> None:
@@ -47,16 +77,25 @@ class Progress:
         self._done = done
         self._done_at_start = done
         self._began = time.monotonic()
+        self._projected_tokens = _Projection()
+        self._projected_usd = _Projection()
         self._print_plainly(now=True)
 
-    def advance(self) -> None:
+    def advance(self, unit: Hashable = None) -> None:
+        """Count a unit as done. If it has spent anything, `unit` is the name under which it did."""
+        self._projected_tokens.finish(unit)
+        self._projected_usd.finish(unit)
         self._done += 1
         self._print_plainly(now=self._done == self._total)
 
-    def spend(self, call: CallEnded) -> None:
-        """Add a model call's tokens and cost to the totals."""
-        self._tokens += Tally.of(call.usage.tokens if call.usage else None)
-        self._usd += Tally.of(call.cost_usd)
+    def spend(self, call: CallEnded, unit: Hashable) -> None:
+        """Add the tokens and cost of a model call, made for the unit of this name, to the totals."""
+        tokens = Tally.of(call.usage.tokens if call.usage else None)
+        usd = Tally.of(call.cost_usd)
+        self._tokens += tokens
+        self._usd += usd
+        self._projected_tokens.add(unit, tokens.known)
+        self._projected_usd.add(unit, usd.known)
         self._print_plainly()
 
     def warn(self, message: str) -> None:
@@ -92,11 +131,24 @@ class Progress:
             unknown = f" and {self._tokens.missing} unknown calls" if self._tokens.missing else ""
             dollars = f" (${self._usd.known:,.2f})" if self._usd.known else ""
             parts.append(f"{self._tokens.known:,} tokens{dollars}{unknown} this launch")
+        if projected := self._projected_total():
+            parts.append(projected)
         newly_done = self._done - self._done_at_start
         if newly_done and self._done < self._total:
             left = (time.monotonic() - self._began) / newly_done * (self._total - self._done)
             parts.append(f"about {timedelta(seconds=round(left))} left")
         return Text(", ".join(parts))
+
+    def _projected_total(self) -> str | None:
+        """Say what this launch will have spent once every unit is done, in dollars if calls have a price."""
+        left = self._total - self._done
+        if usd := self._projected_usd.total(left):
+            amount, unknown = f"${usd:,.2f}", self._usd.missing
+        elif tokens := self._projected_tokens.total(left):
+            amount, unknown = f"{tokens:,.0f} tokens", self._tokens.missing
+        else:
+            return None
+        return f"projected total {amount}{' or more' if unknown else ''}" if left else None
 
     def _print_plainly(self, now: bool = False) -> None:
         """Print the status as an ordinary line, if there is no terminal and a line is due."""

@@ -42,6 +42,10 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the runs and the most they can cost.")
     ] = False,
+    pilot: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="With --dry-run, forecast dollars and hours from this trial."),
+    ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the pairs on the Ray cluster at HOST:PORT.")
     ] = None,
@@ -52,8 +56,10 @@ def run(
     """Freeze, run, judge and report. Run again, it resumes."""
     if dry_run and required:
         raise harness.BadInput("--dry-run gives no verdict for --require to check. Leave one of them out.")
+    if pilot and not dry_run:
+        raise harness.BadInput("--pilot makes a forecast, which only a dry run prints. Add --dry-run.")
     if dry_run:
-        ceiling = harness.dry_run(trial_file, out, reuse=reuse or ())
+        ceiling = harness.dry_run(trial_file, out, reuse=reuse or (), pilot=pilot)
         print(json.dumps(asdict(ceiling), indent=1) if as_json else ceiling)
     elif out is None:
         raise harness.BadInput("run needs --out DIR, the folder for the protocol and the ledger.")

@@ -10,7 +10,9 @@ from harness.config.protocol import FrozenArm, FrozenTrial
 from harness.config.providers import WIDEST_CONTEXT_TOKENS
 from harness.endpoint.pricing.prices import max_cost_usd
 from harness.ledger.reader import read_ledger
+from harness.ledger.trial_events import RunKey
 from harness.ledger.writer import holds_trial
+from harness.preflight.forecast import Forecast, forecast_with_notes
 from harness.text import printable, some
 from harness.trial.changes import refuse_changed_trial
 from harness.trial.load import load_trial
@@ -44,31 +46,41 @@ class DryRun(Ceiling):
         arms: The same three figures for each arm, by name.
         notes: Sentences that explain what the figures assume.
         reused: For each arm that has any, the number of runs that would be taken from earlier trials.
+        forecast: With a pilot, the runs' `tokens`, `cost_usd` and `hours`, each as `likely`, `low` and `high`.
     """
 
     arms: dict[str, Ceiling]
     notes: list[str]
     reused: dict[str, int] = field(default_factory=dict)
+    forecast: Forecast | None = None
 
     def __str__(self) -> str:
         width = max(map(len, self.arms))
         by_arm = [f"  {name:{width}}  {ceiling}" for name, ceiling in self.arms.items()]
-        return "\n".join([super().__str__(), *by_arm, "", *map(printable, self.notes)])
+        likely = [str(self.forecast)] if self.forecast else []
+        return "\n".join([super().__str__(), *by_arm, *likely, "", *map(printable, self.notes)])
 
 
-def dry_run(trial_file: str | Path, out: str | Path | None = None, *, reuse: Folders = ()) -> DryRun:
+def dry_run(
+    trial_file: str | Path,
+    out: str | Path | None = None,
+    *,
+    reuse: Folders = (),
+    pilot: str | Path | None = None,
+) -> DryRun:
     """Check a trial file, count its runs and bound their cost, without calling, testing or writing anything.
 
     Args:
         trial_file: The trial's TOML file.
         out: The trial's folder. If it holds the trial already, only the pending runs are counted.
         reuse: Folders of earlier trials. The runs that would be taken from them are not counted.
+        pilot: The folder of an earlier trial with these arms, from which to forecast what the runs will take.
 
     Returns:
         The number of runs and the most that they can cost, in total and for each arm.
 
     Raises:
-        BadInput: The trial file is invalid, or `out` holds a different trial.
+        BadInput: The trial file is invalid, `out` holds a different trial, or the pilot lacks an arm.
         DamagedLedger: The ledger in `out` is not as it was written.
     """
     folder = None if out is None else Path(out)
@@ -79,14 +91,14 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None, *, reuse: Fol
         protocol = ledger.protocol
         refuse_changed_trial(ledger, loaded)
         refuse_new_sources(ledger, as_paths(reuse))
-        runs = Counter(plan.key.arm for group in pending_groups(ledger) for plan in group)
+        pending = [plan.key for group in pending_groups(ledger) for plan in group]
         notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
     else:
         sources = read_sources(as_paths(reuse))
         reuse_plan = plan_reuse(as_if_pinned(loaded.protocol, sources), sources)
         protocol = reuse_plan.protocol
         reused.update(slot.arm for slot in reuse_plan.taken)
-        runs = Counter(dict.fromkeys(protocol.arms, len(protocol.tasks_to_run) * protocol.repeats)) - reused
+        pending = [key for key in _every_run(protocol) if key not in reuse_plan.taken]
         notes = [*reuse_plan.summary, *reuse_plan.warnings]
         notes.append("The tasks are not calibrated yet, so any that prove ungradeable are counted too.")
         if reused:
@@ -94,6 +106,7 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None, *, reuse: Fol
                 "This supposes that packages, images, commits and MCP tools are as they were. "
                 "`pairtrial freeze` checks that, and calls no model."
             )
+    runs = Counter(key.arm for key in pending)
     arms = {name: _ceiling(protocol, arm, runs[name]) for name, arm in protocol.arms.items()}
     dollars = [arm.max_cost_usd for arm in arms.values() if arm.max_cost_usd is not None]
     priced = len(dollars) == len(arms)
@@ -113,7 +126,25 @@ def dry_run(trial_file: str | Path, out: str | Path | None = None, *, reuse: Fol
     if protocol.simulation:
         notes.append("This trial is simulated: it calls no real model.")
     tokens = sum(arm.max_tokens for arm in arms.values())
-    return DryRun(runs.total(), tokens, sum(dollars) if priced else None, arms, notes, dict(reused))
+    most_dollars = sum(dollars) if priced else None
+    forecast = None
+    if pilot is not None:
+        forecast, assumed = forecast_with_notes(
+            Path(pilot), protocol, pending, loaded.file.limits.concurrency
+        )
+        forecast = forecast.under(tokens, most_dollars)
+        notes = assumed + notes
+    return DryRun(runs.total(), tokens, most_dollars, arms, notes, dict(reused), forecast)
+
+
+def _every_run(protocol: FrozenTrial) -> list[RunKey]:
+    repeats = range(1, protocol.repeats + 1)
+    return [
+        RunKey(task.id, arm, repeat)
+        for task in protocol.tasks_to_run
+        for arm in protocol.arms
+        for repeat in repeats
+    ]
 
 
 def _longest_reply(arm: FrozenArm, model: Model) -> int:

@@ -54,6 +54,8 @@ def proven_cap(costs: PairedCosts, limit: float, alpha: float, *, sequential: bo
         return None
     # Caps are worked out as multiples of the dearest run. A candidate that costs nothing needs another unit.
     dearest = float(costs.candidate.max() or -excess[0] * 1e-6)
+    if -excess.sum() <= dearest:  # One more run like the dearest would undo the whole saving.
+        return None
     highest_cap = _highest_by_betting if sequential else _highest_by_gaffke
     multiple = highest_cap(excess / dearest, alpha)
     return multiple * dearest if multiple >= 1 else None
@@ -109,7 +111,7 @@ def _highest_by_gaffke(excess: Floats, alpha: float) -> float:
         return cap, r + math.log(u / r) / r
 
     # The tilt is under 1 / cap, and the cap under the whole saving, which gives the range to search.
-    least_tilt = min(1.0, -1e-3 / float(excess.sum()))
+    least_tilt = -1e-3 / float(excess.sum())
     tilt = _edge(lambda tilt: cap_and_z(tilt)[1] >= goal, inside=1.0, outside=least_tilt)
     return 0.0 if tilt == 1 else cap_and_z(tilt)[0]
 

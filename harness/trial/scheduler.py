@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
@@ -92,8 +93,8 @@ class Scheduler:
                 group = queue.popleft()
                 if not await self._run_until_finished(executor, group):
                     continue
-                self._progress.advance()
                 task_id = group[0].key.task
+                self._progress.advance((task_id, group[0].key.repeat))
                 groups_left[task_id] -= 1
                 if not groups_left[task_id]:
                     await executor.release(task_id)
@@ -123,7 +124,7 @@ class Scheduler:
         """Start an attempt in the ledger, and seal it however the run ends."""
         log = await self._writer.start_attempt(key)
         try:
-            yield _MonitoredJournal(log, self._call_ended, self._cap)
+            yield _MonitoredJournal(log, partial(self._call_ended, key), self._cap)
         finally:
             if self._cap:
                 self._cap.close(log.attempt.file)
@@ -132,9 +133,9 @@ class Scheduler:
             if log.attempt.finished:
                 self._finished[key] = log.attempt
 
-    def _call_ended(self, call: CallEnded) -> None:
+    def _call_ended(self, key: RunKey, call: CallEnded) -> None:
         """Show a call's spend, and warn the first time that the endpoint seems to be down."""
-        self._progress.spend(call)
+        self._progress.spend(call, (key.task, key.repeat))
         endpoint_failed = call.error and not call.late and (call.status is None or call.status >= 500)
         if endpoint_failed and not self._warned_of_outage:
             self._warned_of_outage = True

@@ -1,13 +1,20 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from harness.config.protocol import FrozenArm
 from harness.config.tables import Budget, Faults
 from harness.config.trial_file import read_trial_file
 from harness.ledger.run_events import RunEnded
+from harness.stats.cost_bound import PairedCosts
 from support.ledgers_by_hand import agent, as_json, printed, trial
 from support.trials import make_trial
 
 TASKS = 30
+simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/costs.py")))
 
 
 def judged(folder, solo, team, claim=None, budgets=({}, {}), **protocol):
@@ -154,3 +161,20 @@ def test_only_a_trial_frozen_from_now_on_gets_the_capped_rule(tmp_path, header):
     file = make_trial(tmp_path, "http://127.0.0.1:9/v1")
     file.write_text(file.read_text().replace("[claim]", header))
     assert [read_trial_file(file, form).claim[0].cost_rule for form in (1, 2)] == ["jackknife", "capped"]
+
+
+@pytest.mark.parametrize(("stop", "ratio"), [("fixed", 0.8), ("fixed", 1.5), ("fixed", 4), ("early", 0.5)])
+def test_the_benchmark_decides_as_a_report_does(tmp_path, stop, ratio):
+    random = np.random.default_rng(0)
+    solo, team = (random.integers(800, 1200, (2, 14)) * [[1], [ratio]]).astype(int)
+    found = judged(tmp_path, solo.tolist(), team.tolist(), {"stop": stop})
+    costs = PairedCosts(solo[:, None], team[:, None])
+    finding, cap = simulation.decide(costs, 1.5, [(None, 0.05)], sequential=stop == "early")
+    assert (found["findings"]["cost"], found["cost_proven_up_to"]) == (finding, pytest.approx(cap))
+
+
+@pytest.mark.parametrize("reading", ["fixed", "planned", "sequence"])
+def test_verdicts_are_seldom_false_at_their_cap_though_often_without_it(reading):
+    runaways = simulation.with_runaways(simulation.synthetic(0.6), 0.02, 50)
+    at_cap, _, ignoring_it = simulation.false_verdicts(runaways, simulation.Design(40, reading=reading), 60)
+    assert at_cap <= 0.05 < 0.2 < ignoring_it

@@ -86,3 +86,11 @@ def test_the_cap_that_would_prove_a_limit_cuts_few_runs():
     assert proven_cap(costs([10] * 40, [10] * 39 + [cap]), 1.5, 0.05, sequential=False)
     assert not proven_cap(costs([10] * 40, [10] * 39 + [cap * 1.01]), 1.5, 0.05, sequential=False)
     assert cap_that_would_prove(costs([10] * 40, [10] * 30 + [900] * 10), 1.5, 0.05, sequential=False) is None
+
+
+@either_test
+def test_a_limit_at_the_observed_ratio_is_open_however_the_sums_round(sequential):
+    for seed in range(200):
+        baseline, candidate = noisy(seed, 12)
+        limit = candidate.sum() / baseline.sum()
+        assert proven_cap(costs(baseline, candidate), limit, 0.05, sequential=sequential) is None
