@@ -202,7 +202,7 @@ def share_decided(discordance, min_effect, expected_effect, trials):
     return pairs, np.mean([interval.high < min_effect for interval in intervals])
 
 
-def _print_table(title, header, rows):
+def print_table(title, header, rows):
     print(f"\n{title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
@@ -219,9 +219,9 @@ def _print_effect_tables(trials):
         yield widths[-1] <= MOST_WIDTH
         if repeats > 1:
             within.append([name, repeats, *(within_tasks(population, n, repeats, trials) for n in SIZES)])
-    _print_table("Across tasks", ["grades", "repeats", *sizes, "width over t, at 200"], fixed)
-    _print_table("Across tasks, with early stopping", ["grades", "repeats", *sizes], early)
-    _print_table("Within tasks", ["grades", "repeats", *sizes], within)
+    print_table("Across tasks", ["grades", "repeats", *sizes, "width over t, at 200"], fixed)
+    print_table("Across tasks, with early stopping", ["grades", "repeats", *sizes], early)
+    print_table("Within tasks", ["grades", "repeats", *sizes], within)
     yield from (record.is_sound for row in fixed + early + within for record in row[2:5])
 
 
@@ -232,7 +232,7 @@ def _print_cost_table(trials):
         records.append(cost_ratio_with_early_stopping(costs, SIZES[-1], trials))
         rows.append([name, *records])
         yield name in RUNAWAY_COSTS or all(record.is_sound for record in records)
-    _print_table("Cost ratio", ["costs", *(f"{n} tasks" for n in (5, *SIZES)), "early, up to 200"], rows)
+    print_table("Cost ratio", ["costs", *(f"{n} tasks" for n in (5, *SIZES)), "early, up to 200"], rows)
 
 
 def _print_plan_tables(trials):
@@ -241,7 +241,7 @@ def _print_plan_tables(trials):
         pairs, share = share_decided(*plan, trials)
         rows.append([*plan, pairs, f"{share:.1%}"])
         yield abs(share - 0.8) <= 0.02 + 3 * (0.16 / trials) ** 0.5
-    _print_table("Plans at 80% power", ["discordance", "min effect", "true effect", "pairs", "decided"], rows)
+    print_table("Plans at 80% power", ["discordance", "min effect", "true effect", "pairs", "decided"], rows)
     median, ninetieth = np.percentile(pairs_until_refuted(trials), [50, 90])
     print(
         f"\nEarly stopping refutes +10 points for a candidate 30 points worse in a median of {median:.0f} pairs"

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from harness.config.base import Count, NotNegative, Positive, Settings, Share
 from harness.config.model import Model
 
-GIVE_UP_BELOW = 0.15
+GIVE_UP_BELOW = 0.1
 
 
 class Claim(Settings):
