@@ -69,7 +69,7 @@ class _Forecast(NamedTuple):
 def more_pairs(
     claim: Claim, tasks: list[list[Pair]], effect: Effect, ratio: Ratio, alpha: float
 ) -> int | None:
-    """Estimate how many more pairs like these would give a verdict, or return None if that is unknown."""
+    """Estimate the further pairs for a verdict as ledger format 1 did, by taking the estimates for the truth."""
     findings = findings_of(claim, effect, ratio)
     forecasts = []
     if findings["effect"] == "open":

@@ -92,9 +92,9 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
 
     doubt = _open_question(comparison, claim)
     if (look := comparison.look) and look.gave_up:
-        doubt += (
-            f". The trial gave up on it, as all {look.planned_tasks:,} tasks had less than a "
-            f"{claim.give_up_below * 100:g}% chance of a verdict"
+        doubt = (
+            f"the trial gave up on the claim after {look.tasks:,} of {look.planned_tasks:,} tasks, as the chance "
+            f"of a verdict from the rest had fallen below {claim.give_up_below * 100:g}%. Its {doubt}"
         )
     if comparison.leans:
         doubt += f". It leans towards being {comparison.leans}"

@@ -33,6 +33,10 @@ DEFINITIONS: dict[str, str] = {
         "Capped bound on the claimed cost ratio: Gaffke's bound, or a betting test if it is read after every "
         "task, which allows for unseen runs that cost up to a cap, never below the arm's dearest run."
     ),
+    "look_alphas": (
+        "Planned looks: up to ten evenly spaced readings, each with a wider interval than a single reading "
+        "would have, so that all of them hold together at the stated level."
+    ),
     "ratio_interval": (
         "Paired jackknife interval for the ratio of total costs, widened by one more task like the most "
         "lopsided; it needs five tasks, and cannot allow for a kind of runaway that never occurred."

@@ -27,7 +27,8 @@ def size_warnings(protocol: FrozenTrial) -> list[str]:
             )
         elif warning := _too_few(claim, tasks * per_task, claim.alpha / len(protocol.claims)):
             warnings.append(f"{subject}: {warning}")
-        fewest = FEWEST_TASKS_TO_STOP if claim.stop == "early" else FEWEST_TASKS
+        by_sequence = claim.stop == "early" and not claim.has_planned_looks
+        fewest = FEWEST_TASKS_TO_STOP if by_sequence else FEWEST_TASKS
         if claim.max_cost_ratio is not None and len(protocol.tasks_to_run) * per_task < fewest:
             warnings.append(f"{subject}: max_cost_ratio cannot be judged on fewer than {fewest} tasks")
         if claim.max_cost_ratio is not None and claim.cost == "cost_usd":

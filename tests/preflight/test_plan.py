@@ -129,3 +129,11 @@ def test_a_claim_in_dollars_on_a_model_without_a_price_is_warned_of(price, warne
     sized = protocol(250, max_cost_ratio=1.5, cost="cost_usd")
     warnings = size_warnings(sized.model_copy(update={"arms": {"solo": arm, "team0": arm}}))
     assert ['"mine" has no price' in warning for warning in warnings] == [True] * warned
+
+
+def test_a_plan_that_stops_early_needs_more_tasks_and_runs_fewer():
+    options = ("--discordance", 0.6, "--min-effect", 0.1, "--expected-effect", -0.1, "--stop", "early")
+    plan = json.loads(pairtrial("plan", *options, "--json").stdout)
+    assert plan["expected_pairs"] < plan["pairs_to_decide"] < plan["max_pairs"]
+    with pytest.raises(harness.BadInput, match='Did you mean "early"'):
+        harness.plan_trial(0.3, 0.1, stop="erly")

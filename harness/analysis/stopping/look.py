@@ -29,4 +29,4 @@ class StoppingRule(Protocol):
         """The numbers of tasks after which the rule is asked."""
 
     def stops(self, look: Look) -> Iterable[Stop]:
-        """Return the events that record what stops at this look. The trial ends with its last two arms."""
+        """Return the events that record what stops at this look. The trial ends once one arm is left."""
