@@ -220,9 +220,11 @@ def _print_effect_tables(trials):
         if repeats > 1:
             within.append([name, repeats, *(within_tasks(population, n, repeats, trials) for n in SIZES)])
     print_table("Across tasks", ["grades", "repeats", *sizes, "width over t, at 200"], fixed)
-    print_table("Across tasks, with early stopping", ["grades", "repeats", *sizes], early)
+    print_table("Across tasks, by confidence sequence", ["grades", "repeats", *sizes], early)
     print_table("Within tasks", ["grades", "repeats", *sizes], within)
-    yield from (record.is_sound for row in fixed + early + within for record in row[2:5])
+    most_false = ALPHA / 2 + 3 * (ALPHA / 2 / trials) ** 0.5
+    for row in fixed + early + within:
+        yield from (record.is_sound and record.false_verdicts <= most_false for record in row[2:5])
 
 
 def _print_cost_table(trials):
@@ -244,7 +246,7 @@ def _print_plan_tables(trials):
     print_table("Plans at 80% power", ["discordance", "min effect", "true effect", "pairs", "decided"], rows)
     median, ninetieth = np.percentile(pairs_until_refuted(trials), [50, 90])
     print(
-        f"\nEarly stopping refutes +10 points for a candidate 30 points worse in a median of {median:.0f} pairs"
+        f"\nThe sequence refutes +10 points for a candidate 30 points worse in a median of {median:.0f} pairs"
         f" (nine in ten by {ninetieth:.0f}), against {pairs_to_detect(0.3, 0.1)} planned."
     )
     yield median <= 25

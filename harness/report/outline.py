@@ -82,6 +82,8 @@ def _methods(report: Report) -> Iterator[str]:
         if effect is None or not comparison.pairs.tasks:
             continue
         yield _INTERVAL_DEFINITIONS[effect.method]
+        if comparison.look and comparison.look.looks > 1:
+            yield "look_alphas"
         if effect.across_tasks.p is not None and effect.method != "sequence":
             yield f"{effect.method}_test"
         if effect.within_tasks:
