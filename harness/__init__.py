@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from harness.analysis.comparison import Comparison as Comparison
     from harness.analysis.conditions import Conditions as Conditions
     from harness.analysis.mechanism.findings import Mechanism as Mechanism
+    from harness.analysis.ranking.front import FrontArm as FrontArm
+    from harness.analysis.ranking.ranking import Rank as Rank
+    from harness.analysis.ranking.ranking import RankingBasis as RankingBasis
     from harness.analysis.report import Exclusion as Exclusion
     from harness.analysis.report import Report as Report
     from harness.analysis.report import RunReport as RunReport
@@ -105,6 +108,9 @@ _HOMES = {
     "Provenance": "analysis.reuse.provenance",
     "Report": "analysis.report",
     "Tally": "ledger.tally",
+    "Rank": "analysis.ranking.ranking",
+    "RankingBasis": "analysis.ranking.ranking",
+    "FrontArm": "analysis.ranking.front",
     "ArmReport": "analysis.arms",
     "Comparison": "analysis.comparison",
     "Conditions": "analysis.conditions",

@@ -12,6 +12,9 @@ from harness.analysis.json_values import to_json_value
 from harness.analysis.loss import Loss
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
+from harness.analysis.ranking.front import FrontArm
+from harness.analysis.ranking.race import dropped_arms
+from harness.analysis.ranking.ranking import Rank, RankingBasis, rank_arms
 from harness.analysis.reuse.provenance import Provenance, made_in, provenance_of
 from harness.analysis.runs import Metric, RunSummary, summarise
 from harness.analysis.stopping.extent import Extent
@@ -96,6 +99,9 @@ class Report:
         pending_runs: The number of planned runs that have not finished.
         pending_grades: The number of finished runs that await the judge.
         comparisons: The effect, cost ratios and verdict for each two arms that were compared.
+        ranking: The arms of a race, or of a trial with three or more, best first. Otherwise it is empty.
+        front: The ranked arms that no other beats, cheapest first, with what each step buys.
+        ranking_basis: How the arms were ranked or why they could not be, or None if no ranking is due.
         arms: Each arm's own totals, by name, with the baseline first.
         runs: Every finished run.
         mechanism: How the arms went about their tasks, and likely causes of their losses.
@@ -116,6 +122,9 @@ class Report:
     pending_runs: int
     pending_grades: int
     comparisons: list[Comparison]
+    ranking: list[Rank] = field(repr=False)
+    front: list[FrontArm] = field(repr=False)
+    ranking_basis: RankingBasis | None = field(repr=False)
     arms: dict[str, ArmReport] = field(repr=False)
     runs: list[RunReport] = field(repr=False)
     mechanism: Mechanism = field(repr=False)
@@ -174,6 +183,7 @@ def build_report(
     interim = interim or not all(reading.gives_verdict for reading in readings)
     comparisons = _comparisons(evidence, contrasts, metric, common_tasks)
     arms = _ordered_arms(protocol)
+    ranking = rank_arms(evidence, dropped_arms(ledger), common_tasks)
     return Report(
         name=protocol.name,
         digest=ledger.digest,
@@ -183,6 +193,9 @@ def build_report(
         pending_runs=pending,
         pending_grades=ungraded,
         comparisons=comparisons,
+        ranking=ranking.ranks,
+        front=ranking.front,
+        ranking_basis=ranking.basis,
         arms={arm: total_arm([run for run in attempts if run.key.arm == arm], protocol) for arm in arms},
         runs=[_run_report(run, protocol) for run in runs],
         mechanism=explain(evidence, comparisons, arms),
@@ -263,6 +276,8 @@ def _check_arm(arm: str | None, arms: list[str], flag: str) -> None:
 
 
 def _default_metric(protocol: FrozenTrial, runs: list[RunSummary]) -> Metric:
+    if protocol.race:
+        return protocol.race.metric
     if protocol.claims:
         return protocol.claims[0].metric
     grades = [run.grade for run in runs if run.grade]

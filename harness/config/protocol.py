@@ -10,7 +10,7 @@ from harness.config.base import Settings
 from harness.config.equipment import McpServer, McpTool
 from harness.config.model import Model
 from harness.config.reuse import Reuse
-from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation, models_by_role
+from harness.config.tables import Budget, Claim, Faults, Pooling, Race, Role, Simulation, models_by_role
 from harness.config.task import Pins
 from harness.plugin_code import changed_names
 
@@ -115,6 +115,7 @@ class FrozenTrial(Settings):
     repeats: int = 1
     sandbox: str | None = None
     claims: list[Claim] = Field(default_factory=list)
+    race: Race | None = None
     pooling: Pooling = Pooling()
     faults: dict[str, Faults] = Field(default_factory=dict)
     simulation: Simulation | None = None

@@ -72,6 +72,28 @@ class Claim(Settings):
         return self
 
 
+class Race(Settings):
+    """Drops an arm once another is shown to beat it. It needs no claim."""
+
+    by: Literal["quality_and_cost", "quality"] = "quality_and_cost"
+    """With "quality", an arm is dropped once another is shown better, whatever the price."""
+    margin: Annotated[float, Field(strict=True)] = 0.05
+    """How much worse a cheaper arm may be and still beat another, as a share (0.05 is five points)."""
+    metric: Literal["resolved", "score"] = "resolved"
+    """All tests pass, or the share of target tests that pass."""
+    cost: Literal["tokens", "cost_usd", "wall_seconds"] | None = None
+    """What "cheaper" measures. Unset, it is "cost_usd", or "tokens" if all arms use one unpriced model."""
+    alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    """The accepted chance that any arm is dropped wrongly."""
+
+    @field_validator("margin")
+    @classmethod
+    def _is_a_share(cls, value: float) -> float:
+        if not 0 <= value < 1:
+            raise ValueError("it should be a share from 0 to below 1: write 0.05 for five points")
+        return value
+
+
 class Budget(Settings):
     """What one run may use, shared by all of its agents."""
 

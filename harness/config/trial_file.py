@@ -15,7 +15,17 @@ from harness.config.origin import origin_of, without_credentials
 from harness.config.protocol import FORMAT_VERSION
 from harness.config.reader import read_toml, validate
 from harness.config.sweep import expand_sweeps
-from harness.config.tables import Budget, Claim, Faults, Limits, Pooling, Role, Simulation, models_by_role
+from harness.config.tables import (
+    Budget,
+    Claim,
+    Faults,
+    Limits,
+    Pooling,
+    Race,
+    Role,
+    Simulation,
+    models_by_role,
+)
 from harness.errors import BadInput
 from harness.text import listed, suggest
 
@@ -92,6 +102,7 @@ class TrialFile(SharedTables):
     repeats: Annotated[Count, Field(le=1000)] = 1
     sandbox: SandboxName = "auto"
     claim: list[Claim] = Field(default_factory=list)
+    race: Race | None = None
     tasks: TaskSelection
     limits: Limits = Limits()
     pooling: Pooling = Pooling()
@@ -137,9 +148,21 @@ class TrialFile(SharedTables):
             self._check_claim(claim)
         if len({(claim.alpha, claim.stop, claim.looks) for claim in self.claim}) > 1:
             raise ValueError("the claims form one family: give each the same alpha, stop and looks")
+        if self.race:
+            self._check_race(self.race)
         if self.simulation is None and not all(model.base_url for model in self.models):
             raise ValueError('[model] needs "base_url", such as "http://127.0.0.1:8080/v1". Add it')
         return self
+
+    def _check_race(self, race: Race) -> None:
+        if len(self.arms) < 2:
+            raise ValueError("[race] needs at least two arms: add an [arms.NAME] table, or a sweep")
+        names = sorted({model.name for model in self.models})
+        if len(names) > 1 and race.cost not in (None, "cost_usd"):
+            raise ValueError(
+                f"[race] compares different models ({listed(names)}), whose spend is alike only in dollars. "
+                'Set cost = "cost_usd"'
+            )
 
     def _check_claim(self, claim: Claim) -> None:
         for name in (claim.baseline, claim.candidate):

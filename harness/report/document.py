@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.analysis.verdict import Verdict
+from harness.config.tables import Claim
 
 
 class Headline(NamedTuple):
-    """One comparison's verdict, and the sentence that states it."""
+    """A verdict, and the sentence that states it. That of a ranking counts as exploratory."""
 
     verdict: Verdict
     sentence: str
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)

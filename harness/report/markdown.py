@@ -30,7 +30,7 @@ def _with_backslashes(match: re.Match[str]) -> str:
 
 
 def to_markdown(document: Document) -> str:
-    parts = [f"**{escape(sentence)}**" for _, sentence in document.headlines]
+    parts = [f"**{escape(headline.sentence)}**" for headline in document.headlines]
     if document.warnings:
         parts.append("\n".join(f"> - {escape(warning)}" for warning in document.warnings))
     for section in document.sections:

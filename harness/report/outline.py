@@ -8,7 +8,10 @@ from harness.report import mechanism, tables
 from harness.report.comparison import facts_of
 from harness.report.document import Block, Document, Facts, Headline, Leads, Notes, Section, Table
 from harness.report.notes import notes, warnings
+from harness.report.ranking import ranking_blocks, ranking_headline, spend_blocks
 from harness.report.sentences import headline
+
+RANKING = "Ranking"
 
 _INTERVAL_DEFINITIONS = {
     "sign": "binary_interval",
@@ -25,9 +28,7 @@ def outline(report: Report) -> Document:
         if blocks:
             sections.append(Section(section.title, blocks, section.detail))
     return Document(
-        headlines=[
-            Headline(comparison.verdict, headline(report, comparison)) for comparison in report.comparisons
-        ],
+        headlines=_headlines(report),
         warnings=list(warnings(report)),
         sections=sections,
         footer=list(_footer(report)),
@@ -39,10 +40,29 @@ def title_of(comparison: Comparison) -> str:
     return f"{comparison.candidate} against {comparison.baseline}"
 
 
+def _ranking_leads(report: Report) -> bool:
+    """Returns whether a ranking comes before the comparisons, as it does unless one of them has a claim."""
+    return not any(comparison.claim for comparison in report.comparisons)
+
+
+def _headlines(report: Report) -> list[Headline]:
+    headlines = [Headline(each.verdict, headline(report, each), each.claim) for each in report.comparisons]
+    sentence = ranking_headline(report)
+    if sentence is None:
+        return headlines
+    if report.ranking_basis and report.ranking_basis.race and len(headlines) > 1:
+        # A race's own sentence says more than each arm set against an arbitrary first one.
+        headlines = [each for each in headlines if each.claim]
+    headlines.insert(0 if _ranking_leads(report) else len(headlines), Headline("exploratory", sentence))
+    return headlines
+
+
 def _sections(report: Report) -> Iterator[Section]:
     arms = report.arms
-    for comparison in report.comparisons:
-        yield Section(title_of(comparison), [Facts(list(facts_of(comparison)))])
+    results = [Section(title_of(each), [Facts(list(facts_of(each)))]) for each in report.comparisons]
+    results.insert(0 if _ranking_leads(report) else len(results), Section(RANKING, ranking_blocks(report)))
+    yield from results
+    yield Section("At equal spend", spend_blocks(report))
     yield Section("Why the arms differ", mechanism.findings(report))
     if report.runs:
         yield Section("Arms", [tables.totals(arms), tables.outcomes(arms)])

@@ -24,7 +24,7 @@ from harness.text import some
 Arms = dict[str, ArmReport]
 
 
-def _table(titles: str, rows: list[list[str]]) -> Table:
+def table_of(titles: str, rows: list[list[str]]) -> Table:
     """Builds a table from column titles separated by "|", and drops the columns that hold no figure."""
     header = titles.split("|")
     kept = [n for n in range(len(header)) if not n or any(row[n] not in ("", UNKNOWN) for row in rows)]
@@ -56,7 +56,7 @@ def totals(arms: Arms) -> Table:
             share = f"{spend.tokens.known / arm.tokens.total:.0%}" if arm.tokens.total else ""
             spent = [tally(spend.tokens), share, tally(spend.cost_usd, dollars), ""]
             rows.append([PART + role, *[""] * len(quality), *spent])
-    return _table("arm|runs|resolved|score|tokens|share|cost|wall time", rows)
+    return table_of("arm|runs|resolved|score|tokens|share|cost|wall time", rows)
 
 
 def outcomes(arms: Arms) -> Facts:
@@ -78,7 +78,7 @@ def unit_costs(arms: Arms) -> Table:
         units = zip(vars(tokens).values(), vars(usd).values(), strict=True)
         cells = [" · ".join(filter(None, (_cell(used, count), _cell(paid, dollars)))) for used, paid in units]
         rows.append([name, *cells, _cell(arm.median_wall_seconds, seconds)])
-    return _table("spend|per run|per resolved|per test passed|median time", rows)
+    return table_of("spend|per run|per resolved|per test passed|median time", rows)
 
 
 def token_parts(arms: Arms) -> Table:
@@ -93,7 +93,7 @@ def token_parts(arms: Arms) -> Table:
         if parts := [Tally.sum(part) for part in zip(*spends, strict=True)]:
             wanted |= any(recorded(parts[n]) for n in (1, 2, 4))
             rows.append([name, *map(tally, parts)])
-    return _table("tokens|input|(cache reads)|(cache writes)|output|(reasoning)", rows if wanted else [])
+    return table_of("tokens|input|(cache reads)|(cache writes)|output|(reasoning)", rows if wanted else [])
 
 
 def populations(arms: Arms) -> Iterator[Table | Notes]:
@@ -110,7 +110,7 @@ def populations(arms: Arms) -> Iterator[Table | Notes]:
                 apart = f"{name}: latency is {latency}; success is {success}."
                 reasons.append(f"{name}: latency and success are {latency}." if latency == success else apart)
     if reasons:
-        yield _table("agents|number|success|calls|latency|queue|tries/call|slot wait|tries/brief", rows)
+        yield table_of("agents|number|success|calls|latency|queue|tries/call|slot wait|tries/brief", rows)
         yield Notes(reasons)
 
 

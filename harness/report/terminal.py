@@ -27,7 +27,7 @@ def to_text(document: Document, colour: bool) -> str:
     def add(new: Iterator[str], style: str | None = None) -> None:
         lines.extend(f"\x1b[{style}m{line}\x1b[0m" if colour and style else line for line in new)
 
-    for verdict, sentence in document.headlines:
+    for verdict, sentence, _ in document.headlines:
         add(_wrap(sentence, "", _INDENT), _VERDICT_STYLES.get(verdict, _BOLD))
     for warning in document.warnings:
         add(_wrap(warning, "! "), _YELLOW)

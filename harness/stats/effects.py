@@ -105,8 +105,22 @@ def effect_sequence(differences_in_frozen_order: Sequence[float], alpha: float) 
     return Interval(0.0 - _sequence_upper_end(-values, alpha), _sequence_upper_end(values, alpha))
 
 
+def effect_is_above(differences: Floats, effect: float, alpha: float, *, sequential: bool) -> bool:
+    """Say whether `effect_sequence`, or else `bounded_mean_interval`, lies above `effect`. This is far quicker."""
+    if not len(differences) or differences.mean() <= effect:
+        return False
+    if sequential:
+        return _rejection_test(-differences, alpha)((1 - effect) / 2)
+    return -highest_mean(-differences, alpha) > effect
+
+
 def _sequence_upper_end(differences: Floats, alpha: float) -> float:
-    """Return the highest effect not yet rejected. Bets that multiply wealth by 2/alpha reject an effect."""
+    """Return the highest effect not yet rejected."""
+    return max(2 * _bisect(_rejection_test(differences, alpha), steps=20) - 1, _mean(differences.tolist()))
+
+
+def _rejection_test(differences: Floats, alpha: float) -> Callable[[float], bool]:
+    """Return a test of the effect 2 * place - 1. Bets that multiply wealth by 2/alpha reject an effect."""
     shortfalls, order = np.unique(1 - differences, return_inverse=True)
     goal = len(_STAKES) * 2 / alpha
 
@@ -116,7 +130,7 @@ def _sequence_upper_end(differences: Floats, alpha: float) -> float:
         wealth = returns.take(order, axis=1).cumsum(axis=1)
         return bool(wealth.max() >= math.log(goal) or np.exp(wealth).sum(axis=0).max() >= goal)
 
-    return max(2 * _bisect(is_rejected, steps=20) - 1, _mean(differences.tolist()))
+    return is_rejected
 
 
 def _saddlepoint(values: Floats, counts: Floats, tilt: float | Floats) -> tuple[Floats, Floats]:

@@ -108,6 +108,7 @@ def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) ->
         repeats=file.repeats,
         sandbox=file.sandbox,
         claims=file.claim,
+        race=file.race,
         pooling=file.pooling,
         faults=file.faults,
         simulation=file.simulation,

@@ -1,5 +1,6 @@
 """Warning, before a trial starts, that it is too small to decide its claims."""
 
+from harness.analysis.ranking.measure import frozen_cost
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
 from harness.endpoint.pricing.prices import has_known_cost
@@ -37,7 +38,20 @@ def size_warnings(protocol: FrozenTrial) -> list[str]:
                 "Add price = { input = …, output = … } to [model], and choose a new output folder (--out)"
                 for name in _unpriced(protocol, claim)
             ]
-    return warnings
+    return warnings + _race_warnings(protocol)
+
+
+def _race_warnings(protocol: FrozenTrial) -> list[str]:
+    race = protocol.race
+    if race is None or race.by == "quality" or frozen_cost(protocol) != "cost_usd":
+        return []
+    models = [model for arm in protocol.arms.values() for model in arm.models]
+    return [
+        f'[race]: "{name}" has no price, so its arms can neither beat another nor be beaten. '
+        'Add price = { input = …, output = … } to its model, or set by = "quality", '
+        "and choose a new output folder (--out)"
+        for name in sorted({model.name for model in models if not has_known_cost(model)})
+    ]
 
 
 def _unpriced(protocol: FrozenTrial, claim: Claim) -> list[str]:

@@ -44,6 +44,8 @@ def cost_to_draw(report: Report) -> Cost | None:
 
 def _same_work(report: Report) -> bool:
     """Returns whether all arms ran the same work. If they did not, a chart would invite a false comparison."""
+    if len({rank.tasks for rank in report.ranking}) > 1:
+        return False
     return not any(comparison.refusal or comparison.left_out for comparison in report.comparisons)
 
 

@@ -23,7 +23,7 @@ from harness.report.html.gauges import gauges_of
 from harness.report.html.grid import Row, alternate_wins_and_losses, rows_of
 from harness.report.html.lost import lost_run
 from harness.report.html.transcript import Transcript
-from harness.report.outline import outline, title_of
+from harness.report.outline import RANKING, outline, title_of
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ class Page:
             "page.html",
             document=document,
             comparisons=comparisons,
+            leading=[section for section in document.sections[:1] if section.title == RANKING],
             sections=[section for section in document.sections if section.title not in by_title],
             plot=charts.quality_against_cost(report),
             spend=charts.spend_by_role(report),
