@@ -25,7 +25,7 @@ _SENTENCE = re.compile(r"\S.*?(?:(?<!e\.g)(?<!i\.e)[.!?](?=\s)|\Z)", re.S)
 _CLAUSE_BREAK = re.compile(r"(?:[,;:]\s+(?:(?:and|but|or)\s+)?|\s(?:and|but)\s+|\s[(—–]\s*|\)\s)")
 _EXAMPLE = re.compile(r"\b(?:such as|for example|for instance|e\.g\.)", re.I)
 _VALUE = re.compile(r"""(?<![\w.])\d+|`["']""")
-_SUBJECT = re.compile(r"\b\w+\.(?:py|[jt]sx?|go|rs|java|rb)\b|\b\w+\(|\b[a-z][a-z\d]*_\w+")
+_SUBJECT = re.compile(r"\b(?:\w++(?:\.(?:py|[jt]sx?|go|rs|java|rb)\b|\()|[a-z][a-z\d]*+_\w+)")
 _FIRST_PERSON = re.compile(r"\b(?:I|[Ww]e|[Oo]ur|[Mm]y)\b")
 _MODAL = re.compile(r"\b(?:must|should|shall|never|always|ought|ha(?:s|ve) to|needs? to)\b", re.I)
 _ORDER = re.compile(
@@ -144,9 +144,8 @@ class _Briefs:
 
 def _all_told(prompt: str, briefings: Sequence[Briefing]) -> str:
     """Join the briefs. A system prompt is usually about no task, so it counts only if it names this one's code."""
-    subjects = _subjects_of(prompt)
     systems = dict.fromkeys(briefing.system for briefing in briefings)
-    texts = [system for system in systems if any(subject in system for subject in subjects)]
+    texts = [system for system in systems if any(subject in prompt for subject in _subjects_of(system))]
     texts += dict.fromkeys(briefing.text for briefing in briefings)
     return "\n\n".join(texts)
 

@@ -146,33 +146,24 @@ for _line in _SYNONYMS.strip().splitlines():
 _IGNORED = frozenset(_stems(_STOP_WORDS + "with have has"))
 
 
-def _index(field: str) -> dict[str, list[tuple[str, str]]]:
+def _index(*fields: str) -> dict[str, list[tuple[str, str]]]:
     """Map the first stem of each of the rules' phrases to the whole phrase and its rule."""
     index = defaultdict(list)
     for name, rule in RULES.items():
-        for phrase in getattr(rule, field).split(", "):
+        for phrase in ", ".join(getattr(rule, field) for field in fields).split(", "):
             stems = _stems(phrase)
             index[stems[0]].append((f" {' '.join(stems)} ", name))
     return dict(index)
 
 
 _STATING = _index("stated_by")
-_CARRYING = _index("carried_by")
+_CARRYING = _index("stated_by", "carried_by")
 
 
-def _phrases_in(stems: list[str], index: dict[str, list[tuple[str, str]]]) -> list[tuple[str, str]]:
-    starts = index.keys() & stems
-    if not starts:
-        return []
-    joined = f" {' '.join(stems)} "
-    return [found for start in starts for found in index[start] if found[0] in joined]
-
-
-@lru_cache(maxsize=100_000)
-def _parts(token: str) -> tuple[str, ...]:
+def _parts(token: str) -> list[str]:
     """Return the stems of a word, or of the words within a name such as `max_delay`."""
     words = _PART.findall(token) if _LIKE_CODE.search(token) else [token]
-    return tuple(map(_stem, words))
+    return list(map(_stem, words))
 
 
 @lru_cache(maxsize=100_000)
@@ -182,10 +173,27 @@ def _stated_terms(token: str) -> tuple[str, ...]:
     return (*terms, f"`{token.lower()}") if _LIKE_CODE.search(token) else terms
 
 
-@lru_cache(maxsize=100_000)
-def _carried_terms(token: str) -> tuple[str, ...]:
+def _carried_terms(token: str) -> list[str]:
     groups = (group for stem in _parts(token) for group in _GROUPS.get(stem, ()))
-    return (*_parts(token), *groups, f"`{token.lower()}")
+    return [*_parts(token), *groups, f"`{token.lower()}"]
+
+
+class _Chunk(NamedTuple):
+    """What stands between two spaces. Chunks recur, so reading each only once keeps a large report quick."""
+
+    stems: str
+    stated: frozenset[str]
+    carried: frozenset[str]
+
+
+@lru_cache(maxsize=50_000)
+def _read_chunk(chunk: str) -> _Chunk:
+    tokens = _TOKEN.findall(chunk)
+    return _Chunk(
+        stems="".join(f"{_stem(token)} " for token in tokens),
+        stated=frozenset[str]().union(*map(_stated_terms, tokens)),
+        carried=frozenset[str]().union(*map(_carried_terms, tokens)),
+    )
 
 
 def is_weighty(term: str) -> bool:
@@ -195,18 +203,25 @@ def is_weighty(term: str) -> bool:
 
 def terms_stated(clause: str) -> set[str]:
     """Return what a clause of a task says. The words that state a rule give way to the rule's name."""
-    tokens = _TOKEN.findall(clause)
-    phrases = _phrases_in(list(map(_stem, tokens)), _STATING)
-    if phrases:
-        used = {stem for phrase, _ in phrases for stem in phrase.split()}
-        tokens = [token for token in tokens if _stem(token) not in used]
-    return {rule for _, rule in phrases}.union(*map(_stated_terms, tokens))
+    chunks = list(map(_read_chunk, clause.split()))
+    phrases = _phrases_in(chunks, _STATING)
+    if not phrases:
+        return set[str]().union(*[chunk.stated for chunk in chunks])
+    used = {stem for phrase, _ in phrases for stem in phrase.split()}
+    others = [token for token in _TOKEN.findall(clause) if _stem(token) not in used]
+    return {rule for _, rule in phrases}.union(*map(_stated_terms, others))
 
 
-@lru_cache(maxsize=1024)
-def terms_carried(passage: str) -> frozenset[str]:
+def terms_carried(passage: str) -> set[str]:
     """Return every term that a passage of a brief might be saying."""
-    tokens = _TOKEN.findall(_IDIOMS.sub("", passage) if "case" in passage else passage)
-    stems = list(map(_stem, tokens))
-    phrases = _phrases_in(stems, _STATING) + _phrases_in(stems, _CARRYING)
-    return frozenset(rule for _, rule in phrases).union(*map(_carried_terms, tokens))
+    if "case" in passage:
+        passage = _IDIOMS.sub("", passage)
+    chunks = list(map(_read_chunk, passage.split()))
+    rules = {rule for _, rule in _phrases_in(chunks, _CARRYING)}
+    return rules.union(*[chunk.carried for chunk in chunks])
+
+
+def _phrases_in(chunks: list[_Chunk], index: dict[str, list[tuple[str, str]]]) -> list[tuple[str, str]]:
+    stems = " " + "".join([chunk.stems for chunk in chunks])
+    starts = index.keys() & stems.split()
+    return [found for start in starts for found in index[start] if found[0] in stems]
