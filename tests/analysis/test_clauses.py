@@ -39,7 +39,10 @@ def test_a_brief_that_keeps_the_names_and_drops_a_rule_is_quoted(cut, clause):
 
 
 def test_a_whole_item_that_is_left_out_is_quoted_as_one():
-    assert dropped(SEARCH, NOTICES) == [TASK.splitlines()[2].removeprefix("1. ").removesuffix(".")]
+    item = TASK.splitlines()[2].removeprefix("1. ").removesuffix(".")
+
+    assert dropped(SEARCH, NOTICES) == dropped(SEARCH, NOTICES, "File: loans/fines.py") == [item]
+    assert dropped("File: a.py", task="`is_due` crashes. Fix it.") == ["`is_due` crashes"]
 
 
 def test_a_rule_counts_where_the_brief_treats_its_subject_or_all_subjects():

@@ -79,6 +79,16 @@ def test_a_committed_ledgers_page_is_whole_with_no_error_and_no_request(browser,
     assert_whole(browser, folder, written(folder, tmp_path))
 
 
+def test_a_lost_pairs_task_briefs_and_tests_stand_side_by_side_and_stack_on_a_phone(browser, tmp_path):
+    with opened(browser, written(Path(__file__).parents[1] / "analysis/natural", tmp_path)) as page:
+        page.evaluate(OPEN_ALL)
+        columns = page.locator(".lost:has(mark)").first.locator(".columns > div").all()
+
+        assert len(columns) == 3 and len({column.bounding_box()["y"] for column in columns}) == 1
+        assert_fits_a_phone(page)
+        assert len({column.bounding_box()["x"] for column in columns}) == 1
+
+
 def test_a_transcript_opens_by_keyboard_without_javascript(browser, demo_page):
     with opened(browser, demo_page, java_script_enabled=False) as page:
         for key in ("Tab", "Enter", "Tab", "Tab", "Enter", "Tab", "Tab", "Enter"):

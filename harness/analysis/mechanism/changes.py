@@ -26,9 +26,14 @@ _MORE_FIX_ROUNDS = 2
 
 
 def suggested_changes(arm: FrozenArm, lost: Sequence[RunSummary]) -> list[str]:
-    """Return the changes that an arm's `lost` runs suggest, with the one that most of them suggest first."""
+    """Return the changes that an arm's `lost` runs suggest, with the one that most of them suggest first.
+
+    The hint on dropped clauses misses many, so sharing the task is suggested last even if no run has that hint.
+    """
     kinds = (share_task, testing_reviewer, more_fix_rounds, higher_limit)
-    return _commonest_first(kind(arm, run) for kind in kinds for run in lost)
+    found = _commonest_first(kind(arm, run) for kind in kinds for run in lost)
+    briefed = [run for run in lost if run.mechanism.workers and run.obstacle is None]
+    return list(dict.fromkeys(found + _commonest_first(_SHARE_TASK(arm, run) for run in briefed)))
 
 
 def best_change(kind: Change, arm: FrozenArm, runs: Sequence[RunSummary]) -> str | None:
@@ -67,8 +72,11 @@ def step(setting: str, by: int, least: int = 0) -> Change:
     return change
 
 
+_SHARE_TASK = set_to("share_task", True, only_from=False)
+
+
 def share_task(arm: FrozenArm, run: RunSummary) -> str | None:
-    return set_to("share_task", True, only_from=False)(arm, run) if run.mechanism.dropped_clauses else None
+    return _SHARE_TASK(arm, run) if run.mechanism.dropped_clauses else None
 
 
 def testing_reviewer(arm: FrozenArm, run: RunSummary) -> str | None:

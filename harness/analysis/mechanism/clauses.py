@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from harness.analysis.mechanism.heuristics import words_in
 from harness.analysis.mechanism.terms import RULES, is_weighty, terms_carried, terms_stated
 
 _HEAVY = 3
@@ -79,7 +80,7 @@ def dropped_spans(prompt: str, briefings: Sequence[Briefing]) -> list[Span]:
     if not briefings or any(task in briefing.text or task in briefing.system for briefing in briefings):
         return []
     blocks = _blocks_of(prompt)
-    briefs = _Briefs(_all_told(prompt, briefings), blocks)
+    briefs = _Briefs(_all_told(prompt, briefings), prompt, blocks)
     spans: list[Span] = []
     for block in blocks:
         follows_dropped = False
@@ -95,8 +96,9 @@ def dropped_spans(prompt: str, briefings: Sequence[Briefing]) -> list[Span]:
 class _Briefs:
     """All that the workers were told, as the terms of each passage and the task's subjects that it names."""
 
-    def __init__(self, text: str, blocks: list[_Block]) -> None:
+    def __init__(self, text: str, prompt: str, blocks: list[_Block]) -> None:
         self._text = text
+        self._lack_the_task = _names_no_function(text, _subjects_of(prompt))
         subjects = [subject for block in blocks for subject in block.subjects]
         self._passages = [
             (terms_carried(passage), {subject for subject in subjects if subject in passage})
@@ -111,7 +113,7 @@ class _Briefs:
         """Say of each clause of a block whether it seems dropped."""
         if block.text in self._text:
             return [False] * len(block.clauses)
-        if self._names_no_subject_of(block):
+        if _names_no_function(self._text, block.subjects):
             return [clause.asks for clause in block.clauses]
         carried: set[str] = set()
         for terms, named in self._passages:
@@ -119,16 +121,11 @@ class _Briefs:
             if not named or not block.subjects or named & block.subjects:
                 carried |= terms
         return [
-            clause.asks
+            (clause.asks or (self._lack_the_task and any(map(is_weighty, clause.terms))))
             and _is_missing(clause.terms, carried, block.shared)
             and not self._may_paraphrase(block, clause, carried)
             for clause in block.clauses
         ]
-
-    def _names_no_subject_of(self, block: _Block) -> bool:
-        """Say whether the briefs lack every file and function of a list item, even as a bare word."""
-        names = [subject.partition(".")[0].removesuffix("(") for subject in block.subjects]
-        return bool(names) and not any(name in self._text for name in names)
 
     def _may_paraphrase(self, block: _Block, clause: _Clause, carried: set[str]) -> bool:
         """Say whether a clause may be there in other words, though few of its terms are.
@@ -140,6 +137,14 @@ class _Briefs:
         if carried.isdisjoint(block.terms):
             return False
         return len(self._lacking - clause.terms) > (1 - _CLOSE_WORDING) * len(self._asked - clause.terms)
+
+
+def _names_no_function(text: str, subjects: Set[str]) -> bool:
+    """Say whether some of `subjects` are functions, and `text` has none of those, even as a bare word."""
+    functions = [subject for subject in subjects if "." not in subject]
+    if not functions or any(function in text for function in functions):
+        return False
+    return words_in(text).isdisjoint(function.removesuffix("(") for function in functions)
 
 
 def _all_told(prompt: str, briefings: Sequence[Briefing]) -> str:

@@ -47,13 +47,7 @@ _TEST_PATH = re.compile(
 
 
 def words_in(text: str) -> set[str]:
-    """Return the words of a text. Most of what stands between its spaces has been seen before."""
-    return set[str]().union(*map(_words_in_chunk, set(text.split())))
-
-
-@lru_cache(maxsize=100_000)
-def _words_in_chunk(chunk: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(chunk))
+    return set(_WORD.findall(text))
 
 
 @lru_cache(maxsize=256)
