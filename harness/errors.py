@@ -32,3 +32,7 @@ class Halted(PairtrialError):
     """The trial stopped with runs pending. Running it again resumes it."""
 
     exit_status = 3
+
+
+class CutOff(Halted):
+    """The machine failed an attempt, but can go on. The run is taken up again, and the trial need not halt."""

@@ -142,6 +142,7 @@ class _MemoryJournal(list[RunEvent]):
     """Keeps a run's events in a list, in place of a ledger."""
 
     attempt = 1
+    earlier = ()
 
     async def durable(self) -> None:
         """Nothing is kept on disk."""

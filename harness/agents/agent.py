@@ -10,7 +10,6 @@ from typing import Any, TypedDict, Unpack
 
 import anyio
 
-from harness import awake
 from harness.agents.backend import RunState, ToolResult
 from harness.agents.builtin_tools import default_tools
 from harness.agents.notices import Notices
@@ -167,7 +166,7 @@ class Agent:
                 if call.id in outputs:  # it ran together with an earlier call of the same extra tool
                     continue
                 await self._backend.stopper.check()
-                began = awake.now()
+                began = self._backend.now()
                 if call.name in self._tools.sandboxed:
                     results = {call.id: await self._session.use(call)}
                 elif call.name in self._tools.names:
@@ -176,7 +175,7 @@ class Agent:
                     results = {call.id: self._tools.unknown_tool_error(call.name)}
                 for call_id, result in results.items():
                     outputs[call_id] = result.output
-                    self._record_use(call_id, call.name, result, awake.now() - began)
+                    self._record_use(call_id, call.name, result, self._backend.now() - began)
             if last_is_cut:  # Its arguments may parse and still be incomplete, so it is never run.
                 error = outputs[last.id] = self._notices.cut_call_error()
                 self._backend.record(

@@ -75,6 +75,9 @@ class Backend(Protocol):
     def record(self, event: RunEvent) -> None:
         """Add an event to the run's record."""
 
+    def now(self) -> float:
+        """Return the seconds since the run began, over all its attempts."""
+
     def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> AgentSession:
         """Open the session of an agent that has just started."""
 

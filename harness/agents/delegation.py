@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 import anyio
 from pydantic import Field
 
-from harness import awake
 from harness.agents.agent import Agent, AgentOptions
 from harness.agents.backend import RunState
 from harness.agents.stop import AgentStopped
@@ -139,9 +138,9 @@ class DelegationRunner:
         retries = 0 if brief.agent else self.rules.max_retries  # a new worker would lack the history
         for attempt in range(1, retries + 2):
             worker = name if attempt == 1 else f"{name}.try{attempt}"
-            queued = awake.now()
+            queued = self.state.backend.now()
             async with self._slots:
-                waited = round(awake.now() - queued, 4)
+                waited = round(self.state.backend.now() - queued, 4)
                 self._record_state(
                     "running" if attempt == 1 else "retrying", agent=worker, queue_seconds=waited
                 )
@@ -162,7 +161,7 @@ class DelegationRunner:
 
     async def _attempt(self, work: Work, text: str, index: int, attempt: int) -> None:
         """Ask one worker, check its answer, and fill in `work`."""
-        began = awake.now()
+        began = self.state.backend.now()
         try:
             await self._ask_with_timeout(work, text)
             if work.status == "returned" and self.check:
@@ -179,7 +178,7 @@ class DelegationRunner:
                     attempt=attempt,
                     agent=work.agent.id,
                     status=work.status,
-                    seconds=round(awake.now() - began, 4),
+                    seconds=round(self.state.backend.now() - began, 4),
                 )
             )
             with anyio.CancelScope(shield=True):

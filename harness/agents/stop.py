@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import anyio
 
+from harness.errors import CutOff
 from harness.ledger.outcomes import Outcome
-from harness.ledger.run_events import Stopped
+from harness.ledger.run_events import Interrupted, Stopped
 
 
 class AgentStopped(Exception):
@@ -25,7 +26,7 @@ class AgentStopped(Exception):
 class RunStopper:
     """Stops a run by cancelling its `solve`. Only the first cause is kept."""
 
-    def __init__(self, record: Callable[[Stopped], None]) -> None:
+    def __init__(self, record: Callable[[Stopped | Interrupted], None]) -> None:
         self.scope = anyio.CancelScope()
         self.cause: Stopped | None = None
         self.error: Exception | None = None
@@ -34,6 +35,13 @@ class RunStopper:
     @property
     def stopped(self) -> bool:
         return self.scope.cancel_called
+
+    @property
+    def may_be_resumed(self) -> bool:
+        """Whether the environment ended the attempt, so that another can go on from here."""
+        if self.cause:
+            return self.cause.outcome == Outcome.ENDPOINT_FAILED
+        return self.error is not None
 
     def stop(self, outcome: str, detail: str = "") -> None:
         """End the run with an outcome. The work done so far is still graded."""
@@ -44,8 +52,10 @@ class RunStopper:
 
     def abort(self, error: Exception) -> None:
         """Abandon the attempt for a reason that is not the arm's fault. The arm cannot catch `error`."""
-        self.error = self.error or error
         self.scope.cancel()
+        if self.error is None:
+            self.error = error
+            self._record(Interrupted(reason=str(error), by_machine=isinstance(error, CutOff)))
 
     async def check(self) -> None:
         """Cancel the caller if the run is stopped. A caller that is shielded gets AgentStopped instead."""

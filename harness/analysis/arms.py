@@ -1,7 +1,7 @@
 """Totals for one arm over its finished runs. Comparisons between arms are in `comparison.py`."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from harness.analysis.cost import quotient
@@ -17,12 +17,18 @@ from harness.stats.interval import Interval
 
 @dataclass(frozen=True)
 class Interrupted:
-    """Attempts that were cut off or are still running. Their spend is not in the arm's totals."""
+    """Attempts that were cut off or are still running, and the spend that is not in the arm's totals.
+
+    For a run that was resumed, that is only the calls that were in flight or failing.
+    """
 
     attempts: int
     restarts: int
     tokens: Tally
     cost_usd: Tally
+    resumes: int = 0
+    restart_reasons: dict[str, int] = field(default_factory=dict)
+    """Why runs began again, and could not go on from their last step, with a count for each reason."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,6 @@ class ArmReport:
 def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
     """Sum the attempts of one arm. Unfinished attempts are counted only under `interrupted`."""
     runs = [run for run in attempts if run.finished]
-    cut_off = [run for run in attempts if not run.finished]
     gradeable = [run for run in runs if run.gradeable]
     scores = [run.score for run in gradeable if run.score is not None]
     resolved = Tally.sum(Tally.of(run.resolved) for run in gradeable)
@@ -116,15 +121,24 @@ def total_arm(attempts: list[RunSummary], protocol: FrozenTrial) -> ArmReport:
         unit_tokens=per_unit(tokens),
         unit_cost_usd=per_unit(usd),
         roles=_spend_by_role(runs),
-        interrupted=Interrupted(
-            attempts=len(cut_off),
-            restarts=len(attempts) - len({run.key for run in attempts}),
-            tokens=Tally.sum(run.tokens for run in cut_off),
-            cost_usd=Tally.sum(run.cost_usd for run in cut_off),
-        ),
+        interrupted=_interrupted(attempts),
         reviews=_reviews([run for run in runs if run.review]),
         populations=populations_of(activities, protocol.pooling, protocol.seed),
         replies=Replies.sum(replies) if len(replies) == len(runs) else None,
+    )
+
+
+def _interrupted(records: list[RunSummary]) -> Interrupted:
+    cut_off = [run for run in records if not run.finished]
+    apart: list[RunSummary | Spend] = [*cut_off, *(run.lost for run in records if run.lost)]
+    resumes = sum(run.resumes for run in records)
+    return Interrupted(
+        attempts=len(cut_off) + resumes,
+        restarts=len(records) - len({run.key for run in records}),
+        tokens=Tally.sum(spend.tokens for spend in apart),
+        cost_usd=Tally.sum(spend.cost_usd for spend in apart),
+        resumes=resumes,
+        restart_reasons=_commonest_first([run.restart_reason for run in records if run.restart_reason]),
     )
 
 

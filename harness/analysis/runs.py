@@ -14,7 +14,16 @@ from harness.analysis.replies import Replies, replies_of
 from harness.analysis.spend import UNKNOWN, Call, Spend
 from harness.config.protocol import FrozenTask
 from harness.ledger.reader import Attempt, Ledger
-from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, LeftOut, RunEnded, RunEvent
+from harness.ledger.records import RunRecord, all_records, records_of
+from harness.ledger.run_events import (
+    AgentStarted,
+    CallEnded,
+    CallStarted,
+    LeftOut,
+    RunEnded,
+    RunEvent,
+    RunStarted,
+)
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
 
@@ -27,7 +36,7 @@ _EXCLUDED_ALONE = "marked as not gradeable in the imported results, for this arm
 
 @dataclass(slots=True)
 class RunSummary:
-    """One attempt at a run. It holds no transcript, so ten thousand of them are small."""
+    """One record of a run. It holds no transcript, so ten thousand of them are small."""
 
     key: RunKey
     roles: dict[str, Spend]
@@ -43,6 +52,11 @@ class RunSummary:
     finished: bool = True
     """False if it was cut off, or is still going."""
     file: str | None = None
+    """The file of its last attempt."""
+    resumes: int = 0
+    lost: Spend | None = None
+    """The spend of the calls that were in flight or failing at an interruption. It is not in `tokens`."""
+    restart_reason: str | None = None
     outcome: str | None = None
     telemetry_gap: str | None = None
     simulated: bool = False
@@ -89,22 +103,29 @@ class RunSummary:
 
 
 def summarise(ledger: Ledger) -> list[RunSummary]:
-    """Summarise every attempt with its grade, sorted by task, arm and repeat, and then oldest first."""
+    """Summarise every record with its grade, sorted by task, arm and repeat, and then oldest first."""
     tasks = {task.id: task for task in ledger.protocol.tasks}
-    runs = [
-        summarise_attempt(ledger, attempt, tasks.get(attempt.key.task))
-        for attempt in ledger.attempts.values()
-    ]
+    runs = [_summarise_record(record, tasks.get(record.last.key.task)) for record in all_records(ledger)]
     runs += _summarise_imported(ledger.all(Imported))
     attach_grades(ledger, [run for run in runs if run.finished], ledger.grades())
     return sorted(runs, key=lambda run: run.key)
 
 
 def summarise_attempt(ledger: Ledger, attempt: Attempt, task: FrozenTask | None = None) -> RunSummary:
-    """Summarise one attempt. A report reads a run's file only here, so it takes all that it needs."""
-    events = list(ledger.events_of(attempt))
+    """Summarise the run that this finished attempt ended."""
+    return _summarise_record(records_of(ledger, attempt.key)[-1], task)
+
+
+def _calls_in(events: list[RunEvent]) -> list[Call]:
     ends = {event.call: event for event in events if type(event) is CallEnded}
-    calls: list[Call] = [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
+    return [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
+
+
+def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
+    """Summarise one record. A report reads a run's files only for this, so it takes all that it needs."""
+    attempt = record.last
+    events = record.events
+    calls = _calls_in(events)
     other_events: list[RunEvent] = [event for event in events if type(event) not in (CallStarted, CallEnded)]
     ending = next((event for event in other_events if isinstance(event, RunEnded)), None)
 
@@ -137,16 +158,19 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, task: FrozenTask | None 
         wall_seconds=Tally(ending.wall_seconds if ending else last_event_seconds),
         held_seconds=Tally.of(ending.held_seconds if ending else None),
         overrun={
-            "tokens": max([end.usage.tokens for end in ends.values() if end.usage], default=0),
-            "cost_usd": max([end.cost_usd for end in ends.values() if end.cost_usd], default=0),
+            "tokens": max([end.usage.tokens for _, end in calls if end and end.usage], default=0),
+            "cost_usd": max([end.cost_usd for _, end in calls if end and end.cost_usd], default=0),
             "wall_seconds": ending.held_seconds if ending else 0,
         },
         finished=attempt.finished,
         file=attempt.file,
+        resumes=len(record.attempts) - 1,
+        lost=Spend.of(_calls_in(record.lost)) if record.lost else None,
+        restart_reason=events[0].restart_reason if events and type(events[0]) is RunStarted else None,
         outcome=ending.outcome if ending else None,
         mechanism=mechanism_of(calls, other_events, roles, task),
         telemetry_gap="a call's usage is unknown" if tokens.missing else None,
-        simulated=any([end.simulated for end in ends.values()]),  # noqa: C419 (a list is quicker)
+        simulated=any([end.simulated for _, end in calls if end]),  # noqa: C419 (a list is quicker)
         served_models=served_models,
         activity=activity_of(calls, other_events),
         replies=replies,

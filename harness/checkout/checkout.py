@@ -15,7 +15,7 @@ import stat
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.checkout.git import (
@@ -126,9 +126,7 @@ class StartingFiles:
         index = self.new_path()
         paths = self.scanner.starting_paths
         self.git("update-index", "--add", "-z", "--stdin", index=index, at=files, stdin=join_paths(paths))
-        rows = [row.split("\t", 1) for row in split_paths(self.git("ls-files", "-sz", index=index))]
-        entries = {path: entry.removesuffix(" 0") for entry, path in rows}
-        self.tree = Tree(self.write_tree(index), index, entries)
+        self.tree = self.tree_in(index)
         self._commit_for_agents()
 
     def checkout(self, laid: Mapping[str, LaidFile] | None = None) -> "Checkout":
@@ -156,6 +154,22 @@ class StartingFiles:
         index = self.new_path()
         os.link(tree.index, index)  # A link is enough: git replaces an index and never writes into it.
         return index
+
+    def tree_in(self, index: Path) -> Tree:
+        """Store the tree that an index describes, and return it."""
+        rows = [row.split("\t", 1) for row in split_paths(self.git("ls-files", "-sz", index=index))]
+        entries = {path: entry.removesuffix(" 0") for entry, path in rows}
+        return Tree(self.write_tree(index), index, entries)
+
+    def tree_after(self, patches: Iterable[bytes]) -> Tree:
+        """Return the tree that these patches, one after another, make of the files, or raise PatchRejected."""
+        index = self.copy_index(self.tree)
+        try:
+            for patch in patches:
+                self.git("apply", "--cached", "--whitespace=nowarn", index=index, stdin=patch)
+        except GitFailed as error:
+            raise PatchRejected(str(error)) from None
+        return self.tree_in(index)
 
     def store_object(self, kind: bytes, content: bytes) -> str:
         """Put an object in the store, as `git hash-object -w` would, and return its ID."""
@@ -211,6 +225,7 @@ class Checkout:
         if errors and source == starting_files.files:
             raise SandboxFault(f"a checkout could not be copied: {errors}")
         self._first_scan = self._scan(skip_litter=True)
+        self.last_scan = self._first_scan
         self._latest: tuple[dict[str, str], Tree] = {}, origin
         """The changes at the last snapshot, and the tree that they made."""
         self._patches = {origin.id: b""}
@@ -221,9 +236,18 @@ class Checkout:
         """Return the paths that have changed since this checkout was made, litter included."""
         return sorted(self._changes(skip_litter=False).entries)
 
-    def snapshot(self) -> Tree:
-        """Store the files as they are now, without litter, and return their tree."""
-        return self._tree_with(self._changes().entries)
+    def snapshot(self, allowance: int = MAX_CHANGED_BYTES) -> Tree:
+        """Store the files as they are now, and return their tree, whose index lasts until the next is made.
+
+        Litter is left out, and so are new files until the rest take at most `allowance` bytes.
+        """
+        return self._tree_with(self._changes(allowance).entries)
+
+    def move_to(self, tree: Tree, allowance: int = MAX_CHANGED_BYTES) -> None:
+        """Change the files that `snapshot` would hold to those of `tree`, or raise PatchRejected."""
+        now = self.snapshot(allowance)
+        if now.id != tree.id:
+            self.apply(self.starting_files.diff(now.id, tree.id, 4 * MAX_CHANGED_BYTES))
 
     def patch(self, without: Collection[str] = ()) -> Patch:
         """Return what has changed since this checkout was made, apart from litter and the paths in `without`.
@@ -257,7 +281,9 @@ class Checkout:
 
     def fork(self) -> "Checkout":
         """Return a copy whose changes are counted from the present state of this checkout."""
-        return Checkout(self.starting_files, self.path, self.snapshot(), self._laid)
+        now = self.snapshot()
+        origin = replace(now, index=self.starting_files.copy_index(now))
+        return Checkout(self.starting_files, self.path, origin, self._laid)
 
     def merge(self, forks: Sequence["Checkout"]) -> list[str]:
         """Bring in the changes of all the forks. If any conflict, change nothing and return their paths."""
@@ -394,7 +420,10 @@ class Checkout:
             self.starting_files.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
             updated = {**self.origin.entries, **changes}
             entries = {path: entry for path, entry in updated.items() if entry != _ABSENT}
+            outdated = self._latest[1]
             self._latest = changes, Tree(self.starting_files.write_tree(index), index, entries)
+            if outdated is not self.origin:  # An index lists every file, and there is one for each edit.
+                outdated.index.unlink(missing_ok=True)
         return self._latest[1]
 
     def _diff_to(self, tree: Tree) -> bytes:
@@ -417,7 +446,7 @@ class Checkout:
     def _changes(self, allowance: int = MAX_CHANGED_BYTES, skip_litter: bool = True) -> _Changes:
         """Compare the files with the origin. New files are left out until they take at most `allowance` bytes."""
         scanner = self.starting_files.scanner
-        now = self._scan(skip_litter)
+        now = self.last_scan = self._scan(skip_litter)
         known = self.origin.entries
         changes = _Changes(dict.fromkeys(self._removed(now), _ABSENT), now.left_out)
         bytes_left = MAX_CHANGED_BYTES

@@ -6,6 +6,7 @@ import math
 import os
 import stat
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -42,6 +43,9 @@ class Listing:
 
     files: dict[str, FileStatus] = field(default_factory=dict)
     left_out: dict[str, Kind] = field(default_factory=dict)
+    other_ctimes: dict[str, int] = field(default_factory=dict)
+    """The `ctime` of each folder that was entered, and of each file that was left out."""
+    began_ns: int = field(default_factory=time.time_ns)
 
 
 class FileScanner:
@@ -86,6 +90,8 @@ class FileScanner:
                 if top in listing.left_out:
                     continue
                 room = math.inf if most is None else most + len(self.old_paths) - entries_under[top]
+                with contextlib.suppress(OSError):
+                    listing.other_ctimes[folder or "./"] = os.lstat(f"{root}/{folder}").st_ctime_ns
                 entries = _scan_folder(f"{root}/{folder}", folder, room, strict)
                 if len(entries) <= room:
                     level |= entries
@@ -101,6 +107,8 @@ class FileScanner:
                     continue
                 if path not in self.old_paths and (kind := _why_left_out(root, path, status, skip_litter)):
                     listing.left_out[path] = kind
+                    if status:
+                        listing.other_ctimes[path] = status.ctime
                 elif status:
                     listing.files[path] = status
                 else:

@@ -46,6 +46,9 @@ def run(
         Path | None,
         typer.Option(metavar="DIR", help="With --dry-run, forecast dollars and hours from this trial."),
     ] = None,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Take up the runs that the endpoint failed, or that lack a grade.")
+    ] = False,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the pairs on the Ray cluster at HOST:PORT.")
     ] = None,
@@ -59,12 +62,12 @@ def run(
     if pilot and not dry_run:
         raise harness.BadInput("--pilot makes a forecast, which only a dry run prints. Add --dry-run.")
     if dry_run:
-        ceiling = harness.dry_run(trial_file, out, reuse=reuse or (), pilot=pilot)
+        ceiling = harness.dry_run(trial_file, out, reuse=reuse or (), pilot=pilot, retry=retry)
         print(json.dumps(asdict(ceiling), indent=1) if as_json else ceiling)
     elif out is None:
         raise harness.BadInput("run needs --out DIR, the folder for the protocol and the ledger.")
     else:
-        report = harness.run_trial(trial_file, out, verbose=verbose, ray=ray, reuse=reuse or ())
+        report = harness.run_trial(trial_file, out, verbose=verbose, ray=ray, reuse=reuse or (), retry=retry)
         show(report, as_json)
         require(report, required)
 

@@ -59,6 +59,8 @@ class Exchange:
     usage: Usage | None = None
     raw_usage: Json | None = None
     turn: Turn | None = None
+    items: bytes = b""
+    """The reply as a JSON list of history items. A call that is relayed has none."""
     failure: Failure | None = None
     simulated: bool = False
     error_body: bytes = b""
@@ -180,7 +182,7 @@ class Endpoint:
         turn = _validated_turn(api.turn(body))
         if relay is None:
             # A reply that cannot be added to the history must fail this call, not crash the arm later.
-            msgspec.json.encode(history_items(api, body, turn))
+            exchange.items = msgspec.json.encode(history_items(api, body, turn))
         exchange.turn = turn
         if relay is not None and content:
             _relay_bytes(response, content, relay, exchange)

@@ -97,7 +97,7 @@ def rebuild(conversation: Conversation, selection: Selection, opening: str, go_o
         if isinstance(entry, Message):
             conversation.add_user(entry.text, entry.is_notice)
             continue
-        conversation.add_step(entry.items, entry.turn)
+        conversation.add_step(msgspec.json.encode(entry.items), entry.turn)
         if entry.results:
             conversation.add_results(entry.results)
     # Claude's turn must start with its thinking. A user message ends the turn whose thinking was removed.

@@ -94,9 +94,10 @@ class Conversation:
         self.entries.append(Message(text, is_notice))
         self._add(self.api.user(text))
 
-    def add_reply(self, body: Json, turn: Turn, usage: Usage | None) -> None:
+    def add_reply(self, items: bytes, turn: Turn, usage: Usage | None) -> None:
+        """Add a reply, given as a JSON list of history items, and take in the tokens that were counted."""
         input_bytes = self.size
-        self.add_step(history_items(self.api, body, turn), turn)
+        self.add_step(items, turn)
         if usage:
             self._counted_tokens = usage.input
             self._counted_bytes = input_bytes
@@ -104,10 +105,10 @@ class Conversation:
             self._likely_tokens = usage.input + min(usage.output, self.size - input_bytes)
             self._likely_bytes = self.size
 
-    def add_step(self, items: list[Json], turn: Turn) -> None:
-        """Add a reply that is already in the form of history items."""
+    def add_step(self, items: bytes, turn: Turn) -> None:
+        """Add a reply, given as a JSON list of history items."""
         start = len(self._history)
-        self._add(items)
+        self._add_list(items)
         self.entries.append(Step(turn, slice(start, len(self._history))))
 
     def add_results(self, results: Sequence[tuple[ToolCall, str]]) -> None:
@@ -145,8 +146,11 @@ class Conversation:
         return _encode(fields | {api.history_key: []})[:-2], history
 
     def _add(self, items: list[Json]) -> None:
-        for item in items:
-            self._history += (b"," if self._history else b"") + _encode(item)
+        self._add_list(_encode(items))
+
+    def _add_list(self, items: bytes) -> None:
+        if members := items[1:-1]:
+            self._history += (b"," if self._history else b"") + members
 
 
 def history_items(api: Api, body: Json, turn: Turn) -> list[Json]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from harness.analysis.runs import RunSummary
 from harness.analysis.spend import Spend
-from harness.ledger.reader import Ledger
+from harness.ledger.reader import Attempt, Ledger
+from harness.ledger.records import all_records
 from harness.ledger.run_events import CallEnded, CallStarted
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import Imported, RunKey
@@ -81,20 +82,31 @@ def _run_rows(
 
 
 def _call_rows(ledger: Ledger) -> Iterator[Row]:
-    for attempt in ledger.attempts.values():
-        rows: dict[int, Row] = {}
-        for event in ledger.events_of(attempt):
-            if isinstance(event, CallStarted):
-                rows[event.call] = _fields(event, "call agent role parent attempt queue_seconds max_tokens")
-                rows[event.call]["started_seconds"] = event.t
-            elif isinstance(event, CallEnded) and event.call in rows:
-                rows[event.call] |= _fields(event, "seconds status error late served_model cost_usd")
-                if event.usage:
-                    rows[event.call] |= _fields(
-                        event.usage, "tokens input output cache_read cache_write reasoning"
-                    )
-        run = {**attempt.key._asdict(), "run_attempt": attempt.number, "interrupted": not attempt.finished}
-        yield from (run | row for row in rows.values())
+    for record in all_records(ledger):
+        lost = {event.call for event in record.lost if isinstance(event, CallStarted)}
+        for attempt in record.attempts:
+            for call, row in _calls_of(ledger, attempt).items():
+                interrupted = call in lost or not record.last.finished
+                yield {
+                    **attempt.key._asdict(),
+                    "run_attempt": attempt.number,
+                    "interrupted": interrupted,
+                } | row
+
+
+def _calls_of(ledger: Ledger, attempt: Attempt) -> dict[int, Row]:
+    rows: dict[int, Row] = {}
+    for event in ledger.events_of(attempt):
+        if isinstance(event, CallStarted):
+            rows[event.call] = _fields(event, "call agent role parent attempt queue_seconds max_tokens")
+            rows[event.call]["started_seconds"] = event.t
+        elif isinstance(event, CallEnded) and event.call in rows:
+            rows[event.call] |= _fields(event, "seconds status error late served_model cost_usd")
+            if event.usage:
+                rows[event.call] |= _fields(
+                    event.usage, "tokens input output cache_read cache_write reasoning"
+                )
+    return rows
 
 
 def _fields(source: object, names: str) -> Row:

@@ -14,6 +14,7 @@ from typing import Any
 
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
+from harness.ledger.records import all_records
 from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEnded, RunEvent, ToolUsed
 from harness.ledger.trial_events import AttemptStarted
 
@@ -78,9 +79,11 @@ def _requests(ledger: Ledger, simulated: bool) -> Iterator[Json]:
         "pairtrial.trial": ledger.protocol.name,
         "pairtrial.simulated": simulated,
     }
-    for started in ledger.all(AttemptStarted):
-        attempt = ledger.attempts[started.file]
-        spans = _spans(started, list(ledger.events_of(attempt)))
+    starts = {started.file: started for started in ledger.all(AttemptStarted)}
+    for record in all_records(ledger):
+        started = starts[record.attempts[0].file]
+        attempt = record.last
+        spans = _spans(started, [*record.events, *record.lost])
         grade = grades.get(attempt.key)
         if attempt.finished and grade and grade.resolved is not None:
             spans[_RUN].attributes |= {

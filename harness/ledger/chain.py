@@ -7,6 +7,7 @@ The first line has no previous hash, and the newline is not hashed.
 import errno
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +17,7 @@ from typing import Any, BinaryIO, Generic, TypeVar
 
 import msgspec
 
-from harness.errors import DamagedLedger
+from harness.errors import BadInput, DamagedLedger
 from harness.ledger.full_disk import once_there_is_room
 from harness.ledger.run_events import Event
 
@@ -27,8 +28,19 @@ _CLOSING = b'",'
 _PREFIX_BYTES = len(_OPENING) + 64 + len(_CLOSING)
 _NEWLINE = ord("\n")
 _encode = msgspec.json.Encoder().encode
+_UNKNOWN_WORD = re.compile(r"Invalid (enum )?value '")
+"""The start of msgspec's message for an unknown kind of event, or an unknown choice in a field."""
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
+
+
+class NewerLedger(BadInput):
+    """A ledger's hashes hold, but it has something that only a later release knows."""
+
+    def __init__(self, place: str, unknown: str) -> None:
+        super().__init__(
+            f"{place}: was written by a newer release ({unknown:.200}). Upgrade Pairtrial to read it."
+        )
 
 
 class ChainWriter:
@@ -97,7 +109,7 @@ class ChainReader(Generic[AnyEvent]):
     """Yields a file's events and verifies the hash of each.
 
     After a full read, `last_hash` and `lines` describe the complete lines, and `torn` holds a last
-    line that was only partly written.
+    line that was only partly written. An unknown event raises NewerLedger, but only after every hash has held.
     """
 
     def __init__(self, folder: Path, file: str, decoder: "msgspec.json.Decoder[AnyEvent]") -> None:
@@ -111,6 +123,7 @@ class ChainReader(Generic[AnyEvent]):
     def __iter__(self) -> Iterator[AnyEvent]:
         previous = b""
         number = 0
+        newer = None
         try:
             with open_regular_file(self._path) as file:
                 while line := file.readline(MAX_LINE_BYTES):
@@ -123,13 +136,22 @@ class ChainReader(Generic[AnyEvent]):
                     previous = sha256(previous + line[_PREFIX_BYTES:-1]).hexdigest().encode()
                     if line[:_PREFIX_BYTES] != _OPENING + previous + _CLOSING:
                         raise self.damage(number, _why_broken(line))
-                    yield self._decode(line)
+                    if newer:
+                        continue
+                    try:
+                        yield self._decode(line)
+                    except msgspec.ValidationError as error:
+                        if not _UNKNOWN_WORD.match(str(error)):
+                            raise
+                        newer = NewerLedger(f"{self._file}: line {number}", str(error))
         except OSError as error:
             raise DamagedLedger(f"{self._file}: cannot be read: {error.strerror}") from None
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
-            raise self.damage(number, f"is no event that this version knows: {error}") from None
+            raise self.damage(number, f"is not a valid event: {error}") from None
         self.last_hash = previous.decode()
         self.lines = number
+        if newer:
+            raise newer
 
     def damage(self, line: int, what: str) -> DamagedLedger:
         """Make the error for a damaged line of this file."""

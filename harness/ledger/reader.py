@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from harness.config.protocol import FORMAT_VERSION, FrozenTrial
 from harness.config.reader import MAX_FILE_BYTES
 from harness.errors import BadInput, DamagedLedger
-from harness.ledger.chain import ChainReader, open_regular_file
+from harness.ledger.chain import ChainReader, NewerLedger, open_regular_file
 from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import (
     AboutRun,
@@ -25,6 +25,7 @@ from harness.ledger.trial_events import (
     Imported,
     JudgeChanged,
     JudgingStarted,
+    Retried,
     RunKey,
     TrialClosed,
     TrialEvent,
@@ -37,6 +38,7 @@ RUNS_FOLDER = "runs"
 
 _RUN_EVENTS: "msgspec.json.Decoder[RunEvent]" = msgspec.json.Decoder(RunEvent)
 _TRIAL_EVENTS: "msgspec.json.Decoder[TrialEvent]" = msgspec.json.Decoder(TrialEvent)
+_UNKNOWN_KEY_OR_CHOICE = ("extra_forbidden", "literal_error")
 
 Kind = TypeVar("Kind")
 
@@ -49,10 +51,12 @@ class Attempt:
     number: int
     file: str
     seal: AttemptSealed | None = None
+    retried: bool = False
+    """The endpoint failed it, and the run has been taken up again."""
 
     @property
     def finished(self) -> bool:
-        return self.seal is not None and self.seal.finished
+        return self.seal is not None and self.seal.finished and not self.retried
 
 
 @dataclass
@@ -66,6 +70,7 @@ class Ledger:
     events: list[TrialEvent] = field(default_factory=list)
     attempts: dict[str, Attempt] = field(default_factory=dict)
     """The attempts by file name, in the order in which they started."""
+    attempts_by_run: dict[RunKey, list[Attempt]] = field(default_factory=dict)
     torn: bytes = b""
     """An unfinished last line of trial.jsonl."""
 
@@ -79,6 +84,10 @@ class Ledger:
             raise DamagedLedger(f"{TRIAL_FILE}: line {len(self.events)} {what}")
         if isinstance(event, AttemptStarted):
             self.attempts[event.file] = Attempt(event.key, event.attempt, _checked_path(event.file))
+            self.attempts_by_run.setdefault(event.key, []).append(self.attempts[event.file])
+        elif isinstance(event, Retried):
+            for attempt in self.attempts_by_run.get(event.key, ()):
+                attempt.retried = True
         elif isinstance(event, AttemptSealed):
             if event.file not in self.attempts:
                 raise DamagedLedger(f"{TRIAL_FILE}: line {len(self.events)} seals a run that never started")
@@ -105,8 +114,12 @@ class Ledger:
         passes: dict[int, dict[RunKey, Graded]] = {1: {}}
         for started in self.all(JudgingStarted):
             passes[started.judging] = {}
-        for grade in self.all(Graded):
-            passes.setdefault(grade.judging, {})[grade.key] = grade
+        for event in self.events:
+            if isinstance(event, Graded):
+                passes.setdefault(event.judging, {})[event.key] = event
+            elif isinstance(event, Retried):
+                for grades in passes.values():
+                    grades.pop(event.key, None)
         return [passes[number] for number in sorted(passes)]
 
     def grades(self) -> dict[RunKey, Graded]:
@@ -123,15 +136,24 @@ class Ledger:
         chain = self.chain_of(attempt)
         if seal is None and not (self.folder / attempt.file).exists():
             return  # the harness died before it made the file
-        yield from chain
-        if seal is None:
-            return
-        if chain.torn:
-            raise chain.damage(chain.lines + 1, "is cut off")
-        if chain.lines < seal.lines:
-            raise chain.damage(chain.lines + 1, f"is missing: the run was sealed at {seal.lines} lines")
-        if chain.last_hash != seal.last_hash:
-            raise chain.damage(chain.lines, f"is not the line that {TRIAL_FILE} sealed")
+        try:
+            yield from chain
+        except NewerLedger:
+            _check_seal(chain, seal)
+            raise
+        _check_seal(chain, seal)
+
+
+def _check_seal(chain: ChainReader[RunEvent], seal: AttemptSealed | None) -> None:
+    """Raise DamagedLedger if a file that has been read to its end is not the one that was sealed."""
+    if seal is None:
+        return
+    if chain.torn:
+        raise chain.damage(chain.lines + 1, "is cut off")
+    if chain.lines < seal.lines:
+        raise chain.damage(chain.lines + 1, f"is missing: the run was sealed at {seal.lines} lines")
+    if chain.last_hash != seal.last_hash:
+        raise chain.damage(chain.lines, f"is not the line that {TRIAL_FILE} sealed")
 
 
 def read_ledger(folder: Path) -> Ledger:
@@ -146,7 +168,7 @@ def read_ledger(folder: Path) -> Ledger:
     if not isinstance(opening, TrialOpened):
         raise chain.damage(1, "should open the trial")
     if opening.format > FORMAT_VERSION:
-        raise BadInput(f"{folder}: has ledger format {opening.format}. Upgrade Pairtrial to read it.")
+        raise NewerLedger(str(folder), f"it has ledger format {opening.format}")
     ledger = Ledger(folder, _read_protocol(folder, opening.protocol_sha256), events=[opening])
     for event in events:
         ledger.take(event)
@@ -173,8 +195,12 @@ def _read_protocol(folder: Path, digest: str) -> FrozenTrial:
     content = _read_pinned(folder, PROTOCOL_FILE, digest, f"line 1 of {TRIAL_FILE}")
     try:
         return FrozenTrial.model_validate(json.loads(content))
-    except (ValidationError, ValueError, RecursionError) as error:
-        raise DamagedLedger(f"{PROTOCOL_FILE}: is no protocol that this version knows: {error}") from None
+    except (ValueError, RecursionError) as error:
+        problems = error.errors() if isinstance(error, ValidationError) else []
+        if problems and all(problem["type"] in _UNKNOWN_KEY_OR_CHOICE for problem in problems):
+            key = ".".join(map(str, problems[0]["loc"]))
+            raise NewerLedger(PROTOCOL_FILE, f"this one does not know its {key}") from None
+        raise DamagedLedger(f"{PROTOCOL_FILE}: is not a valid protocol: {error}") from None
 
 
 def _read_pinned(folder: Path, file: str, digest: str, pinned_by: str) -> bytes:

@@ -48,6 +48,18 @@ class Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=Fals
     """Seconds since the run began; in trial.jsonl, since 1970. Set as the line is written."""
 
 
+class Resumption(Record, kw_only=True):
+    """How an attempt takes up the run's record, which is what its earlier attempts left."""
+
+    kept: int
+    """The number of that record's events that stand. Of the later ones, only the ends of calls do."""
+    lost_calls: list[int] = field(default_factory=list)
+    """The calls that were in flight, or were failing. They are the interruption's, and not the arm's."""
+    wall_seconds: float
+    held_seconds: float = 0.0
+    """This and `wall_seconds` are where the run's clock stood."""
+
+
 class RunStarted(Event, tag="run_started", kw_only=True):
     task: str
     arm: str
@@ -56,6 +68,11 @@ class RunStarted(Event, tag="run_started", kw_only=True):
     node: str | None = None
     caps_enforced: list[str] = field(default_factory=list)
     """Which of "memory" and "processes" the platform held for this run."""
+    resumable: bool = False
+    """The attempt records all that is needed to go on from any of its steps."""
+    resumed: Resumption | None = None
+    restart_reason: str | None = None
+    """Why the run began again, and did not go on from its last attempt."""
 
 
 class AgentStarted(Event, tag="agent_started", kw_only=True):
@@ -68,6 +85,20 @@ class AgentStarted(Event, tag="agent_started", kw_only=True):
     tools: list[str] = field(default_factory=list)
     workspace: str = "main"
     read_only: bool = False
+
+
+class ToolDescription(Record, kw_only=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class ToolsDescribed(Event, tag="tools_described", kw_only=True):
+    """How an agent's tools are described to its model."""
+
+    agent: str
+    tools: list[ToolDescription | str]
+    """A name stands for the last description of that name in the record."""
 
 
 class Asked(Event, tag="asked", kw_only=True):
@@ -121,9 +152,51 @@ class CallEnded(Event, tag="call_ended", kw_only=True):
     status: int | None = None
     error: str | None = None
     reply: Turn | None = None
+    items: list[str | int] = field(default_factory=list)
+    """The JSON in which later requests repeat the reply, with its signatures and encrypted reasoning, in parts.
+
+    A number stands for a part of `reply`: 0 for its text and 1 for its reasoning, as JSON strings, and then two
+    for each tool call's arguments, as a JSON string and as they are.
+    """
     late: bool = False
     """It ended after its agent was stopped: charged, never applied."""
     simulated: bool = False
+
+
+class GaveUp(Event, tag="gave_up", kw_only=True):
+    """A failed call is not tried again, and its agent is left to deal with it."""
+
+    call: int
+    outcome: str
+    message: str
+
+
+class Refunded(Event, tag="refunded", kw_only=True):
+    """A call of unknown usage failed in an outage, so the run's budget is not charged for it."""
+
+    call: int
+
+
+class Held(Event, tag="held", kw_only=True):
+    """So much of the run's time has not counted so far. This is written when it has grown by a second."""
+
+    seconds: float
+
+
+class CapMet(Event, tag="cap_met", kw_only=True):
+    """The command that is recorded next was the first to run into this key of the budget."""
+
+    cap: str
+
+
+class FilesChanged(Event, tag="files_changed", kw_only=True):
+    """What the tool call or action that is recorded next did to a workspace's files."""
+
+    workspace: str
+    patch: bytes = b""
+    """A git patch from the files as they were last recorded, in base64. A fork begins as its parent then was."""
+    missing: str | None = None
+    """Why the record now lacks some of the workspace's work, so that the run cannot go on from here."""
 
 
 class ToolUsed(Event, tag="tool_used", kw_only=True):
@@ -259,6 +332,14 @@ class Stopped(Event, tag="stopped", kw_only=True):
     detail: str = ""
 
 
+class Interrupted(Event, tag="interrupted", kw_only=True):
+    """The attempt was cut off. What follows is the arm winding up, and its calls being drained."""
+
+    reason: str
+    by_machine: bool = False
+    """The machine spoilt a command, as by a full disk."""
+
+
 class LeftOut(Record, kw_only=True):
     """A new file or folder that is no part of a patch."""
 
@@ -286,10 +367,16 @@ class RunEnded(Event, tag="run_ended", kw_only=True):
 RunEvent = (
     RunStarted
     | AgentStarted
+    | ToolsDescribed
     | Asked
     | Notified
     | CallStarted
     | CallEnded
+    | GaveUp
+    | Refunded
+    | Held
+    | CapMet
+    | FilesChanged
     | ToolUsed
     | ToolCrashed
     | Compacted
@@ -299,5 +386,6 @@ RunEvent = (
     | WorkEnded
     | Decided
     | Stopped
+    | Interrupted
     | RunEnded
 )

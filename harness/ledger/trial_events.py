@@ -66,6 +66,10 @@ class AttemptSealed(Event, tag="attempt_sealed", kw_only=True):
     """False for an attempt that a crash or a halt cut off."""
 
 
+class Retried(AboutRun, tag="retried", kw_only=True):
+    """A run that ended as `endpoint_failed` is pending again."""
+
+
 class ImportedRole(Record, kw_only=True):
     role: str
     tokens: int | None = None
@@ -188,6 +192,7 @@ TrialEvent = (
     | Launched
     | AttemptStarted
     | AttemptSealed
+    | Retried
     | Imported
     | JudgingStarted
     | Graded

@@ -16,6 +16,7 @@ from harness.preflight.forecast import Forecast, forecast_with_notes
 from harness.text import printable, some
 from harness.trial.changes import refuse_changed_trial
 from harness.trial.load import load_trial
+from harness.trial.retry import runs_to_retry
 from harness.trial.reuse.plan import as_if_pinned, plan_reuse
 from harness.trial.reuse.sources import Folders, as_paths, read_sources, refuse_new_sources
 from harness.trial.scheduler import pending_groups
@@ -67,6 +68,7 @@ def dry_run(
     *,
     reuse: Folders = (),
     pilot: str | Path | None = None,
+    retry: bool = False,
 ) -> DryRun:
     """Check a trial file, count its runs and bound their cost, without calling, testing or writing anything.
 
@@ -75,6 +77,7 @@ def dry_run(
         out: The trial's folder. If it holds the trial already, only the pending runs are counted.
         reuse: Folders of earlier trials. The runs that would be taken from them are not counted.
         pilot: The folder of an earlier trial with these arms, from which to forecast what the runs will take.
+        retry: Whether to count the runs that the endpoint failed, too.
 
     Returns:
         The number of runs and the most that they can cost, in total and for each arm.
@@ -92,6 +95,7 @@ def dry_run(
         refuse_changed_trial(ledger, loaded)
         refuse_new_sources(ledger, as_paths(reuse))
         pending = [plan.key for group in pending_groups(ledger) for plan in group]
+        pending += runs_to_retry(ledger) if retry else []
         notes = [f"These are the runs pending in {out}, where {len(ledger.finished()):,} have finished."]
     else:
         sources = read_sources(as_paths(reuse))

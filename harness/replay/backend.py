@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+from msgspec.structs import asdict
 
 from harness.agents.backend import Program, RunState, Shortage, ToolResult
 from harness.agents.deadlock import Waiter
@@ -17,8 +18,15 @@ from harness.endpoint.apis.base import ToolSpec
 from harness.ledger import run_events as events
 from harness.ledger.outcomes import STOPPED_BY_THE_HARNESS
 from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, Turn
+from harness.ledger.tool_descriptions import tools_by_agent
 from harness.replay.inputs import InputEvent, InputHistory, model_inputs
-from harness.replay.recorded_results import action_key, describe_key, recorded_results, result_key
+from harness.replay.recorded_results import (
+    FindResults,
+    action_key,
+    describe_key,
+    recorded_results,
+    result_key,
+)
 
 _INTERRUPTIBLE = ("run", "sleep", "ask_user")
 _IDLE_LOOP_TURNS = 30
@@ -41,12 +49,22 @@ class ReplayBackend:
     recorded order, so that concurrent agents interleave as they did in the recorded run.
     """
 
-    def __init__(self, record: Sequence[RunEvent], tools: Mapping[str, Sequence[ToolSpec]] = {}) -> None:
-        """`tools` holds each agent's tool descriptions in the recorded run, if known. A record has only names."""
-        self.stopper = RunStopper(self.record)
+    def __init__(
+        self,
+        record: Sequence[RunEvent],
+        tools: Mapping[str, Sequence[ToolSpec]] = {},
+        *,
+        stopper: RunStopper | None = None,
+        find_results: FindResults = recorded_results,
+    ) -> None:
+        """`tools` holds each agent's tool descriptions in the recorded run, for a record that has only names."""
+        self.stopper = stopper or RunStopper(self.record)
         self.tools: dict[str, Sequence[ToolSpec]] = {}
         self.decisions: Counter[tuple[str, str]] = Counter()
-        self._recorded_tools = tools
+        self._recorded_tools = dict(tools)
+        for agent, described in tools_by_agent(record).items():
+            self._recorded_tools[agent] = [ToolSpec(**asdict(tool)) for tool in described]
+        self._played_seconds = 0.0
         self._workspaces = {MAIN}
         self._histories: defaultdict[str, InputHistory] = defaultdict(InputHistory)
         self._waiting: defaultdict[Hashable, deque[asyncio.Future[Any]]] = defaultdict(deque)
@@ -68,7 +86,7 @@ class ReplayBackend:
             self._own_steps_before[id(event)] = steps
             steps += _is_own_step(event)
         self._recorded_seconds = record[-1].t if record else 0.0
-        self._results = deque(recorded_results(record, self._callers))
+        self._results = deque(find_results(record, self._callers))
         self._results_left = Counter(key for key, _ in self._results)
 
     def record(self, event: RunEvent) -> None:
@@ -79,9 +97,12 @@ class ReplayBackend:
         elif isinstance(event, events.Decided):
             self.decisions[event.kind, event.choice] += 1
 
-    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "_ReplaySession":
+    def now(self) -> float:
+        return self._played_seconds
+
+    def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "ReplaySession":
         self.tools[agent.agent] = tools
-        return _ReplaySession(self, agent.agent, agent.workspace, self._histories[agent.agent])
+        return ReplaySession(self, agent.agent, agent.workspace, self._histories[agent.agent])
 
     async def act(self, request: Acted) -> Acted:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -112,7 +133,7 @@ class ReplayBackend:
         return outputs
 
     async def run_program(self, program: Program, state: RunState) -> Acted:
-        self._diverge("the arm runs a program, and none was recorded")
+        self.diverge("the arm runs a program, and none was recorded")
         raise Diverged
 
     async def discard(self, workspace: str) -> None:
@@ -141,30 +162,31 @@ class ReplayBackend:
         recorded_tools = self._recorded_tools.get(agent, ())
         if found := self._histories[agent].compare_next_call(recorded_tools, self.tools[agent]):
             number, difference = found
-            self._diverge(f"call {number} by {agent} differs: {difference}")
+            self.diverge(f"call {number} by {agent} differs: {difference}")
 
     async def play(self, solved: anyio.Event, arm: Waiter, stall_seconds: float) -> None:
+        """Hand out the whole record, after which the arm must end."""
+        await self.hand_out_results(solved, arm, stall_seconds)
+        await self.wait_until(solved.is_set, arm, stall_seconds)
+        if not solved.is_set():
+            self.diverge(f"the record ends after call {len(self._callers)}, but {self.describe_arm(solved)}")
+
+    async def hand_out_results(self, solved: anyio.Event, arm: Waiter, stall_seconds: float) -> None:
         """Hand out the recorded results one by one, each once the arm has done all that it can without it."""
-        # Outside work may have gone on beside the whole recorded run, and may be slower now.
-        patience = max(_BUSY_ARM_SECONDS, self._recorded_seconds + stall_seconds)
         while self._results and not self.stopper.error:
             key, event = self._results.popleft()
             optional = self._is_optional(event)
-            await self._wait_until(partial(self._is_ready_for, key, event, solved), arm, patience)
+            await self.wait_until(partial(self._is_ready_for, key, event, solved), arm, stall_seconds)
             self._results_left[key] -= 1
+            self._played_seconds = event.t
             if isinstance(event, events.Stopped) and event.outcome in STOPPED_BY_THE_HARNESS:
                 self.stopper.stop(event.outcome, event.detail)
             elif waiter := self._waiter(key):
                 waiter.set_result(event)
             elif not optional:
-                self._diverge(
-                    f"{self._describe_result(event)} was recorded next, but {self._describe_arm(solved)}"
+                self.diverge(
+                    f"{self._describe_result(event)} was recorded next, but {self.describe_arm(solved)}"
                 )
-        await self._wait_until(solved.is_set, arm, patience)
-        if not solved.is_set():
-            self._diverge(
-                f"the record ends after call {len(self._callers)}, but {self._describe_arm(solved)}"
-            )
 
     def _is_optional(self, event: RunEvent) -> bool:
         """Return whether the arm may leave a result unclaimed. Once it is stopped, only merges are required."""
@@ -180,13 +202,14 @@ class ReplayBackend:
         caught_up = self.stopper.stopped or self._own_steps >= self._own_steps_before[id(event)]
         return caught_up and self._is_optional(event)
 
-    async def _wait_until(self, is_ready: Callable[[], bool], arm: Waiter, seconds: float) -> None:
+    async def wait_until(self, is_ready: Callable[[], bool], arm: Waiter, stall_seconds: float) -> None:
         """Let the arm run until it is idle. If it is not ready then, wait for any outside work of its own."""
         await self._wait_until_idle()
         polls = 0
         # The search cannot see a task that the arm started and let go of, so such a task is given a little time.
         first_search = anyio.current_time() + _BUSY_ARM_SECONDS
-        with anyio.move_on_after(seconds):
+        # Outside work may have gone on beside the whole recorded run, and may be slower now.
+        with anyio.move_on_after(max(_BUSY_ARM_SECONDS, self._recorded_seconds + stall_seconds)):
             while not (is_ready() or self.stopper.error):
                 await anyio.sleep(_POLL_SECONDS)
                 polls += 1
@@ -212,11 +235,11 @@ class ReplayBackend:
         return waiting[0] if waiting else None
 
     def _describe_result(self, event: RunEvent) -> str:
-        if isinstance(event, events.CallEnded):
+        if isinstance(event, events.CallEnded | events.GaveUp):
             return f"call {event.call} by {self._callers[event.call]}"
         return describe_key(result_key(event, self._callers))
 
-    def _describe_arm(self, solved: anyio.Event) -> str:
+    def describe_arm(self, solved: anyio.Event) -> str:
         """Say what the arm is doing instead of following the record."""
         cause = self.stopper.cause
         if cause and solved.is_set():
@@ -226,17 +249,21 @@ class ReplayBackend:
             return f"the arm waits for {' and '.join(awaited[:3])}"
         return "the arm does not ask for it"
 
-    def _diverge(self, message: str) -> None:
+    def diverge(self, message: str) -> None:
         """Abort the run, and fail every waiting request, because a shielded one would never be cancelled."""
         self.stopper.abort(Diverged(message))
+        self.fail_requests(partial(Diverged, message))
+
+    def fail_requests(self, new_error: Callable[[], Exception]) -> None:
+        """Raise an error in every request that is waiting."""
         for waiting in self._waiting.values():
             for waiter in waiting:
                 if not waiter.done():
-                    waiter.set_exception(Diverged(message))
+                    waiter.set_exception(new_error())
 
 
 @dataclass
-class _ReplaySession:
+class ReplaySession:
     """An `AgentSession` whose replies and tool results come from the record."""
 
     backend: ReplayBackend

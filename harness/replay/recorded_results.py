@@ -3,11 +3,13 @@
 Each result has a key, such as `("call", "solo.1")`. In a replay, the arm waits on that key to get the result.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from harness.ledger import run_events as events
 from harness.ledger.run_events import Acted, RunEvent, Turn
+
+FindResults = Callable[[Sequence[RunEvent], dict[int, str]], Iterator[tuple[Hashable, RunEvent]]]
 
 
 def recorded_results(
@@ -47,6 +49,25 @@ def recorded_results(
         if key:
             keys[index] = key
     return ((key, record[index]) for index, key in keys.items())
+
+
+def results_with_every_call(
+    record: Sequence[RunEvent], callers: dict[int, str]
+) -> Iterator[tuple[Hashable, RunEvent]]:
+    """Like `recorded_results`, but with the summaries, refusals and failures from which an agent's own come."""
+    keys = {id(event): key for key, event in recorded_results(record, callers)}
+    summaries = {event.call for event in record if isinstance(event, events.CallStarted) and event.compaction}
+    for event in record:
+        match event:
+            case events.AgentFailed():
+                continue
+            case events.GaveUp():
+                keys[id(event)] = "call", callers[event.call]
+            case events.CallEnded(reply=Turn(stop=stop), late=False, error=None):
+                if stop == "refused" or event.call in summaries:
+                    keys[id(event)] = "call", callers[event.call]
+        if id(event) in keys:
+            yield keys[id(event)], event
 
 
 def result_key(event: RunEvent, callers: dict[int, str]) -> Hashable | None:

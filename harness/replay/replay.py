@@ -22,6 +22,7 @@ from harness.config.reader import validate
 from harness.errors import BadInput, CheckFailed
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Ledger, read_ledger
+from harness.ledger.records import is_resumable, latest_record
 from harness.ledger.run_events import Acted, Decided, RunEnded, RunEvent, Stopped
 from harness.ledger.trial_events import Imported
 from harness.plugins import load_plugin
@@ -87,17 +88,18 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
     programs = []
     divergences = []
     driven = 0
-    for key, attempt in ledger.finished().items():
-        record = list(ledger.events_of(attempt))
+    for key in ledger.finished():
+        record = latest_record(ledger, key)
         if any(isinstance(event, Acted) and event.action == "program" for event in record):
             programs.append(str(key))
             continue
         plan = RunPlan.of(protocol, tasks[key.task], key.arm, key.repeat)
         backend = ReplayBackend(record)
         if key.arm in changed:
-            # The record has no tool descriptions, so get them from the recorded arm, if it still loads.
-            with suppress(BadInput):
-                await _drive(recorded_arm(key.arm), plan, backend, record)
+            if not is_resumable(record):
+                # It has no tool descriptions, so get them from the recorded arm, if that still loads.
+                with suppress(BadInput):
+                    await _drive(recorded_arm(key.arm), plan, backend, record)
             arm, frozen = changed[key.arm]
             plan = replace(plan, arm=frozen)
             backend = ReplayBackend(record, backend.tools)

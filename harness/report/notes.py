@@ -188,10 +188,14 @@ def _spend_notes(report: Report) -> Iterator[str]:
             usd = f" ({tally(interrupted.cost_usd, dollars)})" if recorded(interrupted.cost_usd) else ""
             attempts = some(interrupted.attempts, "attempt")
             state = "interrupted or still going" if report.interim else "interrupted"
+            resumed = f", {interrupted.resumes:,} resumed from the last step" if interrupted.resumes else ""
+            what = "The lost calls'" if interrupted.resumes == interrupted.attempts else "Their"
             yield (
-                f"{name} had {attempts} {state}, and {some(interrupted.restarts, 'restart')}. "
-                f"Their {tally(interrupted.tokens)} tokens{usd} are apart from its total."
+                f"{name} had {attempts} {state}{resumed}, and {some(interrupted.restarts, 'restart')}. "
+                f"{what} {tally(interrupted.tokens)} tokens{usd} are apart from its total."
             )
+        for reason, runs in list(interrupted.restart_reasons.items())[:_MOST_LISTED]:
+            yield f"{name} began {some(runs, 'run')} again, because {reason}."
         if arm.held_seconds.known > 0.05 * arm.wall_seconds.known:
             yield (
                 f"{name} was held by the harness or the endpoint for {seconds(arm.held_seconds.known)} of its "

@@ -18,6 +18,10 @@ class SpendJournal:
 
     def append(self, event: RunEvent) -> None:
         self._journal.append(event)
+        self.note(event)
+
+    def note(self, event: RunEvent) -> None:
+        """Count an event that is in the ledger already."""
         if isinstance(event, CallStarted):
             self._calls[event.agent].append(event)
         elif isinstance(event, CallEnded):

@@ -3,27 +3,26 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
 from harness.agents.arm import Arm
 from harness.agents.backend import RunState
-from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.agents.stop import AgentStopped
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Patch, PatchTooLarge
 from harness.config.task import Task
-from harness.errors import Halted
+from harness.errors import CutOff, Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import LeftOut, RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
-from harness.runtime.live import LaunchResources, LiveBackend, LiveSession
-from harness.runtime.machine import CutOff
+from harness.runtime.live import LaunchResources, LiveBackend
 from harness.runtime.mcp.launcher import Launcher
 from harness.runtime.run_disk import RunDisk
 from harness.runtime.supplies import NO_SUPPLIES, Supplies
@@ -57,36 +56,49 @@ async def set_up(
     starting_files = await work_area.starting_files(task)
     launcher = await Launcher.prepare(plan.arm.mcp, supplies, work_area, task)
     async with work_area.sandbox.for_run(task, plan.budget) as run_sandbox:
-        main = await anyio.to_thread.run_sync(starting_files.checkout, supplies.files)
-        async with aclosing(
-            Checkouts(run_sandbox, main, work_area.new_folder, disk, disk_watch)
-        ) as checkouts:
+        new_main = partial(starting_files.checkout, supplies.files)
+        checkouts = Checkouts(run_sandbox, new_main, work_area.new_folder, disk, disk_watch)
+        async with aclosing(checkouts):
+            await checkouts.start_afresh()
             with disk_watch.watching(disk):
                 yield PreparedRun(plan, checkouts, launcher)
 
 
 async def run_attempt(
-    arm: Arm, prepared: PreparedRun, resources: LaunchResources, journal: AttemptJournal, halt: HaltSignal
+    arm: Arm,
+    prepared: PreparedRun,
+    resources: LaunchResources,
+    journal: AttemptJournal,
+    halt: HaltSignal,
+    restart_reason: str | None = None,
 ) -> RunEnded:
-    """Run an arm to its outcome. If this raises or is cancelled, the attempt was cut off and has no ending."""
-    plan = prepared.plan
-    checkouts = prepared.checkouts
-    journal.append(
-        RunStarted(
-            task=plan.key.task,
-            arm=plan.key.arm,
-            repeat=plan.key.repeat,
-            attempt=journal.attempt,
-            node=resources.node,
-            caps_enforced=list(checkouts.run_sandbox.caps_enforced),
-        )
+    """Run an arm from the beginning. If this raises or is cancelled, the attempt was cut off and has no ending."""
+    started = start_event(prepared, resources, journal)
+    started.restart_reason = restart_reason
+    journal.append(started)
+    backend = LiveBackend(prepared.plan, resources, journal, prepared.checkouts, prepared.launcher)
+    return await run_to_the_end(arm, backend, journal, halt)
+
+
+def start_event(prepared: PreparedRun, resources: LaunchResources, journal: AttemptJournal) -> RunStarted:
+    return RunStarted(
+        **prepared.plan.key._asdict(),
+        attempt=journal.attempt,
+        node=resources.node,
+        caps_enforced=list(prepared.checkouts.run_sandbox.caps_enforced),
+        resumable=True,
     )
-    backend = LiveBackend(plan, resources, journal, checkouts, prepared.launcher)
-    state = RunState(plan, backend)
+
+
+async def run_to_the_end(
+    arm: Arm, backend: LiveBackend, journal: AttemptJournal, halt: HaltSignal
+) -> RunEnded:
+    """Run an arm on a backend, and write how it ended."""
+    state = RunState(backend.plan, backend)
     stopper = backend.stopper
     try:
         wall_seconds, held_seconds = await _solve_in_time(arm, state, backend, halt)
-        await checkouts.end_processes(MAIN)
+        await backend.checkouts.end_processes(MAIN)
         if isinstance(stopper.error, Halted) and not isinstance(stopper.error, CutOff):
             halt.set(str(stopper.error))  # The other runs need not wait for this one to drain.
         with anyio.move_on_after(DRAIN_SECONDS_AT_A_HALT if stopper.error else None):
@@ -157,11 +169,12 @@ async def _solve_in_time(
 
     async with anyio.create_task_group() as group:
         work = solve(arm, state)
-        stopper = backend.stopper
-        waiter = Waiter(work, [state, backend, stopper, stopper.scope], (LiveSession,))
-        group.start_soon(backend.clock.watch, stopper, state.plan.budget, waiter.is_deadlocked)
+        group.start_soon(backend.watch, backend.waiter_for(work, state))
         group.start_soon(cut_off)
-        await work
+        # Only `cut_off` may cancel the arm, so that the ledger marks the cut before the arm winds up.
+        with anyio.CancelScope(shield=True):
+            await work
+        await backend.solved()
         solving = False
         wall_seconds = backend.clock.wall_seconds
         held_seconds = backend.clock.held_seconds

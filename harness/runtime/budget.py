@@ -31,6 +31,11 @@ class RunBudget:
         self._in_flight[call.call] = call
         return True
 
+    def charge(self, call: CallStarted, end: CallEnded) -> None:
+        """Charge a call of an earlier attempt."""
+        self._in_flight[call.call] = call
+        self.settle(end)
+
     def settle(self, end: CallEnded) -> None:
         """Charge a call that has ended. If its usage is unknown, charge the most that it can have used."""
         call = self._in_flight.pop(end.call)

@@ -10,6 +10,7 @@ from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
 from harness.checkout.checkout import Checkout, PartialMerge, Patch, Unmerged, remove_tree
+from harness.concurrency import Result
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.run_disk import RunDisk
 from harness.sandbox.base import Mounts, RunSandbox
@@ -22,7 +23,7 @@ class Checkouts:
     def __init__(
         self,
         run_sandbox: RunSandbox,
-        main: Checkout,
+        new_main: Callable[[], Checkout],
         new_folder: Callable[[], Path],
         disk: RunDisk,
         disk_watch: DiskWatch,
@@ -31,9 +32,10 @@ class Checkouts:
         self.new_folder = new_folder
         self.disk = disk
         self.disk_watch = disk_watch
+        self._new_main = new_main
         self._checkouts: dict[str, Checkout] = {}
-        self._unmerged: dict[str, Unmerged] = {}  # by the name of the fork
-        self._add(MAIN, main)
+        self.unmerged: dict[str, Unmerged] = {}
+        """The files that a merge held back, by the name of their fork."""
         self._shells: defaultdict[str, dict[str, tuple[Shell, Mounts]]] = defaultdict(dict)
         self._busy: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -41,6 +43,15 @@ class Checkouts:
         if workspace not in self._checkouts:
             raise ValueError(f'the workspace "{workspace}" is gone: its delegation has ended')
         return self._checkouts[workspace]
+
+    def __contains__(self, workspace: str) -> bool:
+        return workspace in self._checkouts
+
+    async def start_afresh(self) -> None:
+        """Leave only a new main checkout."""
+        await self.aclose()
+        self.unmerged.clear()
+        self._add(MAIN, await run_sync(self._new_main))
 
     def shell(self, workspace: str, user: str, read_only: bool = False) -> Shell:
         """Return the shell that `user` has in a workspace. The user is an agent's ID, or "" for the arm."""
@@ -68,11 +79,16 @@ class Checkouts:
             if name in self._checkouts:
                 raise ValueError(f'the run already has a workspace named "{name}"')
             self._add(name, await run_sync(self[workspace].fork))
-            self._unmerged.pop(name, None)
+            self.unmerged.pop(name, None)
 
     async def patch(self, workspace: str) -> Patch:
         async with self._busy[workspace]:
             return await run_sync(self[workspace].patch)
+
+    async def in_thread(self, workspace: str, work: Callable[[], Result]) -> Result:
+        """Do some work on a workspace's files, while no fork, merge or patch is being made of them."""
+        async with self._busy[workspace]:
+            return await run_sync(work)
 
     async def merge(self, workspace: str, forks: list[str]) -> list[str]:
         """Merge forks into a workspace, and return the paths that conflict."""
@@ -87,19 +103,19 @@ class Checkouts:
         async with self._busy[workspace]:
             result = await run_sync(self[workspace].merge_by_file, self[fork])
         if result.unmerged.paths:
-            self._unmerged[fork] = result.unmerged
+            self.unmerged[fork] = result.unmerged
         return result
 
     async def take(self, workspace: str, fork: str, markers: bool) -> list[str]:
         """Write the files that a fork's merge held back, each only once, and return their paths."""
         async with self._busy[workspace]:
             checkout = self[workspace]
-            unmerged = self._unmerged.get(fork)
+            unmerged = self.unmerged.get(fork)
             if unmerged is None:
                 return []
             written = await run_sync(checkout.take, unmerged, markers)
             left = [path for path in unmerged.paths if path not in written]
-            self._unmerged[fork] = replace(unmerged, paths=left)
+            self.unmerged[fork] = replace(unmerged, paths=left)
             return written
 
     async def end_processes(self, workspace: str) -> None:

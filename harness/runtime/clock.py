@@ -75,6 +75,12 @@ class Clock:
         finally:
             self._change(waiting=-1)
 
+    def set_to(self, wall_seconds: float, held_seconds: float) -> None:
+        """Go on from where an earlier attempt's clock stood."""
+        self._last_change = awake.now()
+        self._began = self._last_change - wall_seconds
+        self._held = held_seconds
+
     def exclude_since(self, mark: float) -> None:
         """Exclude the time since `counted_seconds` stood at `mark`, because the endpoint was down."""
         self._held += max(0.0, self.counted_seconds - mark)

@@ -1,6 +1,6 @@
 """Keeping one agent's requests inside its model's context window, by a lower output cap and by compaction."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,6 @@ from harness.endpoint.excerpts import shortened, written_out
 from harness.endpoint.window import Window
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import AgentStarted, Compacted, RunEvent
-from harness.runtime.meter import Meter
 from harness.runtime.request import Request, cache_key, label_headers
 
 MAX_COMPACTIONS_PER_STEP = 4
@@ -41,14 +40,14 @@ class AgentContext:
         agent: AgentStarted,
         endpoint: Endpoint,
         plan: RunPlan,
-        meter: Meter,
+        call: Callable[[Request], Awaitable[Exchange]],
         record: Callable[[RunEvent], None],
     ) -> None:
         self._conversation = conversation
         self._agent = agent
         self._endpoint = endpoint
         self._plan = plan
-        self._meter = meter
+        self._call = call
         self._record = record
         self._headers = label_headers(plan.key, agent)
         self._window = Window(endpoint.model)
@@ -94,7 +93,7 @@ class AgentContext:
             max_output_tokens=conversation.max_output_tokens,
             compaction=compaction,
         )
-        exchange = await self._meter.call(request)
+        exchange = await self._call(request)
         if exchange.failure and _overflowed(exchange):
             self._window.learn(exchange.failure.message, conversation, exchange.usage)
         return exchange

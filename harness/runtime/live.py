@@ -12,6 +12,7 @@ from harness import awake
 from harness.agents.backend import LOW_SHARE, Program, RunState, Shortage, ToolResult
 from harness.agents.builtin.shell_tool import ToolLimits
 from harness.agents.builtin_tools import use_shell_tool
+from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
@@ -19,25 +20,37 @@ from harness.checkout.checkout import PatchTooLarge
 from harness.checkout.patch import count_lines
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import ToolSpec
-from harness.endpoint.client import Endpoint
+from harness.endpoint.client import Endpoint, Exchange
 from harness.endpoint.conversation import Conversation
 from harness.endpoint.pricing.prices import cost_usd
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
-from harness.ledger.run_events import Acted, AgentStarted, RunEvent, ToolCall, ToolCrashed, Turn
+from harness.ledger.run_events import (
+    Acted,
+    AgentStarted,
+    CapMet,
+    RunEvent,
+    ToolCall,
+    ToolCrashed,
+    ToolDescription,
+    Turn,
+)
+from harness.ledger.tool_descriptions import ToolDescriber
 from harness.runtime.agent_spend import SpendJournal
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
 from harness.runtime.context import AgentContext
 from harness.runtime.diff_text import diff_text
+from harness.runtime.file_history import FileHistory
 from harness.runtime.gateway.program import run_program
 from harness.runtime.gateway.server import Gateway
-from harness.runtime.journal import GuardedJournal, Journal
+from harness.runtime.journal import GuardedJournal, Journal, TimedJournal
 from harness.runtime.machine import MachineGuard
 from harness.runtime.mcp.launcher import Launcher
 from harness.runtime.mcp.servers import McpServers
 from harness.runtime.meter import Meter
-from harness.runtime.request import cache_key
+from harness.runtime.request import Request, cache_key
+from harness.sandbox.shell import Shell
 
 _FEW_CALLS = 3
 
@@ -68,21 +81,54 @@ class LiveBackend:
         self.plan = plan
         self.resources = resources
         self.checkouts = checkouts
-        self.journal = GuardedJournal(journal, self._halt_for_ledger)
+        self.clock = Clock()
+        self.journal = GuardedJournal(TimedJournal(journal, self.clock), self._halt_for_ledger)
         self.stopper = RunStopper(self.journal.append)
         self.machine = MachineGuard(plan.key, checkouts, self.stopper)
-        self.clock = Clock()
+        self.files = FileHistory(checkouts, self.clock, self.journal.append)
         self.mcp = McpServers(plan, launcher, checkouts, self.machine, self.clock)
         self._spend = SpendJournal(self.journal)
+        self._describer = ToolDescriber()
         self.meter = Meter(plan, resources.limits, self._spend, self.stopper, self.clock)
 
     def record(self, event: RunEvent) -> None:
         self.journal.append(event)
 
+    def now(self) -> float:
+        return self.clock.wall_seconds
+
     def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> "LiveSession":
+        self.describe_tools(agent, tools)
         return LiveSession(self, agent, tools)
 
+    def describe_tools(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> None:
+        described = [ToolDescription(**vars(tool)) for tool in tools]
+        self.record(self._describer.event_for(agent.agent, described))
+
+    async def call(self, request: Request) -> Exchange:
+        """Return the model's reply to a request, or the failure that its agent must deal with."""
+        return await self.meter.call(request)
+
+    def waiter_for(self, work: object, state: RunState) -> Waiter:
+        """Return the means to search the arm's coroutine for a deadlock."""
+        return Waiter(work, [state, self, self.stopper, self.stopper.scope], (LiveSession,))
+
+    async def watch(self, arm: Waiter) -> None:
+        """Run beside the arm, and stop it at its deadline or in a stall."""
+        await self.clock.watch(self.stopper, self.plan.budget, arm.is_deadlocked)
+
+    async def solved(self) -> None:
+        """Return once the run's files are as the arm left them. In a live run they are so at once."""
+
+    def record_caps_met(self) -> None:
+        """Record each cap that a command has newly run into."""
+        for cap in self.machine.caps_met():
+            if cap not in self.machine.caps_recorded:
+                self.machine.caps_recorded.add(cap)
+                self.record(CapMet(cap=cap))
+
     async def discard(self, workspace: str) -> None:
+        self.files.forget(workspace)
         with self.clock.waiting():
             await self.checkouts.discard(workspace)
 
@@ -92,14 +138,17 @@ class LiveBackend:
     async def act(self, request: Acted) -> Acted:
         if self.stopper.error:  # A run that is cut off delivers nothing.
             raise self.stopper.error
-        began = awake.now()
         result = request
-        with self.clock.working() if request.action in ("run", "sleep") else self.clock.waiting():
-            try:
-                result = await self._perform(request)
-            except PatchTooLarge as error:
-                self.stopper.stop(Outcome.LIMIT_EXCEEDED, str(error))
-        result = replace(result, seconds=round(awake.now() - began, 4))
+        async with self.files.around(request):
+            began = awake.now()
+            with self.clock.working() if request.action in ("run", "sleep") else self.clock.waiting():
+                try:
+                    result = await self._perform(request)
+                except PatchTooLarge as error:
+                    self.stopper.stop(Outcome.LIMIT_EXCEEDED, str(error))
+            result = replace(result, seconds=round(awake.now() - began, 4))
+        if request.action == "run" and result.exit_code != 0:
+            self.record_caps_met()
         self.record(result)
         return result
 
@@ -197,7 +246,7 @@ class LiveSession:
         self._endpoint = backend.resources.endpoint(key.arm, agent.role)
         self._conversation = Conversation(self._endpoint.api, agent.system or "", tools, cache_key(key))
         self._context = AgentContext(
-            self._conversation, agent, self._endpoint, backend.plan, backend.meter, backend.record
+            self._conversation, agent, self._endpoint, backend.plan, backend.call, backend.record
         )
         self._last_cost_usd: float | None = None
 
@@ -214,19 +263,30 @@ class LiveSession:
         assert exchange.turn
         if exchange.turn.stop == "refused":
             raise AgentStopped(Outcome.REFUSED, exchange.turn.text[:500])
-        self._conversation.add_reply(exchange.body, exchange.turn, exchange.usage)
+        self._conversation.add_reply(exchange.items, exchange.turn, exchange.usage)
         self._last_cost_usd = cost_usd(self._endpoint.model, exchange.usage, exchange.raw_usage)
         return exchange.turn
 
     async def use(self, call: ToolCall) -> ToolResult:
         backend = self._backend
         if call.name in backend.plan.arm.mcp_tools:
-            return await backend.mcp.use(self._agent, call)
+            result = await backend.mcp.use(self._agent, call)
+        else:
+            result = await self._use_in_shell(call)
+        if not self._agent.read_only:
+            await backend.files.record_changes(self._agent.workspace)
+        if result.exit_code != 0:
+            backend.record_caps_met()
+        return result
+
+    def _shell(self) -> Shell:
+        return self._backend.checkouts.shell(self._agent.workspace, self._agent.agent, self._agent.read_only)
+
+    async def _use_in_shell(self, call: ToolCall) -> ToolResult:
+        backend = self._backend
         with backend.clock.working():
             async with backend.machine.step() as step:
-                shell = backend.checkouts.shell(
-                    self._agent.workspace, self._agent.agent, self._agent.read_only
-                )
+                shell = self._shell()
                 limits = ToolLimits(backend.plan.budget, self._seconds_left())
                 result = await use_shell_tool(call, self._endpoint.model.tools_version, shell, limits)
                 step.output = result.output

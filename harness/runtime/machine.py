@@ -9,7 +9,7 @@ import anyio
 
 from harness import awake
 from harness.agents.stop import RunStopper
-from harness.errors import Halted
+from harness.errors import CutOff, Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
 from harness.runtime.checkouts import Checkouts
@@ -17,10 +17,6 @@ from harness.sandbox.base import SandboxFault
 from harness.sandbox.shell import Shell
 
 _NO_ROOM = "no space left on device"
-
-
-class CutOff(Halted):
-    """The machine failed an attempt, but can go on. The run starts again, and the trial need not halt."""
 
 
 def is_full_disk(error: BaseException | None) -> bool:
@@ -48,6 +44,8 @@ class MachineGuard:
         self._group = checkouts.run_sandbox.group
         self._stopper = stopper
         self._outgrew_the_host = False
+        self.caps_recorded: set[str] = set()
+        """The caps that the run's record says it met, in this attempt or an earlier one."""
 
     @asynccontextmanager
     async def step(self) -> AsyncIterator[Step]:
@@ -82,7 +80,7 @@ class MachineGuard:
 
     def caps_met(self) -> list[str]:
         """Return the budget's keys for the caps that the run's commands ran into."""
-        caps = set(self._group.caps_met())
+        caps = self.caps_recorded | set(self._group.caps_met())
         if self._outgrew_the_host:
             caps.add("memory_mb")
         if self._disk.met_cap:

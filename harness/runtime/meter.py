@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+from collections.abc import Sequence
 
 import anyio
 import msgspec
@@ -19,11 +20,12 @@ from harness.endpoint.probe import Size, likely_tokens
 from harness.endpoint.retry import Observation, RetryState, Sent, Step, next_step
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
-from harness.ledger.run_events import CallEnded, CallStarted, Usage
+from harness.ledger.reply_items import in_parts
+from harness.ledger.run_events import CallEnded, CallStarted, GaveUp, Refunded, RunEvent, Usage
 from harness.runtime.budget import RunBudget
 from harness.runtime.clock import Clock
 from harness.runtime.journal import Journal
-from harness.runtime.request import Request
+from harness.runtime.request import PROBE_ROLE, Request
 
 logger = structlog.get_logger()
 
@@ -77,7 +79,7 @@ class Meter:
             elif exchange.usage is None and exchange.failure.cause != "model":
                 unknown_calls.append(start)
             if exchange.relayed:
-                return await self._give_up(request, exchange, exchange.failure)
+                return await self._give_up(request, start, exchange, exchange.failure)
 
             step = await self._decide_and_wait(request, "request", state, exchange.failure, counted_at_start)
             while step.action == "probe" or step.action == "filler":
@@ -88,13 +90,25 @@ class Meter:
                     request, step.action, step.state, failure, counted_at_start
                 )
             if step.failure:
-                return await self._give_up(request, exchange, step.failure)
+                return await self._give_up(request, start, exchange, step.failure)
             state = step.state
 
     @property
     def budget(self) -> RunBudget:
         """The run's budget, for others to read. Only the meter charges it."""
         return self._budget
+
+    def take_up(self, record: Sequence[RunEvent], last_call: int) -> None:
+        """Charge the budget as a resumed run's record did, and number further calls from after `last_call`."""
+        self._call_numbers = itertools.count(last_call + 1)
+        starts: dict[int, CallStarted] = {}
+        for event in record:
+            if isinstance(event, CallStarted) and event.role != PROBE_ROLE:
+                starts[event.call] = event
+            elif isinstance(event, CallEnded) and event.call in starts:
+                self._budget.charge(starts[event.call], event)
+            elif isinstance(event, Refunded) and event.call in starts:
+                self._budget.refund(starts[event.call])
 
     async def drain(self) -> None:
         """Wait for the calls in flight, so that they are charged. If this is cancelled, they stay unknown."""
@@ -161,7 +175,8 @@ class Meter:
             with self._clock.waiting() if request.is_probe else self._clock.calling():
                 return await asyncio.shield(task)
         except asyncio.CancelledError:
-            self._abandoned.add(start.call)
+            if not self._stopper.may_be_resumed:  # Otherwise the next attempt uses the reply.
+                self._abandoned.add(start.call)
             raise
 
     async def _send_and_record(
@@ -175,6 +190,7 @@ class Meter:
         began = awake.now()
         exchange = await self._send(request, start)
         served_model = exchange.body.get("model")
+        reply = None if request.is_probe else exchange.turn
         end = CallEnded(
             call=start.call,
             seconds=round(awake.now() - began, 4),
@@ -184,7 +200,8 @@ class Meter:
             served_model=served_model if isinstance(served_model, str) else None,
             status=exchange.status,
             error=exchange.failure.message if exchange.failure else None,
-            reply=None if request.is_probe else exchange.turn,
+            reply=reply,
+            items=in_parts(exchange.items, reply) if reply and not request.compaction else [],
             late=start.call in self._abandoned,
             simulated=exchange.simulated,
         )
@@ -249,9 +266,13 @@ class Meter:
         """An outage costs the arm neither time nor budget, so give back what its failed attempts took."""
         self._clock.exclude_since(counted_at_start)
         while unknown_calls:
-            self._budget.refund(unknown_calls.pop())
+            call = unknown_calls.pop()
+            self._budget.refund(call)
+            self._journal.append(Refunded(call=call.call))
 
-    async def _give_up(self, request: Request, exchange: Exchange, failure: Failure) -> Exchange:
+    async def _give_up(
+        self, request: Request, start: CallStarted, exchange: Exchange, failure: Failure
+    ) -> Exchange:
         """Halt the trial or stop the run. A failure that concerns only the caller is returned to it."""
         exchange.failure = failure
         if failure.remedy == "halt":
@@ -259,6 +280,7 @@ class Meter:
         elif failure.outcome == Outcome.ENDPOINT_FAILED and not _is_the_programs_failure(request, exchange):
             self._stopper.stop(failure.outcome, failure.message)
         await self._stopper.check()
+        self._journal.append(GaveUp(call=start.call, outcome=failure.outcome, message=failure.message))
         return exchange
 
     async def _stop_for_budget(self) -> None:

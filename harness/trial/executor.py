@@ -12,15 +12,16 @@ from harness.agents.arm import Arm
 from harness.agents.run_plan import RunPlan
 from harness.concurrency import together
 from harness.config.task import Task
-from harness.errors import Halted
+from harness.errors import CutOff, Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
-from harness.runtime.attempt import PreparedRun, run_attempt, set_up
+from harness.replay.resume import take_up
+from harness.runtime.attempt import PreparedRun, set_up
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
-from harness.runtime.machine import CutOff, is_full_disk
+from harness.runtime.machine import is_full_disk
 from harness.runtime.supplies import Supplies
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea
@@ -85,7 +86,7 @@ class LocalExecutor:
         await self.work_area.release(self.tasks[task])
 
     async def _run_together(self, group: RunGroup, open_journal: OpenJournal, alone: bool) -> RunGroup:
-        """Set the runs up and carry them out. Return those that the machine cut off, which can start again."""
+        """Set the runs up and carry them out. Return those that the machine cut off, which can go on."""
         task = self.tasks[group[0].key.task]
         watch = self._disk_watch
         times_full = watch.times_full
@@ -110,16 +111,16 @@ class LocalExecutor:
         return [plan for plan in group if plan in cut_off]
 
     async def _run(self, prepared: PreparedRun, open_journal: OpenJournal, cut_off: RunGroup) -> None:
-        """Carry out one attempt, and add its plan to `cut_off` if it must start again."""
+        """Carry out one attempt, and add its plan to `cut_off` if it must be taken up again."""
         key = prepared.plan.key
         try:
             async with open_journal(key) as journal, aclosing(prepared.checkouts):
                 try:
-                    ending = await run_attempt(
-                        self.arms[key.arm], prepared, self.resources, journal, self.halt
-                    )
+                    ending = await take_up(self.arms[key.arm], prepared, self.resources, journal, self.halt)
                 except CutOff as cause:
-                    logger.warning("the run was cut off, and starts again", run=str(key), cause=str(cause))
+                    logger.warning(
+                        "the run was cut off, and is taken up again", run=str(key), cause=str(cause)
+                    )
                     cut_off.append(prepared.plan)
                     return
         except Halted as halt:

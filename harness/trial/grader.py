@@ -13,21 +13,27 @@ from harness.grading.forgery.check import ForgeryCheck
 from harness.grading.grade import Grade, grade_fix
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Attempt
-from harness.ledger.run_events import RunEnded
 from harness.ledger.trial_events import Graded, JudgingStarted
 from harness.ledger.writer import LedgerWriter
 from harness.progress import Progress
 from harness.sandbox.work_area import WorkArea
+from harness.trial.retry import ending_of, is_missing
 
 
 class Grader:
     """Grades runs in the ledger's latest judging pass, or with `again` in a new one.
 
-    Within a pass, identical patches to a task get the same grade.
+    With `retry`, a run whose grade is missing is graded again. Within a pass, identical patches to a task get
+    the same grade.
     """
 
     def __init__(
-        self, writer: LedgerWriter, tasks: Mapping[str, Task], work_area: WorkArea, again: bool
+        self,
+        writer: LedgerWriter,
+        tasks: Mapping[str, Task],
+        work_area: WorkArea,
+        again: bool,
+        retry: bool = False,
     ) -> None:
         self._writer = writer
         self._tasks = tasks
@@ -39,6 +45,10 @@ class Grader:
         self._pass_number = len(passes)
         self._grades = passes[-1]
         self._frozen = {task.id: task for task in writer.ledger.protocol.tasks}
+        if retry:
+            for key, grade in list(self._grades.items()):
+                if is_missing(grade) and self._frozen[key.task].gradeable:
+                    del self._grades[key]
         # The visible test's result is used only to work out a best-of-k from repeats.
         self._run_visible_test = writer.ledger.protocol.repeats > 1
         self._slots = work_area.test_slots
@@ -108,7 +118,7 @@ class Grader:
         known: dict[bytes, Grade] = {}
         to_test: defaultdict[bytes, list[Attempt]] = defaultdict(list)
         for run in runs:
-            ending = self._ending(run)
+            ending = ending_of(self._writer.ledger, run)
             digest = sha256(ending.patch).digest()
             earlier = self._grades.get(run.key)
             if not frozen.gradeable or ending.outcome == Outcome.ENDPOINT_FAILED:
@@ -128,12 +138,6 @@ class Grader:
         self._grades[run.key] = graded
         self._writer.append(graded)
         return graded
-
-    def _ending(self, run: Attempt) -> RunEnded:
-        """Return a run's last event. Reading to the end also checks the events against their seal."""
-        (ending,) = deque(self._writer.ledger.events_of(run), maxlen=1)
-        assert isinstance(ending, RunEnded)
-        return ending
 
 
 def _grade_in(event: Graded) -> Grade:

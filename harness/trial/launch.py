@@ -14,7 +14,7 @@ from harness.concurrency import Interrupts, block_on
 from harness.errors import BadInput, Halted
 from harness.held_sources import holding_sources
 from harness.ledger.reader import Ledger, read_ledger
-from harness.ledger.trial_events import Launched, TrialClosed, TrialHalted
+from harness.ledger.trial_events import Launched, Retried, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
 from harness.progress import Progress, show_progress
 from harness.runtime.halt import HaltSignal
@@ -30,6 +30,7 @@ from harness.trial.freeze import freeze, tasks_to_grade, with_frozen_tasks
 from harness.trial.grader import Grader
 from harness.trial.judges import record_changed_judges, refuse_changed_judges, refuse_unfit_judges
 from harness.trial.load import LoadedTrial, load_trial
+from harness.trial.retry import runs_to_retry
 from harness.trial.reuse.sources import Folders, as_paths
 from harness.trial.scheduler import Scheduler, pending_groups, watch_of
 from harness.trial.size_check import size_warnings
@@ -66,6 +67,7 @@ def run_trial(
     verbose: bool = False,
     ray: str | None = None,
     reuse: Folders = (),
+    retry: bool = False,
 ) -> Report:
     """Freeze a trial if need be, carry out its pending runs and grade them. Calling again resumes it.
 
@@ -75,6 +77,8 @@ def run_trial(
         verbose: Whether to log each run as it ends.
         ray: The HOST:PORT of a running Ray cluster, or "auto". By default the runs take place on this machine.
         reuse: Folders of earlier trials, whose finished runs are copied in where their fingerprint matches.
+        retry: Whether to take up the runs that ended as `endpoint_failed`, and grade again those that the judge
+            gave no grade. A run that has a grade is never touched.
 
     Returns:
         The report of the finished trial.
@@ -91,7 +95,7 @@ def run_trial(
     loaded = load_trial(Path(trial_file), out).hiding(sources)
     check_keys(loaded)
     with _open_resources(loaded, out, verbose) as (work_area, progress):
-        _work_on(loaded, _Launch(loaded, out, work_area, progress, ray, sources).run)
+        _work_on(loaded, _Launch(loaded, out, work_area, progress, ray, sources, retry).run)
     return load_report(out)
 
 
@@ -168,6 +172,7 @@ class _Launch:
     progress: Progress
     ray: str | None
     reuse: list[Path]
+    retry: bool
 
     async def run(self, interrupts: Interrupts) -> None:
         frozen = await freeze(self.loaded, self.out, self.work_area, self.progress, self.reuse)
@@ -175,7 +180,10 @@ class _Launch:
 
     async def _run_and_judge(self, interrupts: Interrupts) -> None:
         with open_writer(self.out) as writer:
-            grader = Grader(writer, self.loaded.tasks, self.work_area, again=False)
+            if self.retry:
+                for key in runs_to_retry(writer.ledger):
+                    writer.append(Retried(**key._asdict()))
+            grader = Grader(writer, self.loaded.tasks, self.work_area, again=False, retry=self.retry)
             # A trial whose runs are all reused needs a launch too, which tells `judge` where the tasks are.
             if pending_groups(writer.ledger) or not writer.ledger.all(Launched):
                 for warning in size_warnings(writer.ledger.protocol):

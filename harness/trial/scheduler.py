@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from harness.analysis.stopping.watch import Watch
 from harness.concurrency import together
 from harness.config.tables import Limits
 from harness.ledger.reader import Ledger
+from harness.ledger.records import latest_record
 from harness.ledger.run_events import CallEnded, RunEvent
 from harness.ledger.trial_events import RunKey, StoppedEarly
 from harness.ledger.writer import LedgerWriter, RunLog
@@ -103,7 +104,7 @@ class Scheduler:
         await together(worker() for _ in range(min(self._limits.concurrency, len(groups))))
 
     async def _run_until_finished(self, executor: Executor, group: RunGroup) -> bool:
-        """Run a group, restarting any run that was lost with its node. Return whether all runs finished."""
+        """Run a group, taking up any run that was lost with its node. Return whether all runs finished."""
         for _ in range(MAX_STARTS):
             if group := self._still_to_run(group):
                 await executor.run_group(group, self._journal)
@@ -122,9 +123,10 @@ class Scheduler:
     @asynccontextmanager
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
         """Start an attempt in the ledger, and seal it however the run ends."""
+        earlier = latest_record(self._writer.ledger, key)
         log = await self._writer.start_attempt(key)
         try:
-            yield _MonitoredJournal(log, partial(self._call_ended, key), self._cap)
+            yield _MonitoredJournal(log, earlier, partial(self._call_ended, key), self._cap)
         finally:
             if self._cap:
                 self._cap.close(log.attempt.file)
@@ -164,6 +166,7 @@ class _MonitoredJournal:
     """A run's journal that also passes its events to the progress display and the spending cap."""
 
     log: RunLog
+    earlier: Sequence[RunEvent]
     call_ended: Callable[[CallEnded], None]
     cap: SpendingCap | None
 

@@ -12,6 +12,7 @@ import harness
 from harness.ledger.writer import lock_folder
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
+from support.cuts import events_in, rewrite
 from support.trials import FIX, make_trial, pairtrial
 
 KEY = "sk-test-0123456789abcdef"
@@ -99,6 +100,37 @@ def test_a_missing_file_is_named(copy, pattern):
     path.unlink()
     with pytest.raises(harness.DamagedLedger, match=path.name):
         harness.replay_trial(copy)
+
+
+def reseal(folder, run_hash=None, protocol=None, last=()):
+    events = events_in(folder / "trial.jsonl")
+    for event in events:
+        if run_hash and event["event"] == "attempt_sealed" and "solo" in event["file"]:
+            event["last_hash"] = run_hash
+    if protocol:
+        (folder / "protocol.json").write_text(json.dumps(protocol))
+        events[0]["protocol_sha256"] = hashlib.sha256(json.dumps(protocol).encode()).hexdigest()
+    rewrite(folder / "trial.jsonl", [*events, *last])
+
+
+@pytest.mark.parametrize("news", ["run event", "choice", "trial event", "setting", "unsealed change"])
+def test_a_ledger_of_a_newer_release_is_told_from_a_damaged_one(copy, news):
+    run = events_in(solo_file(copy))
+    if news == "trial event":
+        reseal(copy, last=[{"event": "teleported"}])
+    elif news == "setting":
+        reseal(copy, protocol=json.loads((copy / "protocol.json").read_text()) | {"teleport": True})
+    else:
+        known = {"event": "acted", "action": "teleport", "workspace": "main"}
+        run[2] = known if news == "choice" else {"event": "teleported"}
+        digest = rewrite(solo_file(copy), run)
+        if news == "unsealed change":
+            with pytest.raises(harness.DamagedLedger, match="is not the line that"):
+                harness.load_report(copy)
+            return
+        reseal(copy, run_hash=digest)
+    with pytest.raises(harness.BadInput, match=r"written by a newer release .*teleport.*Upgrade Pairtrial"):
+        harness.load_report(copy)
 
 
 def test_one_run_cannot_stand_in_for_another(copy):

@@ -100,7 +100,7 @@ async def converse(
             for _ in replies:
                 exchanges.append(exchange := await endpoint.send(conversation.request(), {}, relay=relay))
                 if exchange.turn:
-                    conversation.add_reply(exchange.body, exchange.turn, exchange.usage)
+                    conversation.add_reply(exchange.items, exchange.turn, exchange.usage)
                     conversation.add_results([(call, "a.txt") for call in exchange.turn.tool_calls])
     return exchanges, received
 

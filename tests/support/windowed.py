@@ -31,6 +31,8 @@ class Call:
         self.input = int(len(content) / bytes_per_token)
         self.for_summary = headers.get("X-Pairtrial-Purpose") == "compaction"
         self.run = headers.get("X-Pairtrial-Run")
+        self.agent = headers.get("X-Pairtrial-Agent")
+        self.role = headers.get("X-Pairtrial-Role")
         self.api = api
         self.tokens = None
 

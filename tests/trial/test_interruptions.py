@@ -75,7 +75,7 @@ def test_the_first_ctrl_c_lets_the_running_pair_finish(tmp_path):
 @pytest.mark.parametrize(
     "signals", [[signal.SIGINT, signal.SIGINT], [signal.SIGTERM], [signal.SIGKILL]], ids=str
 )
-def test_a_stop_mid_call_leaves_it_unknown_and_the_run_starts_again(tmp_path, signals):
+def test_a_stop_mid_call_leaves_it_unknown_and_the_run_goes_on(tmp_path, signals):
     launch = Launch(seconds=3600)
     with Simulator(launch.script) as server:
         launch.start(trial := make_trial(tmp_path, server.url), out := tmp_path / "out")
@@ -90,7 +90,9 @@ def test_a_stop_mid_call_leaves_it_unknown_and_the_run_starts_again(tmp_path, si
     assert [arm.resolved for arm in report.arms.values()] == [1, 1]
     assert all(arm.tokens.total for arm in report.arms.values())
     assert all_spend(report).missing >= 1
-    assert sum(arm.interrupted.restarts for arm in report.arms.values()) == 2
+    assert [(arm.interrupted.resumes, arm.interrupted.restarts) for arm in report.arms.values()] == [
+        (1, 0)
+    ] * 2
 
 
 def test_a_question_at_the_terminal_is_asked_until_answered_and_does_not_hold_up_a_stop(tmp_path):

@@ -15,6 +15,7 @@ from harness.analysis.report import Report, build_report
 from harness.analysis.runs import Metric
 from harness.errors import BadInput
 from harness.ledger.reader import PROTOCOL_FILE, RUNS_FOLDER, TRIAL_FILE, Ledger, read_ledger
+from harness.ledger.records import records_of
 from harness.report.comparison import facts_of
 from harness.report.html import charts
 from harness.report.html.axis import Axis
@@ -111,7 +112,11 @@ class Page:
         """Renders a row's runs side by side, with transcripts read from their run files."""
         attempts = [attempt for cell in row.cells for attempt in cell.attempts]
         _refuse_links(self.ledger.folder, [attempt.file for attempt in attempts])
-        events = {attempt.file: list(self.ledger.events_of(attempt)) for attempt in attempts}
+        events = {
+            record.last.file: record.events
+            for key in {attempt.key for attempt in attempts}
+            for record in records_of(self.ledger, key)
+        }
         transcripts = {file: Transcript(lines) for file, lines in events.items()}
         lost_runs = []
         for run in (cell.run for cell in row.cells):

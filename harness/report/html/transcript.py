@@ -127,6 +127,10 @@ class Transcript:
 
     def _read_event(self, line: events.RunEvent) -> None:
         match line:
+            case events.RunStarted() if line.resumed:
+                self._add_step(self._log_of(None), "note", "interrupted, and resumed from here")
+            case events.RunStarted() if line.restart_reason:
+                self._add_step(self._log_of(None), "note", "began again", line.restart_reason)
             case events.AgentStarted():
                 log = self._log_of(line.agent, line.parent)
                 log.model = line.model

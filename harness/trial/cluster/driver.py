@@ -256,12 +256,12 @@ class _RemoteAttempt:
         self._lock = anyio.Lock()
         self._failure: OSError | None = None
 
-    async def open(self) -> int:
-        """Start the attempt in the ledger, and return its number."""
+    async def open(self) -> tuple[int, Sequence[RunEvent]]:
+        """Start the attempt in the ledger, and return its number and what the earlier attempts recorded."""
         async with self._lock:
             with anyio.CancelScope(shield=True):
                 self._journal = await self._stack.enter_async_context(self._open_journal(self._key))
-        return self._journal.attempt
+        return self._journal.attempt, self._journal.earlier
 
     def append(self, event: RunEvent) -> OSError | None:
         """Write an event, unless an earlier write has failed. Return the first failure, if there was one."""

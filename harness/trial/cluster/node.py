@@ -1,7 +1,7 @@
 """A node's side of a cluster. It runs a `LocalExecutor` with the driver's ledger, rate limits and terminal."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -152,8 +152,8 @@ class Node:
 
     @asynccontextmanager
     async def _journal(self, key: RunKey) -> AsyncIterator[AttemptJournal]:
-        attempt = await self._channel.ask("open", key)
-        yield _RemoteJournal(self._channel, key, attempt)
+        attempt, earlier = await self._channel.ask("open", key)
+        yield _RemoteJournal(self._channel, key, attempt, earlier)
         await self._channel.ask("seal", key)  # If the run is cut off, the driver seals it unasked.
 
     def _forward_log(self, _: object, level: str, fields: EventDict) -> NoReturn:
@@ -169,6 +169,7 @@ class _RemoteJournal:
     channel: Channel
     key: RunKey
     attempt: int
+    earlier: Sequence[RunEvent]
 
     def append(self, event: RunEvent) -> None:
         self.channel.tell("append", self.key, event)
