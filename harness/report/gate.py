@@ -54,7 +54,7 @@ def _why_not_clear(report: Report, comparison: Comparison) -> str | None:
         )
     if report.conditions.unsealed:
         return "The ledger has no closing seal, so it may be unfinished. `pairtrial judge` closes it."
-    return _why_incomparable(comparison, claim)
+    return _why_incomparable(comparison, claim) if comparison.findings else headline(report, comparison)
 
 
 def _why_incomparable(comparison: Comparison, claim: Claim) -> str | None:
