@@ -190,9 +190,11 @@ def test_a_source_whose_runs_cannot_be_matched_is_refused_with_the_reason(tmp_pa
         harness.dry_run(make_trial(tmp_path, "http://127.0.0.1:9/v1"), reuse=[source])
 
 
-def test_a_run_that_the_endpoint_failed_is_taken_as_it_is(tmp_path, server, capsys):
+def test_a_run_that_the_endpoint_failed_is_taken_as_it_is_and_a_retry_goes_on_from_its_record(
+    tmp_path, server, capsys
+):
     server.script = lambda request: (
-        Reply("No.", status=400) if request.run.startswith("t1/") else SCRIPT(request)
+        Reply("No.", status=400) if request.run.startswith("t1/") and request.step else SCRIPT(request)
     )
     trial = make_trial(
         tmp_path, server.url, tasks=2, arms=SOLO, claim="", tables="[limits]\nmax_attempts = 1\n"
@@ -204,3 +206,12 @@ def test_a_run_that_the_endpoint_failed_is_taken_as_it_is(tmp_path, server, caps
     report = harness.run_trial(trial, tmp_path / "b", reuse=[tmp_path / "a"])
     assert [(run.resolved, run.reused) for run in report.runs] == [(None, True), (True, True)]
     assert "1 ended as endpoint_failed" in capsys.readouterr().err and not server.served
+
+    report = harness.run_trial(trial, tmp_path / "b", reuse=[tmp_path / "a"], retry=True)
+    (last_step,) = server.served
+    assert report.reuse.spent_tokens.total == last_step.input + last_step.output
+
+    # Both sources hold that run. It is taken once, with the attempt that finished it.
+    report = harness.run_trial(trial, tmp_path / "c", reuse=[tmp_path / "a", tmp_path / "b"])
+    assert [run.resolved for run in report.runs] == [True, True] and report.reuse.spent_tokens.total == 0
+    assert harness.replay_trial(tmp_path / "c", execute=True).arms == harness.load_report(tmp_path / "b").arms

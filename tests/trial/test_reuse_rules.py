@@ -6,11 +6,13 @@ from contextlib import contextmanager
 import pytest
 
 import harness
+from harness.analysis.stopping.rules import rules_of
+from harness.analysis.stopping.watch import Watch
 from harness.config.model import Model, Price
 from harness.config.protocol import Calibration, FrozenArm, FrozenJudge, FrozenTask, FrozenTrial
-from harness.config.tables import Budget, Claim, Faults, Pooling, Role, Simulation
+from harness.config.tables import Budget, Claim, Faults, Pooling, Race, Role, Simulation
 from harness.config.task import Pins
-from harness.ledger.trial_events import Graded, JudgeChanged, Launched, RunKey
+from harness.ledger.trial_events import ClaimEnded, Graded, JudgeChanged, Launched, RunKey
 from harness.ledger.writer import open_writer
 from harness.stats.effects import effect_sequence
 from harness.trial.reuse.copying import create_ledger_with_runs
@@ -213,6 +215,35 @@ def test_an_extension_reads_the_sequence_over_the_old_tasks_and_then_the_new(run
     interval = compared(run(protocol("ghabcdef"), second)).effect.across_tasks
     expected = effect_sequence([-1, -1, 1, -1, 1, 1, 1, 1], 0.05)
     assert (interval.low, interval.high) == (expected.low, expected.high)
+
+
+def test_a_race_on_wall_time_takes_no_runs(run):
+    with pytest.raises(harness.BadInput, match="start together"):
+        plan(protocol(claims=(), race=Race(cost="wall_seconds")), run(bank()))
+
+
+def test_a_claim_that_was_given_up_goes_on_as_an_extension(begin):
+    hopeless = protocol([f"t{n}" for n in range(60)], [{"stop": "early", "looks": "planned"}])
+
+    def play(*sources):
+        with begin(hopeless, *sources) as trial:
+            watch = Watch(trial.ledger, trial.append, rules_of(trial.ledger.protocol))
+            for number in range(len(trial.ledger.finished()) // 2, 60):
+                trial.pairs([(number % 2 == 0, number % 2 == 1)], start=number)
+                watch.catch_up()
+                if trial.ledger.all(ClaimEnded):
+                    break
+        return trial.ledger.folder
+
+    first = compared(given_up := play())
+    assert first.look.gave_up and first.pairs.tasks < 60
+    second = compared(play(given_up))
+    assert (second.effect.method, second.pairs.tasks, second.look, second.alpha) == (
+        "sequence",
+        60,
+        None,
+        0.05,
+    )
 
 
 NEW = "nopqrstuvwxyz"

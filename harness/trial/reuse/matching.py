@@ -31,7 +31,7 @@ class Recorded(NamedTuple):
 
     @property
     def attempts(self) -> list[Attempt]:
-        return self.source.attempts[self.key]
+        return self.source.ledger.attempts_by_run[self.key]
 
     @property
     def arm_digest(self) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.analysis.reuse.extension import extension_of
 from harness.config.protocol import FrozenTrial
 from harness.config.reuse import EarlierTrial, Reuse, ReusedRun, RunOrigin
+from harness.errors import BadInput
 from harness.ledger.trial_events import RunKey
 from harness.text import listed, some
 from harness.trial.reuse.history import Known, history_of
@@ -29,6 +30,11 @@ def plan_reuse(protocol: FrozenTrial, sources: list[Source]) -> ReusePlan:
         return ReusePlan(protocol, {}, [], list(_claim_warnings(protocol)))
     matcher = Matcher(protocol, sources)
     taken = matcher.fill_slots()
+    if taken and protocol.race and protocol.race.cost == "wall_seconds":
+        raise BadInput(
+            '[race] cost = "wall_seconds" needs runs that start together, which reused ones do not. '
+            "Race on another cost, or leave --reuse out."
+        )
     origins = {slot: run.origin for slot, run in taken.items()}
     protocol = _in_earlier_order(protocol, sources, set(origins.values()))
     left_out = _left_out(sources, matcher.recorded, set(origins.values()))
@@ -108,7 +114,7 @@ def _summary(taken: Mapping[RunKey, Recorded]) -> Iterator[str]:
 
 def _source_warnings(sources: list[Source], taken: Mapping[RunKey, Recorded]) -> Iterator[str]:
     for source in sources:
-        if unfinished := len(source.attempts) - len(source.runs):
+        if unfinished := len(source.ledger.attempts_by_run) - len(source.runs):
             yield (
                 f"Not taken from {source.ledger.folder}: {some(unfinished, 'unfinished run')}. "
                 "To keep what was spent on them, finish that trial first."

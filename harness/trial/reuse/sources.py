@@ -11,7 +11,7 @@ from harness.config.protocol import FrozenTask, FrozenTrial
 from harness.config.reuse import EarlierTrial, RunOrigin
 from harness.errors import BadInput, DamagedLedger
 from harness.ledger.outcomes import Outcome
-from harness.ledger.reader import Attempt, Ledger, read_ledger
+from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.run_events import RunEnded
 from harness.ledger.trial_events import JudgeChanged, Launched, RunKey, TrialOpened
 from harness.ledger.writer import holds_trial
@@ -55,20 +55,12 @@ class Source:
         return tasks
 
     @cached_property
-    def attempts(self) -> dict[RunKey, list[Attempt]]:
-        """The attempts at each run that was started, oldest first."""
-        attempts: dict[RunKey, list[Attempt]] = {}
-        for attempt in self.ledger.attempts.values():
-            attempts.setdefault(attempt.key, []).append(attempt)
-        return attempts
-
-    @cached_property
     def runs(self) -> dict[RunKey, RunOrigin]:
         """Where each finished run was made."""
         copied = self.protocol.reuse.by_key if self.protocol.reuse else {}
         return {
             key: copied[key].origin if key in copied else RunOrigin(trial=self.id, **key._asdict())
-            for key, attempts in sorted(self.attempts.items())
+            for key, attempts in sorted(self.ledger.attempts_by_run.items())
             if attempts[-1].finished and all(attempt.seal for attempt in attempts)
         }
 
@@ -82,7 +74,7 @@ class Source:
     def order_reached(self, arms: Iterable[str]) -> list[str]:
         """Return the tasks in their frozen order, up to the last on which one of these arms started a run."""
         arms = set(arms)
-        started = {key.task for key in self.attempts if key.arm in arms}
+        started = {key.task for key in self.ledger.attempts_by_run if key.arm in arms}
         order = [task.id for task in self.protocol.tasks_to_run]
         while order and order[-1] not in started:
             order.pop()
