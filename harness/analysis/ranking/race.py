@@ -14,6 +14,8 @@ from harness.ledger.reader import Ledger
 from harness.ledger.trial_events import ArmStopped, ClaimEnded
 
 _CAUSE = "beaten"
+_LOOK_EVERY = 0.04
+"""A look compares every two arms, so past 25 tasks the next waits until there are this share more."""
 
 
 def dropped_arms(ledger: Ledger) -> set[str]:
@@ -24,7 +26,7 @@ class RaceRule:
     """Drops arms by the standard of the final ranking, so a report shows why each one was dropped."""
 
     def __init__(self, protocol: FrozenTrial, race: Race) -> None:
-        self.looks = frequent_looks(len(protocol.tasks_to_run))
+        self.looks = frequent_looks(len(protocol.tasks_to_run), _LOOK_EVERY)
         self._race = race
         self._tasks = [task.id for task in protocol.tasks_to_run]
         self._standard = Standard.of(race, len(protocol.arms), frozen_cost(protocol), sequential=True)

@@ -66,6 +66,8 @@ def _grade_bounds(run: RunSummary, metric: Metric) -> tuple[float, float]:
 
 def on_shared_tasks(first: Results, second: Results) -> tuple[Results, Results]:
     """Cut two arms' results to the tasks that both ran. Every arm starts at the first task."""
+    if first.tasks == second.tasks:
+        return first, second
     tasks = min(first.tasks, second.tasks)
     return first.first(tasks), second.first(tasks)
 

@@ -46,8 +46,9 @@ class Standard:
         the other if, besides, it is at most `margin` worse. Two arms that spent nothing are told apart by quality.
         """
         arm, other = on_shared_tasks(arm, other)
-        own = np.nan_to_num(arm.costs.high, posinf=math.inf)
-        others = np.nan_to_num(other.costs.low)
+        # A repeat that was never run adds nothing to its task.
+        own = np.fmax(arm.costs.high, 0)
+        others = np.fmax(other.costs.low, 0)
         if not own.any() and not others.any():
             return math.inf if self.is_better(arm, other) else None
         if own.sum() >= others.sum() or not self._leads_by_more_than(-self.margin, arm, other):

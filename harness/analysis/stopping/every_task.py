@@ -11,13 +11,13 @@ _LOOK_EVERY = 0.01
 """Past a hundred tasks, look again once the prefix has grown by this share, so that watching stays cheap."""
 
 
-def frequent_looks(tasks: int) -> set[int]:
+def frequent_looks(tasks: int, growth: float = _LOOK_EVERY) -> set[int]:
     """Return the looks of a rule whose intervals may be read at any time."""
     looks = set()
     look = 1
     while look < tasks:
         looks.add(look)
-        look += math.ceil(look * _LOOK_EVERY)
+        look += math.ceil(look * growth)
     return looks
 
 
