@@ -1,6 +1,7 @@
 """Words the ranking: a headline, a table of the arms, the steps along the front, and the arms at equal spend."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -176,6 +177,13 @@ def _caveats(report: Report, basis: RankingBasis) -> Iterator[str]:
     name = COST_NAMES[standard.cost]
     if basis.left_out:
         yield f"Only the tasks that all arms ran equally often count: {basis.left_out}."
+    limited = Counter(run.arm for run in report.runs if run.loss and run.loss.owner == "limit")
+    losers = [rank.arm for rank in report.ranking if _lost_to(rank, basis) and limited[rank.arm]]
+    if losers:
+        counts = [f"{arm} ({some(limited[arm], 'run')})" for arm in losers]
+        yield f"A limit of the trial stopped {listed(counts)}. A higher one could change the ranking."
+    if report.reuse:
+        yield "Some runs were reused. The ranking holds only if no task was chosen or left out for its results."
     if unknown := [rank.arm for rank in report.ranking if rank.quality.value is None]:
         yield f"Some grades of {listed(unknown)} are unknown. A finding holds whatever they were."
     if unknown := [rank.arm for rank in report.ranking if rank.cost.value is None]:

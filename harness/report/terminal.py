@@ -11,7 +11,7 @@ from harness.report.document import Block, Document, Facts, Leads, Notes, Table
 from harness.text import printable
 
 WIDTH = 100
-_WIDEST_NAME = 40
+_WIDEST_NAME = 56
 _INDENT = "  "
 
 # These are ANSI style codes.

@@ -127,6 +127,12 @@ def test_a_claim_that_ends_early_frees_its_arms_but_does_not_end_the_race(tmp_pa
     assert report["arms"]["dear"]["runs"] == 60
 
 
+def test_a_long_name_is_not_cut_where_it_tells_two_arms_apart(tmp_path):
+    names = [f"supervisor-tokens-2000000-max_workers-1{digit}" for digit in "26"]
+    race(tmp_path, dict.fromkeys(names, ARMS["dear"]), 1)
+    assert f"1. {names[0]}" in printed(tmp_path)
+
+
 def load(folder, table, arms=TWO_ARMS):
     return load_trial(
         make_trial(folder, "http://127.0.0.1:9/v1", claim="", tables=f"[race]\n{table}", arms=arms)

@@ -140,6 +140,11 @@ def test_the_share_resolved_within_an_allowance_counts_only_runs_that_fit(tmp_pa
     }
 
 
+def test_a_beaten_arm_that_met_a_limit_is_named(tmp_path):
+    rows = changed(rows_of(FOUR), "wasteful", [0, 8, 9], outcome="budget_exhausted")
+    assert "A limit of the trial stopped wasteful (2 runs)." in printed(imported(tmp_path, rows))
+
+
 def test_repeats_do_not_count_as_tasks(tmp_path):
     once = rows_of({"a": (10, 1.0), "b": (0, 2.0), "c": (0, 2.0)}, 5)
     folder = imported(tmp_path, [row | {"repeat": repeat} for row in once for repeat in range(1, 11)])

@@ -46,7 +46,7 @@ def standings(report):
 
 
 @pytest.mark.slow
-def test_a_sweep_of_six_arms_that_is_killed_and_resumed_gives_the_same_ranking(tmp_path):
+def test_a_sweep_of_six_arms_that_is_killed_and_resumed_or_reused_gives_the_same_ranking(tmp_path):
     for number in range(TASKS):
         make_feature(tmp_path / "tasks" / f"t{number}", 1)
     trial = write(tmp_path, {"trial.toml": TRIAL}) / "trial.toml"
@@ -60,3 +60,7 @@ def test_a_sweep_of_six_arms_that_is_killed_and_resumed_gives_the_same_ranking(t
     assert len(whole.ranking) == 6 and whole.ranking[-1].dropped and not whole.ranking[0].dropped
     assert len(whole.runs) < 6 * TASKS
     assert standings(resumed) == standings(whole)
+
+    again = harness.run_trial(trial, tmp_path / "reused", reuse=[tmp_path / "whole"])
+    assert standings(again) == standings(whole)
+    assert again.reuse.spent_tokens.total == 0
