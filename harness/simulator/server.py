@@ -19,6 +19,7 @@ import httpx
 from aiohttp import web
 
 from harness.simulator.apis import anthropic, openai_chat, openai_responses
+from harness.simulator.apis.common import Json
 from harness.simulator.script import Reply, Request, Script
 
 BYTES_PER_TOKEN = 4
@@ -146,11 +147,17 @@ class Simulator:
         self.served.append(
             Served(**labels, input=input_tokens, output=output_tokens, began=began, ended=time.monotonic())
         )
-        whole = api.whole(body, reply, f"call{next(self._call_numbers)}", input_tokens, output_tokens)
+        whole = self._whole_reply(api, body, reply, input_tokens, output_tokens)
         if body.get("stream"):
             payload = "".join(api.events(body, whole))
             return await _send(http, reply, payload.encode(), "text/event-stream; charset=utf-8")
         return await _send(http, reply, json.dumps(whole).encode(), "application/json")
+
+    def _whole_reply(
+        self, api: ModuleType, body: Json, reply: Reply, input_tokens: int, output_tokens: int
+    ) -> Json:
+        whole: Json = api.whole(body, reply, f"call{next(self._call_numbers)}", input_tokens, output_tokens)
+        return whole
 
 
 def _api_at(path: str) -> ModuleType | None:
