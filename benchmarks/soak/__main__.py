@@ -7,6 +7,7 @@ Linux only. The seed fixes the plan; the scheduler adds chance of its own.
 """
 
 import argparse
+import io
 import itertools
 import json
 import random
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import redirect_stderr
 from functools import cache
 from pathlib import Path
 
@@ -46,7 +48,9 @@ def unkilled_patches(arms):
     """Return these arms' patches on the deterministic task, from a trial without kills or faults."""
     with tempfile.TemporaryDirectory() as name, SigningSimulator(agents.script) as server:
         folder = Path(name)
-        harness.run_trial(agents.write_trial(folder, server.url, APIS[0], arms, ["fixed"]), folder / "out")
+        trial = agents.write_trial(folder, server.url, APIS[0], arms, ["fixed"])
+        with redirect_stderr(io.StringIO()):
+            harness.run_trial(trial, folder / "out")
         return {run: lines[-1]["patch"] for run, lines in audits.attempts_in(folder / "out")}
 
 
@@ -114,7 +118,9 @@ class Trial:
         report = harness.replay_trial(self.out, execute=True)
         assert not report.interim and self.count("trial_closed") == 1, "the trial is not closed"
         assert self.count("graded") == len(report.runs) == self.runs, "not one grade per run"
-        assert all(run.resolved == agents.solves(run.task, run.arm) for run in report.runs), "a grade is wrong"
+        assert all(run.resolved == agents.solves(run.task, run.arm) for run in report.runs), (
+            "a grade is wrong"
+        )
         for run, patch in unkilled_patches(self.arms).items():
             assert self.finished[run][-1]["patch"] == patch, f"the kills changed the patch of {run}"
         arms = report.arms.values()
@@ -160,7 +166,7 @@ def soak(kills, seed, arms):
         except (AssertionError, harness.PairtrialError) as error:
             sys.exit(f"FAILED after {stages.total()} kills: {error}\nThe trial and its log are in {folder}")
         shutil.rmtree(folder)
-        print(f"{stages.total()} of {kills} kills: {dict(stages)} {dict(totals)}", file=sys.stderr)
+        print(f"{stages.total()} of {kills} kills: {dict(stages)}", file=sys.stderr)
     return {"kills": stages.total(), "stages": stages, **totals}
 
 

@@ -1,4 +1,4 @@
-"""What must hold after a kill. The audits read the ledger as plain JSON, and compare it with what the server saw."""
+"""What must hold after a kill. The ledger is read as plain JSON, and compared with what the server saw."""
 
 import json
 from collections import Counter, defaultdict

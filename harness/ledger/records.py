@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from harness.errors import DamagedLedger
 from harness.ledger import run_events as events
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reader import Attempt, Ledger
@@ -52,12 +53,34 @@ def records_of(ledger: Ledger, key: RunKey) -> list[RunRecord]:
         record = records[-1]
         record.attempts.append(attempt)
         if own and isinstance(own[0], RunStarted) and (resumption := own[0].resumed):
+            if flaw := _flaw_in(resumption, record.events):
+                raise DamagedLedger(f"{attempt.file}: line 1 resumes the run {flaw}")
             record.lost += _of_lost_calls(record.events, resumption)
             record.events = standing(record.events, resumption)
             for event in own:
                 event.t = round(event.t + resumption.wall_seconds, 4)
         record.events += own
     return records
+
+
+def _flaw_in(resumption: Resumption, record: Sequence[RunEvent]) -> str | None:
+    """Return why no interruption can have led to a resumption, if none can. It could hide spend or time."""
+    if not 1 <= resumption.kept <= len(record):
+        return f"after event {resumption.kept}, of a record that has {len(record)}"
+    stands = standing(record, resumption)
+    lost = _of_lost_calls(record, resumption)
+    started = {event.call for event in (*stands, *lost) if isinstance(event, CallStarted)}
+    if any(isinstance(event, CallStarted) and event.call not in started for event in record):
+        return "without some of its calls"
+    if any(isinstance(event, CallEnded) and event.reply and not event.late for event in lost):
+        return "with a call as lost whose reply is recorded"
+    if any(isinstance(event, events.RunEnded) for event in stands):
+        return "after its end"
+    if resumption.wall_seconds != max(event.t for event in stands):
+        return "at another time than that of its last step"
+    if not 0 <= resumption.held_seconds <= resumption.wall_seconds:
+        return "with more time held than had passed, or less than none"
+    return None
 
 
 def _goes_on(record: RunRecord, own: list[RunEvent]) -> bool:
@@ -114,6 +137,38 @@ def held_seconds_at(record: Sequence[RunEvent], seconds: float) -> float:
         elif isinstance(event, RunStarted) and event.resumed and event.t <= seconds:
             held = max(held, event.resumed.held_seconds)
     return min(held, seconds)
+
+
+def seconds_worked(record: Sequence[RunEvent], agent: str, since: float) -> float:
+    """Return the counted time that an agent has had after `since`, on work that stands.
+
+    The time from its last step to an interruption is left out, even if other agents went on meanwhile.
+    """
+
+    def counted(seconds: float) -> float:
+        return seconds - held_seconds_at(record, seconds)
+
+    worked = 0.0
+    start = last_step = since
+    own_calls: set[int] = set()
+    for event in record:
+        if isinstance(event, CallStarted) and _is_by(event, agent):
+            own_calls.add(event.call)
+        if event.t < since:
+            continue
+        if isinstance(event, RunStarted):
+            worked += counted(last_step) - counted(start)
+            start = last_step = event.t
+        elif _is_by(event, agent) or (isinstance(event, CallEnded) and event.call in own_calls):
+            last_step = max(last_step, event.t)
+    return worked + counted(last_step) - counted(start)
+
+
+def _is_by(event: RunEvent, agent: str) -> bool:
+    """Return whether an event is a step of this agent, or of one below it."""
+    if isinstance(event, CallStarted | events.ToolUsed | events.Asked):
+        return f"{event.agent}/".startswith(f"{agent}/")
+    return False
 
 
 def last_call_number(record: Sequence[RunEvent]) -> int:

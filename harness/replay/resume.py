@@ -4,6 +4,7 @@ Nothing is sent, run or written until the whole record has been played. So an ar
 can still start again.
 """
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -79,6 +80,8 @@ class ResumingBackend(LiveBackend):
         self.at_the_cut = cut_commands.AgentsAtTheCut.of(earlier, self._resumption.kept)
         self._call_ends = {event.call: event for event in self._record if isinstance(event, CallEnded)}
         self._forks: list[str] = []
+        self.writers: Counter[str] = Counter()
+        """The number of agents that may change each workspace."""
         self._solved = anyio.Event()
         self._played = anyio.Event()
         self.meter.take_up(self._record, records.last_call_number(earlier))
@@ -93,10 +96,8 @@ class ResumingBackend(LiveBackend):
             await self._play(arm)
             if not self.stopper.error:
                 await self._go_live()
-        except BaseException:
-            self.stopper.abort(
-                Halted("interrupted")
-            )  # No request may go ahead on files that are not restored.
+        except BaseException:  # No request may go ahead on files that are not restored.
+            self.stopper.abort(Halted("interrupted"))
             raise
         finally:
             self.is_playing = False
@@ -121,9 +122,8 @@ class ResumingBackend(LiveBackend):
     async def _go_live(self) -> None:
         forks = list(self._forks)
         try:
-            with suppress(
-                AgentStopped
-            ):  # A step that the machine failed raises this, and aborts the attempt.
+            # A step that the machine failed aborts the attempt, and raises AgentStopped.
+            with suppress(AgentStopped):
                 async with self.machine.step():
                     await restore(self._record, forks, self.checkouts, self.files)
         except CannotRestore as error:
@@ -155,6 +155,7 @@ class ResumingBackend(LiveBackend):
         return self.replay.now() if self.is_playing else super().now()
 
     def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> LiveSession:
+        self.writers[agent.workspace] += not agent.read_only
         if not self.is_playing:
             return super().session(agent, tools)
         self.describe_tools(agent, tools)
@@ -207,11 +208,11 @@ class ResumingBackend(LiveBackend):
 
     async def expire(self, agent: str, seconds: float) -> None:
         if self.is_playing:
-            began = self.now() - records.held_seconds_at(self._record, self.now())
+            began = self.now()
             with suppress(_EndOfRecord):
                 await self.replay.expire(agent, seconds)
                 return
-            seconds -= self.clock.counted_seconds - began
+            seconds -= records.seconds_worked(self._record, agent, since=began)
         await super().expire(agent, seconds)
 
 
@@ -239,8 +240,10 @@ class _ResumedSession(LiveSession):
             was_cut_off = is_command and self._agent.agent in self._resuming.at_the_cut.working
             if self._agent.agent in self._resuming.at_the_cut.overlapped:
                 notices.append(cut_commands.MAY_REMAIN)
-        result = await (self._repeat(call) if was_cut_off else super().use(call))
+        with self._backend.meter.using_tool():
+            result = await (self._repeat(call) if was_cut_off else super().use(call))
         self._is_told = True
+        notices = [notice for notice in notices if notice not in result.output]
         return replace(result, output="\n\n".join((result.output, *notices)))
 
     async def _repeat(self, call: ToolCall) -> ToolResult:
@@ -253,8 +256,14 @@ class _ResumedSession(LiveSession):
         with anyio.move_on_after(cut_commands.SECONDS_TO_REPEAT):
             result = await super().use(call)
             return replace(result, output=f"{result.output}\n\n{cut_commands.RUN_AGAIN}")
-        await backend.files.undo(self._agent.workspace)
         backend.clock.exclude_since(began)
+        if self._agent.read_only:
+            return ToolResult(cut_commands.CUT_OFF)
+        workspace = self._agent.workspace
+        if self._resuming.writers[workspace] > 1:  # An undo would also take back what the others are doing.
+            await backend.files.record_changes(workspace)
+            return ToolResult(f"{cut_commands.CUT_OFF}\n\n{cut_commands.MAY_REMAIN}")
+        await backend.files.undo(workspace)
         return ToolResult(cut_commands.CUT_OFF)
 
     def left_if_low(self, kind: Shortage) -> int | None:

@@ -129,6 +129,11 @@ def _grade_notes(report: Report) -> Iterator[str]:
             reasons = sorted({run.reason for run in ungraded if run.reason})
             why = f" ({clipped('; '.join(reasons))})" if reasons else ""
             yield f"{name} has no grade for {arm.ungraded:,} of {some(arm.gradeable, 'gradeable run')}{why}."
+    if runs_to_retry := _runs_to_retry(report):
+        yield (
+            f"`pairtrial run --retry` takes up the {some(runs_to_retry, 'run')} that the endpoint failed or "
+            "the judge could not grade. It never touches a run that has a grade."
+        )
     if conditions.tampering:
         runs = [f"{run.task}/{run.arm}/{run.repeat} ({listed(run.paths, 2)})" for run in conditions.tampering]
         yield f"Tests or their configuration were touched, and restored before grading: {listed(runs)}."
@@ -136,6 +141,14 @@ def _grade_notes(report: Report) -> Iterator[str]:
         flips = [_flip(flip) for flip in conditions.flips]
         which = f": {listed(flips)}" if flips else ""
         yield f"These grades are from judging {conditions.judgings}, in which {len(flips):,} flipped{which}."
+
+
+def _runs_to_retry(report: Report) -> int:
+    if report.imported:
+        return 0
+    excluded = {exclusion.task for exclusion in report.excluded}
+    losses = [run.loss for run in report.runs if run.loss and run.task not in excluded]
+    return sum(loss.cause in ("endpoint_failed", "no_grade") for loss in losses)
 
 
 def _reply_notes(report: Report) -> Iterator[str]:

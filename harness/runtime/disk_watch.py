@@ -162,7 +162,7 @@ class DiskWatch:
     def _make_room(self, runs: list[RunDisk], part: int) -> None:
         """Take space from the run that has grown most, unless the runs are not what fills the disk.
 
-        A run is to blame only if it took half of the room by itself. Otherwise it is crowded out and starts again.
+        A run is to blame only if it took half of the room by itself. Otherwise it is crowded out, and is resumed.
         """
         half = self._room[part] // 2
         largest = max(runs, key=lambda run: run.growth[part])

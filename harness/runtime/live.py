@@ -269,12 +269,13 @@ class LiveSession:
 
     async def use(self, call: ToolCall) -> ToolResult:
         backend = self._backend
-        if call.name in backend.plan.arm.mcp_tools:
-            result = await backend.mcp.use(self._agent, call)
-        else:
-            result = await self._use_in_shell(call)
-        if not self._agent.read_only:
-            await backend.files.record_changes(self._agent.workspace)
+        with backend.meter.using_tool():
+            if call.name in backend.plan.arm.mcp_tools:
+                result = await backend.mcp.use(self._agent, call)
+            else:
+                result = await self._use_in_shell(call)
+            if not self._agent.read_only:
+                await backend.files.record_changes(self._agent.workspace)
         if result.exit_code != 0:
             backend.record_caps_met()
         return result

@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import anyio
 import msgspec
@@ -48,6 +49,7 @@ class Meter:
         self._call_numbers = itertools.count(1)
         self._in_flight: set[asyncio.Task[Exchange]] = set()
         self._abandoned: set[int] = set()
+        self._tools_in_use = 0
         self._last_counted: dict[str, Size] = {}
         """By agent, the size of its last request whose tokens the endpoint counted."""
 
@@ -97,6 +99,15 @@ class Meter:
     def budget(self) -> RunBudget:
         """The run's budget, for others to read. Only the meter charges it."""
         return self._budget
+
+    @contextmanager
+    def using_tool(self) -> Iterator[None]:
+        """Mark a tool call, with the harness's own work on it. A spent budget does not stop the run meanwhile."""
+        self._tools_in_use += 1
+        try:
+            yield
+        finally:
+            self._tools_in_use -= 1
 
     def take_up(self, record: Sequence[RunEvent], last_call: int) -> None:
         """Charge the budget as a resumed run's record did, and number further calls from after `last_call`."""
@@ -285,7 +296,8 @@ class Meter:
 
     async def _stop_for_budget(self) -> None:
         # The last replies were paid for, so their tools finish first, as a solo agent's do.
-        while self._clock.at_work:
+        await anyio.lowlevel.checkpoint()  # In a resumed run, the other agents may be just about to go on.
+        while self._clock.at_work or self._tools_in_use:
             await anyio.sleep(0.01)
         self._stopper.stop(Outcome.BUDGET_EXHAUSTED, "the run's budget is spent")
         await self._stopper.check()

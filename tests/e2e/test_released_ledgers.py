@@ -68,7 +68,8 @@ def test_a_released_trial_is_finished_with_its_agents_as_they_were(tmp_path):
     events = lines(trial / "ledger")
     agents = {(e["role"], e["system"], tuple(e["tools"])) for e in events if e["event"] == "agent_started"}
     assert sorted(role for role, _, _ in agents) == ["solo", "supervisor", "worker"]
-    assert {e["event"] for e in events} <= {e["event"] for e in lines(RELEASED / "every-arm/ledger")}
+    released = {e["event"] for e in lines(RELEASED / "every-arm/ledger")}
+    assert {e["event"] for e in events} - released == {"files_changed", "tools_described"}  # for resuming
 
 
 @pytest.mark.parametrize(

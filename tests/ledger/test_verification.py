@@ -61,7 +61,7 @@ def test_the_chain_can_be_checked_by_the_documented_rule_alone(finished):
 
 
 RUN_DAMAGE = {
-    "edited": (lambda lines: [*lines[:4], lines[4].replace(b'"input":', b'"input":1'), *lines[5:]], "line 5"),
+    "edited": (lambda lines: [*lines[:4], lines[4].replace(b'"t":', b'"t":1'), *lines[5:]], "line 5"),
     "dropped": (lambda lines: lines[:3] + lines[4:], "line 4"),
     "reordered": (lambda lines: [*lines[:2], lines[3], lines[2], *lines[4:]], "line 3"),
     "cut off": (lambda lines: [*lines[:6], lines[6][:30]], "line 7 is cut off"),

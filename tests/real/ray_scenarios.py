@@ -252,7 +252,7 @@ def test_a_stopped_driver_leaves_no_command_running_on_the_nodes(cluster, tmp_pa
         assert process.returncode == status and not re.search("Traceback|SIGTERM", complaints), complaints
         wait_for(lambda: not sleeping())
         server.script = mixed
-        assert harness.run_trial(trial, out).arms["solo"].interrupted.restarts == 1
+        assert harness.run_trial(trial, out).arms["solo"].interrupted.resumes == 1
     assert spend(out).known <= served(server) <= spend(out).high
 
 
@@ -284,9 +284,9 @@ def kill_part_way(cluster, folder, node, ending):
     return harness.load_report(out)
 
 
-def test_a_lost_nodes_pair_runs_again_on_the_other_with_its_spend_kept(cluster, tmp_path):
+def test_a_lost_nodes_pair_resumes_on_the_other(cluster, tmp_path):
     report = kill_part_way(cluster, tmp_path, NODES[0], nullcontext())
-    assert all(arm.interrupted.restarts == 1 and arm.interrupted.tokens.known for arm in report.arms.values())
+    assert all((arm.interrupted.resumes, arm.interrupted.restarts) == (1, 0) for arm in report.arms.values())
     again = [line["node"] for line in lines(tmp_path / "out", event="run_started") if line["attempt"] == 2]
     assert again == [NODES[1]] * 2
 

@@ -262,7 +262,9 @@ def test_a_retry_grades_a_run_that_lacks_a_grade_without_a_call(tmp_path):
         (tmp_path / "broken").touch()
         assert run_of(harness.run_trial(trial, tmp_path / "out")).loss.cause == "no_grade"
         (tmp_path / "broken").unlink()
-        assert run_of(harness.run_trial(trial, tmp_path / "out")).resolved is None
-        assert run_of(harness.run_trial(trial, tmp_path / "out", retry=True)).resolved
+        report = harness.run_trial(trial, tmp_path / "out")
+        assert run_of(report).resolved is None and "run --retry" in harness.render_report(report)
+        report = harness.run_trial(trial, tmp_path / "out", retry=True)
+        assert run_of(report).resolved and "--retry" not in harness.render_report(report)
     assert len(server.served) == 2
     harness.replay_trial(tmp_path / "out")

@@ -131,7 +131,7 @@ def test_a_disk_that_something_else_fills_cuts_runs_off_and_blames_none(tmp_path
         if len(asked) > 1:
             return bash(FIX)
         signal.write_text("go")
-        return bash("sleep 2")
+        return bash(f"sleep 2; {FIX}")
 
     with Simulator(script) as server:
         trial = make_trial(tmp_path, server.url, arms=solo_arms("one", "other"), claim="")
@@ -139,9 +139,8 @@ def test_a_disk_that_something_else_fills_cuts_runs_off_and_blames_none(tmp_path
     if tidied:
         assert done.returncode == 0, done.stderr
         arms = json.loads(done.stdout)["arms"].values()
-        assert [arm["resolved"] for arm in arms] == [1, 1] and any(
-            arm["interrupted"]["restarts"] for arm in arms
-        )
+        assert [arm["resolved"] for arm in arms] == [1, 1]
+        assert any(arm["interrupted"]["resumes"] for arm in arms) and len(asked) == 2
     else:
         assert done.returncode == 3 and all(grade["resolved"] for grade in grades(tmp_path / "out").values())
 
