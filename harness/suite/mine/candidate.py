@@ -1,9 +1,9 @@
-"""Turns one commit into one task folder, deciding which files are tests and what the agent is told."""
+"""Turns one commit into one task folder, deciding which files are tests."""
 
 import re
 import shlex
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -11,22 +11,14 @@ from typing import Self
 
 import tomli_w
 
-from harness.checkout.patch import parse_patch
 from harness.config.task import TaskFile
 from harness.grading.path_patterns import MINING_TEST_FILES, MINING_TEST_FOLDERS, matches, matches_any
+from harness.suite.fairness.prompt import draft_prompt
 from harness.suite.mine.history import Change, Commit, History
-from harness.templates import compile_template
 
 BUNDLE = "starts.bundle"
-MAX_NAMES = 20
 
 _CONVENTIONS = tomllib.loads(files("harness.suite.mine").joinpath("conventions.toml").read_text())
-
-_TRAILER = re.compile(r"^([\w-]+-by|Change-Id|git-svn-id):.*$|^\(cherry picked from .*$", re.I | re.M)
-_NAME = re.compile(r"[^\W\d][\w$]{2,}")
-_STRING = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\])*)\1""")
-_COMMENT = re.compile(r"(^|\s)(#|//|/?\*|--)\s.*|\"\"\".*")
-_DEFINITION = re.compile(r"\b(?:def|class|function|func|fn|fun|struct|enum|interface|export const)\s+(\w+)")
 
 
 @dataclass(frozen=True)
@@ -59,7 +51,7 @@ class Candidate:
         for change in self.tests:
             history.write(change, folder / "hidden")
         (folder / "gold.patch").write_bytes(history.patch(self.commit, self.rest))
-        (folder / "prompt.md").write_text(self._prompt(history), encoding="utf-8")
+        (folder / "prompt.md").write_text(draft_prompt(self.commit.message), encoding="utf-8")
         own = {
             "test": table.test.replace("{tests}", shlex.join(self._runnable_tests())),
             "repo": f"../{BUNDLE}",
@@ -77,32 +69,6 @@ class Candidate:
         code = [path for path in paths if PurePosixPath(path).suffix in languages]
         return [path for path in code if matches_any(path, MINING_TEST_FILES)] or code or paths
 
-    def _prompt(self, history: History) -> str:
-        # `templates.render` would strip the final newline, which is part of the task's digest.
-        return compile_template(_CONVENTIONS["prompt"]).render(
-            message=_TRAILER.sub("", self.commit.message).strip() or "(The commit has no message.)",
-            names=self._new_names(history),
-        )
-
-    def _new_names(self, history: History) -> list[str]:
-        """Return the new names and strings that both the fix and its tests use. No agent could guess them."""
-        fix = parse_patch(history.patch(self.commit, self.source))
-        test_files = parse_patch(history.patch(self.commit, self.tests))
-        added = _without_comments(line for file in fix for line in file.added)
-        removed = _without_comments(line for file in fix for line in file.removed)
-        tests = _without_comments(line for file in test_files for line in file.added)
-        used = set(_NAME.findall(tests))
-        names = set(_NAME.findall(_STRING.sub("", added))) & used
-        names |= {PurePosixPath(change.path).stem for change in self.source if not change.deleted} & used
-        texts = {text for _, text in _STRING.findall(added) if _NAME.search(text) and text in tests}
-        defined = set(_DEFINITION.findall(added)) - set(_DEFINITION.findall(removed))
-        new = [
-            name
-            for name in sorted(names) + sorted(texts - names)
-            if name in defined or not history.mentions(self.commit.parent, name)
-        ]
-        return new[:MAX_NAMES]
-
 
 def usual_test_globs() -> list[str]:
     return [*MINING_TEST_FOLDERS, *MINING_TEST_FILES]
@@ -112,7 +78,3 @@ def globs_in_use(globs: list[str], candidates: list[Candidate]) -> list[str]:
     """Return the globs that match a test of at least one candidate."""
     paths = {change.path for candidate in candidates for change in candidate.tests}
     return [glob for glob in globs if any(matches(path, glob) for path in paths)]
-
-
-def _without_comments(lines: Iterable[str]) -> str:
-    return "\n".join(_COMMENT.sub("", line) for line in lines)

@@ -114,10 +114,6 @@ class History:
             path.write_bytes(content)
             path.chmod(0o755 if change.mode == _PROGRAM else 0o644)
 
-    def mentions(self, commit: str, text: str) -> bool:
-        """Return whether any text file in the commit holds `text` as whole words."""
-        return bool(self._git("grep", "-I", "-l", "-w", "-F", "-e", text, commit, accept=(0, 1)))
-
     def start_of(self, commit: Commit) -> str:
         """Commit the parent's files without their history, and return the ID, which is the same on any machine."""
         start = self._git("commit-tree", "-m", "Starting files", f"{commit.parent}^{{tree}}").decode().strip()

@@ -22,6 +22,7 @@ from harness.sandbox.base import SandboxFault
 from harness.sandbox.cpus import usable_cpus
 from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
+from harness.suite.fairness.prompt import complete_prompt
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
 from harness.suite.mine.history import History
 
@@ -203,9 +204,13 @@ class _Miner:
             return f"it cannot be written as a task: {error}"
         task = Task.from_folder(folder)
         calibration = await calibrate(self._work_area, task)
+        if calibration.status == "calibrated":
+            reason = await complete_prompt(self._work_area, task, calibration)
+        else:
+            reason = calibration.reason
         await self._work_area.release(task)
-        if calibration.status != "calibrated":
-            return calibration.reason
+        if reason:
+            return reason
         if twin := self._task_with(task.gold_patch or b""):
             return f"it makes the same change as {twin}"
         assert task.commit
