@@ -87,7 +87,7 @@ class Comparison:
     leans: Leaning | None = None
     """For an inconclusive claim, the verdict that its estimates point to."""
     extension: Extension | None = None
-    """How the claim is read, if both of its arms have reused runs or it has seen tasks."""
+    """How the claim is read, if reused runs or seen tasks change that."""
     started_together: bool = True
     """False if some pair's runs were made in different trials. The ratio of wall time is then withheld."""
     verdict_at_worst: Verdict | None = None
@@ -151,7 +151,7 @@ class Evidence:
             verdict="exploratory",
             alpha=self._alpha(claim),
             look=reading.look,
-            extension=extension if extension and (extension.extended or extension.seen_tasks) else None,
+            extension=extension if extension and extension.changes_the_reading else None,
             started_together=started_together(protocol, pairs),
         )
         if unequal and not (common_tasks and pairs):

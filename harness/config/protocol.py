@@ -190,11 +190,17 @@ class FrozenTrial(Settings):
 
 def differences(before: Any, after: Any, at: str = "") -> Iterator[str]:
     """Yield a line of the form `path: before → after` for each difference between two JSON values."""
-    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        before = dict(enumerate(before))
-        after = dict(enumerate(after))
+    if isinstance(before, list) and isinstance(after, list):
+        are_tables = all(isinstance(item, dict) for item in (*before, *after))
+        if are_tables or len(before) == len(after):
+            before = dict(enumerate(before))
+            after = dict(enumerate(after))
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             yield from differences(before.get(key), after.get(key), f"{at}.{key}" if at else str(key))
+    elif before is None and isinstance(after, dict):
+        yield f"{at}: added"
+    elif after is None and isinstance(before, dict):
+        yield f"{at}: removed"
     elif before != after:
         yield f"{at}: {before!r:.60} → {after!r:.60}"

@@ -42,11 +42,13 @@ class ClaimHistory(Settings):
     extended: bool = False
     """Whether both of its arms have reused runs."""
     max_alpha: float | None = None
-    """The most alpha that its earlier readings have left to its intervals."""
+    """The most alpha that its earlier readings, or the choice of its candidate, have left to its intervals."""
     seen_tasks: list[str] = Field(default_factory=list)
     """The tasks on which it is exploratory, besides those that the claim names itself."""
     reason: str | None = None
     """Why it is exploratory on those."""
+    picked_from: int = 1
+    """The number of arms whose results were known when one of them was made its candidate."""
 
 
 class Reuse(Settings):

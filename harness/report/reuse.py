@@ -43,8 +43,11 @@ def reuse_notes(report: Report) -> Iterator[str]:
             "Those verdicts are not independent."
         )
     for comparison in report.comparisons:
+        subject = f"The claim on {comparison.candidate} against {comparison.baseline}"
         if how := _how_it_is_read(comparison):
-            yield f"The claim on {comparison.candidate} against {comparison.baseline} {how}."
+            yield f"{subject} {how}."
+        if comparison.extension and comparison.extension.picked_from > 1:
+            yield f"{subject} {comparison.extension.share_of_alpha}"
 
 
 def _how_it_is_read(comparison: Comparison) -> str | None:

@@ -141,6 +141,13 @@ OWN_ARM = "from harness import Arm\n\nclass Idle(Arm):\n    async def solve(self
     ("file", "old", "new", "named"),
     [
         ("trial.toml", "min_effect = 0.1", "min_effect = 0.05", "claims.0.min_effect: 0.1 → 0.05"),
+        ("trial.toml", "[arms.solo]", '[arms.third]\npolicy = "solo"\n[arms.solo]', "arms.third: added"),
+        (
+            "trial.toml",
+            "[claim]",
+            '[[claim]]\nbaseline = "supervisor"\ncandidate = "solo"\n[[claim]]',
+            "claims.1: added",
+        ),
         ("trial.toml", "[claim]", "seed = 2\n[claim]", "seed: 1 → 2"),
         (
             "trial.toml",

@@ -104,7 +104,7 @@ def calibrated(**changes):
 MATTERS = {
     "seed: 1 → 2": {"seed": 2},
     "loop_version: 1 → 2": {"loop_version": 2},
-    "simulation: None": {"simulation": Simulation()},
+    "simulation: added": {"simulation": Simulation()},
     "faults.solo": {"faults": {"solo": Faults(failure_rate=0.5)}},
     "sandbox: 'bubblewrap' → 'none'": {"sandbox": "none"},
     "model.temperature: None → 0.5": model(temperature=0.5),
@@ -312,6 +312,30 @@ def test_alpha_is_halved_by_each_extension_that_the_sequence_does_not_cover(run,
     for tasks, repeats in steps:
         chain.append(run(protocol(tasks, [claim], repeats=repeats), *chain[-1:]))
     assert [compared(folder).alpha for folder in chain] == alphas
+
+
+RIVALS = {f"rival{n}": TEAM.model_copy(update={"settings": {"coders": n}}) for n in range(3)}
+
+
+def test_a_candidate_that_was_picked_from_seen_arms_shares_alpha_with_them(run):
+    sweep = run(bank("abc", RIVALS | {"team": TEAM}))
+    assert "alpha 0.0125, because its candidate is one of 4 arms" in plan(protocol(), sweep).warnings[-1]
+    picked = run(protocol(), sweep)
+    assert compared(picked).alpha == 0.0125 and "one of 4 arms" in " ".join(printed(picked).split())
+    # It makes no difference if the rivals stay, if a trial between hides them, or if the claim goes on.
+    assert compared(run(protocol(arms=RIVALS | {"solo": SOLO, "team": TEAM}), sweep)).alpha == 0.0125
+    assert compared(run(protocol(), run(bank(arms={"team": TEAM}), sweep))).alpha == 0.0125
+    assert compared(run(protocol("abcd"), picked)).alpha == 0.0125
+    # Nor if the baseline ran beside them for a while, as in a race that dropped it.
+    comparison = compared(run(protocol(), sweep, run(bank("a"))))
+    assert (comparison.pairs.tasks, comparison.alpha) == (2, 0.0125)
+
+
+def test_a_candidate_keeps_all_of_alpha_if_it_had_no_rival_or_none_of_its_seen_runs_count(run):
+    assert compared(run(protocol(), run(bank(arms={"team": TEAM})))).alpha == 0.05
+    assert compared(run(protocol(), run(bank(arms=RIVALS | {"solo": SOLO})))).alpha == 0.05
+    sweep = run(bank(arms=RIVALS | {"solo": SOLO, "team": TEAM}))
+    assert compared(run(protocol("abcd"), sweep)).alpha == 0.05
 
 
 def test_dropping_other_claims_gives_the_last_one_no_more_alpha(run):

@@ -22,6 +22,12 @@ class Extension:
     """Why it is exploratory on those."""
     unseen_tasks: int
     """The number of gradeable tasks that are left to give a verdict."""
+    picked_from: int = 1
+    """The number of arms whose results were known when one of them was made the candidate. They share alpha."""
+
+    @property
+    def changes_the_reading(self) -> bool:
+        return self.extended or bool(self.seen_tasks) or self.picked_from > 1
 
     @property
     def is_exploratory(self) -> bool:
@@ -40,6 +46,14 @@ class Extension:
             rest = "It can have no verdict without new tasks"
         return f"is exploratory on {some(len(self.seen_tasks), 'task')}: {self.reason}. {rest}."
 
+    @property
+    def share_of_alpha(self) -> str:
+        """What to say after the claim's name, if its candidate was picked from several arms."""
+        return (
+            f"is read at alpha {self.alpha:.3g}, because its candidate is one of {self.picked_from:,} arms whose "
+            "runs had been seen, and may be the luckiest."
+        )
+
 
 def extension_of(protocol: FrozenTrial, claim: Claim) -> Extension:
     """Return how one of the protocol's claims is read."""
@@ -53,6 +67,7 @@ def extension_of(protocol: FrozenTrial, claim: Claim) -> Extension:
         seen_tasks=seen_tasks,
         reason=history.reason or ("its seen_tasks names them" if seen_tasks else None),
         unseen_tasks=sum(task.gradeable and task.id not in seen for task in protocol.tasks),
+        picked_from=history.picked_from,
     )
 
 

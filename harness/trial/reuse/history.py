@@ -69,6 +69,7 @@ def history_of(claim: Claim, known: Known) -> ClaimHistory:
     if dropped:
         reason = _dropped(dropped)
     max_alpha = None
+    picked_from = 1
     if earlier := _earlier_claim(claim, known):
         seen |= earlier.seen
         broken = _why_it_cannot_go_on(earlier, claim, known, seen - set(earlier.counted))
@@ -80,13 +81,25 @@ def history_of(claim: Claim, known: Known) -> ClaimHistory:
         reason = broken or extension.reason or reason
         starts_anew = earlier.counted and (broken or _needs_alpha_of_its_own(earlier, known.protocol))
         max_alpha = extension.alpha / 2 if starts_anew else extension.alpha
+    elif of_candidate - seen - set(claim.seen_tasks):
+        # The winner of a race owes part of its lead to luck. Each arm that might have won gets a share of alpha.
+        picked_from = _possible_candidates(claim, known)
+        max_alpha = claim.alpha / picked_from
     seen_tasks = [task.id for task in known.protocol.tasks if task.id in seen]
     return ClaimHistory(
         extended=bool(of_baseline and of_candidate),
         max_alpha=max_alpha,
         seen_tasks=seen_tasks,
         reason=reason if seen_tasks else None,
+        picked_from=picked_from,
     )
+
+
+def _possible_candidates(claim: Claim, known: Known) -> int:
+    """Count the arms whose runs were seen, in this trial or left out of it, apart from the baseline."""
+    kept = {key.arm for key in known.taken}
+    gone = known.left_out.keys() - {known.arm_digests[arm] for arm in kept | {claim.baseline}}
+    return len(kept - {claim.baseline}) + len(gone)
 
 
 def _runs_by_side(claim: Claim, runs: Mapping[RunKey, RunOrigin]) -> RunsBySide:

@@ -132,6 +132,8 @@ def _claim_warnings(protocol: FrozenTrial) -> Iterator[str]:
         extension = extension_of(protocol, claim)
         if extension.seen_tasks:
             yield f"{subject} {extension.doubt}"
+        if extension.picked_from > 1:
+            yield f"{subject} {extension.share_of_alpha}"
 
 
 def _wall_time_warnings(protocol: FrozenTrial, origins: Mapping[RunKey, RunOrigin]) -> Iterator[str]:
