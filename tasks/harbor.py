@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -25,7 +25,6 @@ _IGNORED_KEYS = {
     "environment.storage",
     "environment.storage_mb",
     "environment.build_timeout_sec",
-    "environment.allow_internet",
 }
 # Keys that are supported at these values only. Any other key must be unset, empty or zero.
 _SUPPORTED_VALUES: dict[str, tuple[object, ...]] = {
@@ -33,12 +32,22 @@ _SUPPORTED_VALUES: dict[str, tuple[object, ...]] = {
     "verifier.environment_mode": ("shared",),
     "agent.user": ("root", "0"),
     "verifier.user": ("root", "0"),
-    # "public" is Harbor's default, so it does not show that a task needs the network. Calibration finds that.
     "environment.network_mode": ("no-network", "public"),
     "agent.network_mode": ("no-network", "public"),
     "verifier.network_mode": ("no-network", "public"),
 }
 _CANARY = re.compile(r"\A([ \t]*(#|<!--).*canary.*\n)+", re.I)
+# Commands that fetch from the internet. One whose address has no dot, or is loopback, stays in the container.
+_DOWNLOAD = re.compile(
+    r"""\b(
+        (apt|apt-get|apk|dnf|yum|conda|mamba|pip3?|pipx|uv|npm|pnpm|yarn|gem|cargo|go)
+            ([ \t]+(-\S+|pip|tool|python))*[ \t]+(install|update|add|sync|ci|get)\b(?!.*--(no-index|offline))
+        | uvx\b | uv[ \t]+run\b.*--with
+        | (curl|wget|git[ \t]+clone)\b.*https?://(?!127\.|0\.0\.0\.0)[\w-]+\.
+    )""",
+    re.VERBOSE,
+)
+_COMMENT = re.compile(r"(^|\s)#.*")
 _STEP = re.compile(r"^[ \t]*(FROM|WORKDIR)[ \t]+(.*\S)", re.I | re.M)
 
 
@@ -49,6 +58,7 @@ class _Table(BaseModel):
 class _Environment(_Table):
     docker_image: str | None = None
     workdir: str | None = None
+    allow_internet: bool | None = None
     env: dict[str, str] = {}
 
 
@@ -63,12 +73,20 @@ class _Config(_Table):
     agent: _Table = _Table()
     solution: _Table = _Table()
 
+    @property
+    def verifier_is_online(self) -> bool:
+        """Whether Harbor gives the verifier a network. The older `allow_internet` yields to `network_mode`."""
+        mode = getattr(self.verifier, "network_mode", None) or getattr(self.environment, "network_mode", None)
+        return mode == "public" if mode else self.environment.allow_internet is not False
+
 
 class Harbor(TaskSource):
     """A folder of Harbor tasks, or one of them."""
 
     workdir: str = Field(default="/app", pattern="^/.")
     """Where agents work, for a task whose task.toml and Dockerfile do not say."""
+    verifier_network: Literal["none", "bridge", "host"] = "none"
+    """The container network for the tests of tasks that allow one. The patch's code runs there too."""
 
     def load(self, path: Path | None) -> list[Task]:
         if path is None or not path.is_dir():
@@ -109,9 +127,25 @@ class Harbor(TaskSource):
             variables=config.environment.env,
             protected=[],  # the tests lie outside the checkout, and a task may well be to edit test settings
             judge="harbor",
+            test_network=self.verifier_network if config.verifier_is_online else "none",
+            warnings=self._network_warnings(config, script),
             judge_files=folder / "tests",
             solution=folder / "solution" if (folder / "solution/solve.sh").is_file() else None,
         )
+
+    def _network_warnings(self, config: _Config, script: Path) -> list[str]:
+        """Say whether the tests get a network, or seem to need one that they do not get."""
+        if not config.verifier_is_online:
+            return []
+        if self.verifier_network != "none":
+            return ["its tests get the network"]
+        cure = 'set [tasks] verifier_network = "bridge"'
+        text = script.read_text(errors="replace").replace("\\\n", " ")
+        if _DOWNLOAD.search(_COMMENT.sub("", text)):
+            return [f"its test.sh needs the network: {cure}"]
+        if config.environment.allow_internet or getattr(config.verifier, "network_mode", None):
+            return [f"its tests may need the network: {cure}"]
+        return []
 
     def _workdir_in(self, dockerfile: Path) -> str | None:
         """Return the working directory that the Dockerfile's last stage sets, if any."""

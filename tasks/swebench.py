@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from harness import BadInput, Task, TaskSource
 
-from .swebench_rows import Row, download_rows, read_rows
+from .swebench_rows import InstallConfig, Row, download_rows, read_rows
 
 # Rows from before swebench 5 do not say how their tests are run, and the package no longer knows.
 _PYTEST = "python -m pytest -rA {files}"
@@ -21,6 +21,10 @@ _OWN_RUNNERS = {
 }
 _USUALLY_PROTECTED = Task.model_fields["protected"].get_default(call_default_factory=True)
 _CONDA_PATH = "/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:/usr/local/bin:/usr/bin:/bin"
+# Some of SWE-rebench's images have conda in another place.
+_REBENCH_PATH = _CONDA_PATH.replace(
+    ":/usr/local/bin", ":/opt/conda/envs/testbed/bin:/opt/conda/bin:/usr/local/bin"
+)
 _TEST_COMMAND = re.compile(r"Start Test Output'?\n(.*?)\n[^\n]*End Test Output", re.S)
 # Task sources may import only the public API, so this one cannot use the harness's reader of diffs.
 _PATCHED_PATHS = re.compile(r"^diff --git a/(.*) b/(.*?)\r?$|^\+\+\+ b/([^\t\r\n]*)", re.M)
@@ -81,19 +85,20 @@ class SweBench(Environment, TaskSource):
         official = given.requirements is None and given.image is None
         paths = _patched_paths(row.test_patch)
         details = row.model_dump(exclude={"patch", "problem_statement", "image", "image_assets"})
-        details["log_parser"] = given.log_parser or row.log_parser
+        rebench = row.install_config if official else None
+        details["log_parser"] = given.log_parser or row.log_parser or (rebench and rebench.log_parser)
         if given.test or not official:
             details["eval_script"] = None  # it is written for the official image
         in_conda = official and "conda activate" in (row.eval_script or "conda activate")
         return Task(
             id=row.instance_id,
             prompt=row.problem_statement,
-            test=_test_command(row, given.test, paths),
+            test=_test_command(row, given.test or _rebench_command(rebench, row.repo), paths),
             timeout_seconds=given.timeout_seconds,
             requirements=given.requirements or [],
             setup=given.setup,
-            image=(row.image or official_image(row.instance_id)) if official else given.image,
-            variables={"PATH": _CONDA_PATH} if in_conda else {},
+            image=_image_of(row) if official else given.image,
+            variables={"PATH": _REBENCH_PATH if rebench else _CONDA_PATH} if in_conda else {},
             workdir="/testbed",
             repo=None if official else self._location(given.repo, row),
             commit=None if official else row.base_commit,
@@ -101,7 +106,7 @@ class SweBench(Environment, TaskSource):
             gold_patch=row.patch.encode() if row.patch else None,
             judge="swebench",
             details=details,
-            unsupported="image_assets, which the tests download" if row.tests_need_assets else None,
+            unsupported=_unsupported(row, official),
         )
 
     def _location(self, pattern: str, row: Row) -> str:
@@ -113,6 +118,39 @@ class SweBench(Environment, TaskSource):
 
 def official_image(instance_id: str) -> str:
     return f"docker.io/swebench/sweb.eval.x86_64.{instance_id.replace('__', '_1776_').lower()}:latest"
+
+
+def _image_of(row: Row) -> str:
+    """Return the image that the row names, or else the one that SWE-bench publishes for its ID."""
+    if row.image:
+        return row.image
+    name = row.docker_image or row.image_name
+    if not name:
+        return official_image(row.instance_id)
+    # Docker looks for a short name on its hub, but Podman does so only if it has been told to.
+    has_registry = re.match(r"(localhost|[^/]*[.:][^/]*)/", name)
+    return name if has_registry else f"docker.io/{name}"
+
+
+def _unsupported(row: Row, official: bool) -> str | None:
+    if row.tests_need_assets:
+        return "image_assets, which the tests download"
+    if not (official and row.install_config) or row.image:
+        return None
+    if row.language:
+        return "SWE-rebench V2, whose logs only its own parsers read"
+    if not (row.docker_image or row.image_name):
+        return 'a SWE-rebench row with no docker_image (give it "requirements" or an "image")'
+    return None
+
+
+def _rebench_command(config: InstallConfig | None, repo: str) -> str | None:
+    """Return a SWE-rebench row's test command. Its harness adds the test files at the end."""
+    if not (config and config.test_cmd):
+        return None
+    commands = [config.test_cmd] if isinstance(config.test_cmd, str) else config.test_cmd
+    files = "{modules}" if repo == "django/django" else "{files}"
+    return "\n".join([*(config.eval_commands or []), *commands]) + f" {files}"
 
 
 def _test_command(row: Row, given: str | None, paths: list[str]) -> str:

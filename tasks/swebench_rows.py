@@ -28,6 +28,14 @@ def _decode_json_string(value: object) -> object:
 TestIds = Annotated[list[str], BeforeValidator(_decode_json_string)]
 
 
+class InstallConfig(BaseModel):
+    """What a SWE-rebench row says about running its tests."""
+
+    test_cmd: str | list[str] | None = None
+    log_parser: str | None = None
+    eval_commands: list[str] | None = None
+
+
 class Row(BaseModel):
     """The columns of a SWE-bench row that are used. Those from `image` on were added in swebench 5."""
 
@@ -44,6 +52,13 @@ class Row(BaseModel):
     log_parser: str | None = None
     eval_type: Literal["pass_and_fail", "fail_only"] | None = None
     image_assets: Annotated[dict[str, Any] | None, BeforeValidator(_decode_json_string)] = None
+    # These are SWE-rebench's. They stay out of a task's details, and so out of the digests of released trials.
+    docker_image: str | None = Field(default=None, exclude=True)
+    image_name: str | None = Field(default=None, exclude=True)
+    language: str | None = Field(default=None, exclude=True)
+    install_config: Annotated[InstallConfig | None, BeforeValidator(_decode_json_string)] = Field(
+        default=None, exclude=True
+    )
 
     @property
     def tests_need_assets(self) -> bool:

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -118,6 +118,10 @@ class Task(TaskFile):
     """A folder with a Dockerfile, from which `image` is built if it is not there yet."""
     unsupported: str | None = None
     """What the task needs that Pairtrial lacks. A trial that selects it is refused."""
+    warnings: list[str] = Field(default_factory=list, exclude=True)
+    """What a user should know before anything is pulled or run. These are no part of the task's digest."""
+    test_network: Literal["none", "bridge", "host"] = "none"
+    """The container network that the judge's shell joins, if the task has an image. Agents never get one."""
     details: dict[str, Any] = Field(default_factory=dict)
     """JSON values that the task's source hands to its judge."""
     pins: Pins | None = Field(default=None, exclude=True)

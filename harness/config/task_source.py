@@ -1,5 +1,6 @@
 """The base class of task sources, and the selection of a trial's tasks from a source."""
 
+import logging
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -125,10 +126,12 @@ def matching(patterns: Sequence[str], tasks: list[Task], where: str) -> list[Tas
 
 
 def refuse_unsupported(tasks: list[Task], where: str) -> None:
-    """Raise BadInput if any task needs something that Pairtrial does not support."""
+    """Raise BadInput if any task needs something that Pairtrial does not support, and log the tasks' warnings."""
     if lines := sorted(f"{task.id}: {task.unsupported}" for task in tasks if task.unsupported):
         listed = "\n  ".join(lines[:MAX_REFUSALS_SHOWN])
         raise BadInput(
             f"{where}: {len(lines)} of {len(tasks)} tasks need what is not supported:\n  {listed}\n"
             "Leave them out with [tasks] exclude, or choose others. `pairtrial tasks list` shows them all."
         )
+    for warning, count in Counter(warning for task in tasks for warning in task.warnings).items():
+        logging.getLogger("pairtrial").warning(f"warning: {count} of {len(tasks)} tasks: {warning}")

@@ -97,6 +97,8 @@ class _Grading:
         if grade.resolved:
             return _Try(patch, grade, run.findings)
         doubt = "the disk was full while the tests ran" if run.disk_was_full else run.trouble
+        if not doubt and self.task.test_network != "none" and self.calibration.status == "calibrated":
+            doubt = "the tests use the network"  # A failed download looks like any other failure.
         if doubt:
             grade = replace(grade, reason=f"{doubt}; {grade.reason}")
         return _Try(patch, grade, run.findings, doubt, run.disk_was_full)

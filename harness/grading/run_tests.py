@@ -156,7 +156,8 @@ async def _patched(work_area: WorkArea, task: Task, patch: bytes) -> AsyncIterat
 @asynccontextmanager
 async def _judges_shell(work_area: WorkArea, task: Task, checkout: Checkout) -> AsyncIterator[Shell]:
     shown = {"/judge-files": task.judge_files} if task.judge_files else {}
-    async with work_area.shell(task, checkout.path, shown, blank=("/tests", "/logs")) as shell:
+    network = task.test_network if task.image else "none"
+    async with work_area.shell(task, checkout.path, shown, ("/tests", "/logs"), network) as shell:
         if shown:
             # The files are copied, since test scripts expect to write beside themselves.
             copied = await shell.run("cp -R /judge-files/. /tests", 300, 300)

@@ -30,6 +30,8 @@ class Mounts:
     """Further folders, empty and writable, that last as long as the shell."""
     environment: Path | None = None
     """A result of `Sandbox.environment`, which this shell has in place of the task's."""
+    container_network: str = "none"
+    """The network that the shell joins, if it runs in a container."""
 
 
 class RunSandbox(ABC):

@@ -23,6 +23,7 @@ from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
 
 ENVIRONMENT = "/opt/pairtrial-environment"
 STOP_SECONDS = 15.0
+ROOT = "0:0"
 
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 _PIP_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_NO_INDEX")
@@ -66,7 +67,7 @@ class Containers(Sandbox):
         workdir = shlex.quote(task.workdir)
         out = "/pairtrial-files"
         script = f"[ -d {workdir} ] || exit 0; cp -a {workdir}/. {out} && chown -hR {self.engine.user} {out}"
-        done = self.engine.run(image, script, f"--volume={target}:{out}")
+        done = self.engine.run(image, script, f"--user={ROOT}", f"--volume={target}:{out}")
         if done.returncode:
             raise SandboxFault(f"{task.workdir} could not be copied from {task.image}: {stderr_tail(done)}")
 
@@ -112,8 +113,14 @@ class _ContainerRun(RunSandbox):
         flags += engine.cap_flags(self.budget, self.group)
         flags += self._volume_flags(mounts)
         variables = base_variables(self.task.workdir, "/tmp")
-        if self.task.image and engine.user == "0:0":
+        script, epilogue = WATCHED_SHELL, None
+        if self.task.image:
             del variables["HOME"]  # an image keeps its tools' caches there
+        if self.task.image and engine.user != ROOT:
+            # A task's image is made for root, but root's files would be out of the harness's reach on the host.
+            flags += [f"--user={ROOT}", "--init=false"]
+            script, epilogue = _handing_files_to(engine.user, self.task.workdir)
+            variables["SUDO_UID"] = engine.user.partition(":")[0]  # Git then trusts this user's repository.
 
         async def stop(client: "subprocess.Popen[bytes]") -> None:
             """Wait for the container to exit, or else remove it. Killing the client would not end it."""
@@ -125,7 +132,7 @@ class _ContainerRun(RunSandbox):
             [
                 *_IN_FOLDER,
                 str(mounts.scratch.parent),
-                *engine.command(self.image, WATCHED_SHELL, *flags, name=name),
+                *engine.command(self.image, script, *flags, name=name, network=mounts.container_network),
             ],
             mounts.checkout,
             mounts.scratch,
@@ -133,6 +140,7 @@ class _ContainerRun(RunSandbox):
             preamble=f'export PATH="{ENVIRONMENT}/bin:$PATH"'
             if mounts.environment or self.environment
             else ":",
+            epilogue=epilogue,
             stop=stop,
             at_caps=self.group.was_exhausted,
         )
@@ -151,6 +159,26 @@ class _ContainerRun(RunSandbox):
             *(f"--volume={host}:{inside}:ro" for inside, host in shown.items()),
             *(f"--tmpfs={folder}:rw,exec,mode=1777" for folder in mounts.blank if folder not in shown),
         ]
+
+
+def _handing_files_to(user: str, workdir: str) -> tuple[str, str]:
+    """Return a container's script and its shell's epilogue, which both give root's new files to `user`.
+
+    The script is process 1, so it outlives the shell after a time-out and when the harness is killed.
+    """
+
+    def hand_over(folder: str, condition: str) -> str:
+        # `chown -R` alone would touch every file, and so make each look changed. Some images have no `find`.
+        some = f"find {shlex.quote(folder)} -xdev {condition} -exec chown -h {user} {{}} +"
+        return f"{{ {some} || chown -hR {user} {shlex.quote(folder)}; }} </dev/null >/dev/null 2>&1"
+
+    foreign = f"! -user {user.partition(':')[0]}"
+    checkout = hand_over(workdir, foreign)
+    script = (
+        f"{WATCHED_SHELL}; [ $$ = 1 ] && kill -9 -1 2>/dev/null; {checkout}; {hand_over('/tmp', foreign)}"
+    )
+    # Until the end, a service that runs as another user keeps its files in /tmp.
+    return script, f"{checkout}; {hand_over('/tmp', '-user 0')}"
 
 
 def _make_empty_folder(folder: Path) -> None:

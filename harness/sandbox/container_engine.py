@@ -28,7 +28,7 @@ class Engine:
     def __init__(self, name: str) -> None:
         self.name = name
         self.user = "0:0"
-        """The user that commands run as, chosen so that the harness owns their files on the host."""
+        """The user, as a container sees it, whose files the harness owns on the host. It is the default one."""
         self.shares_group = False
         """Whether containers can be put in a run's cgroup. If not, `own_caps` apply to each container."""
         self.own_caps: tuple[str, ...] = ()
@@ -65,13 +65,15 @@ class Engine:
                 self._probe(self._images[key], name)
         return self._images[key]
 
-    def command(self, image: str, script: str, *flags: str, name: str | None = None) -> list[str]:
-        """Return the command line that runs a script in a new container, offline unless `flags` say otherwise."""
+    def command(
+        self, image: str, script: str, *flags: str, name: str | None = None, network: str = "none"
+    ) -> list[str]:
+        """Return the command line that runs a script in a new container. A later flag overrides an earlier one."""
         argv = [self.name, "run", *_ISOLATION.split()]
         argv += [f"--cap-add={capability}" for capability in _KEPT_CAPABILITIES]
         argv += [f"--name={name or owned_name()}", f"--user={self.user}"]
         if not any(flag.startswith("--network") for flag in flags):
-            argv.append("--network=none")
+            argv.append(f"--network={network}")
             if self.name == "podman":  # It would pass on the host's proxy settings, passwords included.
                 argv.append("--http-proxy=false")
         argv += flags

@@ -86,6 +86,8 @@ class Launch:
     """Environment variables. They are sent through the shell's input, so no process list shows them."""
     preamble: str = ":"
     """A command that runs once, after the variables are set."""
+    epilogue: str | None = None
+    """A silent command that runs after each of the others, outside its time-out."""
     stop: Callable[["subprocess.Popen[bytes]"], Awaitable[None]] | None = None
     """Stops the container, if `argv` is an engine's client. Such a client also gets the user's environment."""
     at_caps: Callable[[], bool] = bool
@@ -274,12 +276,20 @@ class Shell:
                             script = f"(eval {shlex.quote(command)}) </dev/null 2>&1"
                             exit_code = await self._exchange(script, capture)
                         timed_out = deadline.cancelled_caught
+                        if exit_code is not None and self._launch.epilogue:
+                            exit_code = exit_code if await self._tidy(capture) else None
             finally:
                 self._command = None
                 if exit_code is None:
                     self.interrupted = True
                     await self._end()
         return exit_code, timed_out
+
+    async def _tidy(self, capture: _Capture) -> bool:
+        """Run the epilogue, and return whether the shell is still there."""
+        with anyio.move_on_after(START_SECONDS):
+            return await self._exchange(str(self._launch.epilogue), capture) is not None
+        return False
 
     async def _exchange(self, script: str, capture: _Capture) -> int | None:
         """Send a script and return its exit code. A random token marks where its output ends."""

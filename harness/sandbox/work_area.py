@@ -72,9 +72,12 @@ class WorkArea:
         checkout: Path,
         shown: Mapping[str, Path] | None = None,
         blank: tuple[str, ...] = (),
+        container_network: str = "none",
     ) -> AsyncIterator[Shell]:
         """Open one shell in a RunSandbox of its own, for set-up or judging. Raise OSError if the disk filled."""
-        mounts = Mounts(checkout, self.new_folder(), shown=shown or {}, blank=blank)
+        mounts = Mounts(
+            checkout, self.new_folder(), shown=shown or {}, blank=blank, container_network=container_network
+        )
         try:
             async with (
                 self.sandbox.for_run(task, self.budget) as run_sandbox,

@@ -181,7 +181,7 @@ def _selection_for(path: Path, source: str | None) -> TaskSelection:
 
 
 def _summary(task: Task, calibration: Calibration | None = None, doubts: Sequence[str] = ()) -> TaskSummary:
-    flags = [*prompt_flags(task), *doubts]
+    flags = [*prompt_flags(task), *task.warnings, *doubts]
     if task.unsupported:
         flags.append(f"not supported: {task.unsupported}")
     title = task.prompt.strip().partition("\n")[0].strip("# \r")

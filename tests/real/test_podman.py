@@ -1,5 +1,6 @@
 import secrets
 import subprocess
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import harness
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
-from harness.sandbox.base import MaskedFolders
+from harness.sandbox.base import MaskedFolders, Mounts
 from harness.sandbox.container import Containers
 from harness.sandbox.work_area import open_work_area
 from harness.simulator.script import Reply, bash, by_role
@@ -131,3 +132,30 @@ def test_a_command_that_passes_the_disk_cap_is_ended_in_a_container(tmp_path):
     ended = lines(out, "solo", "tool_used")[0]
     assert "disk_mb = 2" in ended["output"] and "exit_code" not in ended
     assert grades(out)["t1", "solo"]["resolved"]
+
+
+async def test_commands_are_root_in_a_tasks_image_and_their_files_go_to_the_hosts_user(tmp_path):
+    """Podman, run as root, stands in for ordinary Docker, and 4242 for a user who is not root."""
+    sandbox = Containers("podman")
+    sandbox.engine.user = "4242:4242"
+    task = task_in(tmp_path, image=IMAGE)
+
+    def owners(*folders):
+        return {path.lstat().st_uid for folder in folders for path in [folder, *folder.rglob("*")]}
+
+    with open_work_area(sandbox) as work_area:
+        checkout, scratch = (await work_area.starting_files(task)).checkout().path, work_area.new_folder()
+        subprocess.run(["chown", "-R", "4242:4242", checkout, scratch], check=True)
+        untouched = (checkout / "answer.txt").stat().st_ctime_ns
+        async with (
+            sandbox.for_run(task, work_area.budget) as run,
+            aclosing(run.shell(Mounts(checkout, scratch))) as shell,
+        ):
+            private = "umask 077; mkdir -p a/b /tmp/c; touch a/b/d /etc/e; ln -s /bin/sh f; chown 7 a/b"
+            result = await shell.run(f"{private}; id -u; echo ~; git log --format=%s; exit 3", 60)
+            assert (result.output, result.exit_code) == ("0\n/root\nStarting files\n", 3)
+            assert owners(checkout, scratch) == {4242}
+            late = "mkdir late /tmp/late; chown 7 /tmp/late; setsid sh -c 'while :; do touch late/$((++n)); done'"
+            assert (await shell.run(late, 0.5)).timed_out
+            assert (checkout / "late/1").exists() and owners(checkout, scratch) == {4242}
+        assert (checkout / "answer.txt").stat().st_ctime_ns == untouched

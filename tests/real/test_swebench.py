@@ -108,3 +108,22 @@ def test_an_older_rows_image_has_the_name_that_swebench_gives_it():
     assert (
         official_image("Acme__calc-1") == "docker.io/" + ImageSpec("Acme__calc-1", "FROM x", "swebench").name
     )
+
+
+def test_a_swe_rebench_row_runs_its_own_command_in_the_image_that_it_names(tmp_path):
+    check = "print('PASSED' if open('answer.txt').read() == 'right\\n' else 'FAILED', 'answer')"
+    row = {
+        "instance_id": "acme__answer-1",
+        "repo": "acme/answer",
+        "base_commit": "a" * 40,
+        "problem_statement": "Make it right.",
+        "patch": GOLD,
+        "test_patch": f"--- /dev/null\n+++ b/check.py\n@@ -0,0 +1 @@\n+{check}\n",
+        "FAIL_TO_PASS": ["answer"],
+        "PASS_TO_PASS": [],
+        "docker_image": "localhost/pairtrial-test",
+        "install_config": {"test_cmd": "python -IS", "log_parser": "parse_log_pytest"},
+    }
+    rows = write(tmp_path, {"rows.json": json.dumps(row)}) / "rows.json"
+    (task,) = harness.check_tasks(rows, sandbox="podman")
+    assert (task.calibration.reason, task.calibration.targets) == (None, ["answer"])

@@ -66,3 +66,55 @@ def test_harbor_tasks_read_as_plain_folders_name_the_cure(tmp_path):
     make_harbor_task(tmp_path / "t")
     with pytest.raises(harness.BadInput, match='source = "harbor"'):
         harness.list_tasks(tmp_path, source="folder")
+
+
+@pytest.mark.parametrize(
+    ("line", "downloads"),
+    [
+        ("apt-get update", True),
+        ("sudo apt-get -qq -y install curl", True),
+        ("curl -LsSf \\\n  https://example.com/install.sh | sh", True),
+        ("if uvx --with pytest pytest; then :; fi", True),
+        ("python3 -m pip install pytest", True),
+        ("uv pip install pytest", True),
+        ("npm ci", True),
+        ("pip install --no-index /tests/pytest.whl", False),
+        ("curl http://localhost:8000/a.txt http://127.0.0.1/", False),
+        ("pytest  # after pip install pytest", False),
+        ("go test ./... && npm test", False),
+    ],
+)
+def test_a_verifier_that_downloads_is_flagged_in_a_listing(tmp_path, line, downloads):
+    (task,) = harness.list_tasks(make_harbor_task(tmp_path / "t", {"tests/test.sh": f"#!/bin/sh\n{line}\n"}))
+    assert (
+        task.flags == ['its test.sh needs the network: set [tasks] verifier_network = "bridge"'] * downloads
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "online", "asks"),
+    [
+        ("", True, False),
+        ("environment.allow_internet = true", True, True),
+        ("environment.allow_internet = false", False, False),
+        ('environment = { allow_internet = true, network_mode = "no-network" }', False, False),
+        ('environment.allow_internet = false\nverifier.network_mode = "public"', True, True),
+        ('verifier.network_mode = "no-network"', False, False),
+    ],
+)
+def test_a_verifier_gets_a_network_only_if_both_the_trial_and_the_task_allow_it(
+    tmp_path, config, online, asks
+):
+    folder = make_harbor_task(tmp_path / "t", {"task.toml": config})
+    (plain,), (opted_in,) = Harbor().load(folder), Harbor(verifier_network="bridge").load(folder)
+    assert (plain.test_network, bool(plain.warnings)) == ("none", asks)
+    assert opted_in.test_network == ("bridge" if online else "none")
+    assert opted_in.warnings == ["its tests get the network"] * online
+    assert (opted_in.digest() != plain.digest()) == online
+
+
+def test_a_check_warns_of_the_network_before_it_looks_for_a_sandbox(tmp_path, caplog):
+    make_harbor_task(tmp_path / "t", {"tests/test.sh": "apt-get update\n"})
+    with pytest.raises(harness.BadInput, match="no sandbox"):
+        harness.check_tasks(tmp_path, sandbox="absent")
+    assert "1 of 1 tasks: its test.sh needs the network" in caplog.text

@@ -92,3 +92,41 @@ def test_paths_that_git_quotes_are_protected_and_run_unless_they_are_removed(tmp
     assert task.test == """python -m pytest -rA moved.py 'moved_é.py' 'new "é" one.py'"""
     names = ["gone_é.py", "moved.py", "moved_é.py", 'new "é" one.py', "old_é.py", "plain.py"]
     assert [pattern[1:] for pattern in task.protected if pattern.startswith("/")] == names
+
+
+REBENCH = {
+    "docker_image": "swerebench/sweb.eval.x86_64.acme_1776_calc-1",
+    "install_config": {
+        "test_cmd": "pytest -rA --tb=line",
+        "log_parser": "parse_log_pytest_v2",
+        "env_vars": None,
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("columns", "image"),
+    [
+        ({}, "docker.io/swerebench/sweb.eval.x86_64.acme_1776_calc-1"),
+        ({"docker_image": None, "image_name": "swerebench/calc:latest"}, "docker.io/swerebench/calc:latest"),
+        ({"docker_image": "mirror.example:5000/calc"}, "mirror.example:5000/calc"),
+        ({"docker_image": "localhost/calc"}, "localhost/calc"),
+    ],
+)
+def test_a_swe_rebench_row_has_its_own_image_command_and_parser(tmp_path, row, columns, image):
+    (task,) = load(tmp_path, row | REBENCH | columns)
+    assert (task.image, task.unsupported) == (image, None)
+    assert task.test == "pytest -rA --tb=line tests/test_calc.py"
+    assert task.details["log_parser"] == "parse_log_pytest_v2"
+
+
+@pytest.mark.parametrize(
+    ("columns", "reason"),
+    [({"docker_image": None}, "no docker_image"), ({"language": "c"}, "SWE-rebench V2")],
+)
+def test_a_swe_rebench_row_gets_no_invented_image_and_runs_as_before_in_a_given_environment(
+    tmp_path, row, columns, reason
+):
+    assert reason in load(tmp_path, row | REBENCH | columns)[0].unsupported
+    given, plain = (load(tmp_path, each, requirements=["pytest"]) for each in (row | REBENCH | columns, row))
+    assert given[0].digest() == plain[0].digest()
