@@ -1,7 +1,7 @@
 """Summarises each run from its events, in one verified pass over the ledger."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -107,6 +107,8 @@ def summarise(ledger: Ledger) -> list[RunSummary]:
     tasks = {task.id: task for task in ledger.protocol.tasks}
     runs = [_summarise_record(record, tasks.get(record.last.key.task)) for record in all_records(ledger)]
     runs += _summarise_imported(ledger.all(Imported))
+    for transcript in ledger.transcripts.values():
+        deque(ledger.events_of(transcript), maxlen=0)  # Reading a file verifies it.
     attach_grades(ledger, [run for run in runs if run.finished], ledger.grades())
     return sorted(runs, key=lambda run: run.key)
 
@@ -222,11 +224,13 @@ def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
     counted = any((part.tokens, part.known_tokens) != (None, None) for row in rows for part in row.roles)
     runs = []
     for row in rows:
-        roles = {
-            part.role: Spend(tokens=_tokens(part), cost_usd=Tally.of(part.cost_usd)) for part in row.roles
-        }
+        roles = {part.role: _spend(part) for part in row.roles}
         spend = Spend.sum(roles.values()) if roles else Spend(tokens=UNKNOWN, cost_usd=UNKNOWN)
-        own = [part.tokens for role, part in roles.items() if role in main[row.arm]]
+        own = [
+            roles[part.role].tokens
+            for part in row.roles
+            if (part.role in main[row.arm] if part.is_main is None else part.is_main)
+        ]
         runs.append(
             RunSummary(
                 key=row.key,
@@ -249,6 +253,14 @@ def _summarise_imported(rows: list[Imported]) -> list[RunSummary]:
             )
         )
     return runs
+
+
+def _spend(part: ImportedRole) -> Spend:
+    usage = part.usage
+    if usage is None:
+        return Spend(_tokens(part), Tally.of(part.cost_usd))
+    counts = (usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning)
+    return Spend(_tokens(part), Tally.of(part.cost_usd), *map(Tally.of, counts))
 
 
 def _tokens(part: ImportedRole) -> Tally:

@@ -88,7 +88,8 @@ def import_(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH", help="CSV, TSV, JSON Lines, xlsx or SWE-bench results, or a folder of them."
+            metavar="PATH",
+            help="CSV, TSV, JSON Lines, xlsx, Inspect logs or SWE-bench results, or a folder of them.",
         ),
     ],
     out: Out,
@@ -103,10 +104,15 @@ def import_(
         str | None,
         typer.Option(metavar="NAME", help="The encoding of a CSV that is not UTF-8, such as cp1252."),
     ] = None,
+    scorer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The scorer of Inspect logs that gives the grades.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a ledger from results recorded elsewhere."""
-    result = harness.import_results(files, out, name=name, credit=credit, decimal=decimal, encoding=encoding)
+    result = harness.import_results(
+        files, out, name=name, credit=credit, decimal=decimal, encoding=encoding, scorer=scorer
+    )
     show(result, as_json)
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.errors import BadInput
+from harness.importers.inspect_logs.log import LISTINGS, is_inspect_log
 from harness.importers.tables import JSON_SUFFIXES, WORKBOOK_SUFFIXES
 from harness.ledger.writer import holds_trial
 from harness.text import listed, printable
 
-_RESULT_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+_RESULT_SUFFIXES = (".csv", ".tsv", ".eval", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 # A Mac leaves the first two beside a user's files, and Excel leaves the last beside an open workbook.
 _LITTER_PREFIXES = ("._", ".DS_Store", "~$")
 
@@ -43,6 +44,9 @@ def _files_in(folder: Path) -> list[Path]:
     except OSError as error:
         raise BadInput(f"{folder}: cannot be read: {error.strerror}. Check its permissions.") from None
     files = [path for path in entries if path.suffix.lower() in _RESULT_SUFFIXES and not os.path.isdir(path)]
+    if any(is_inspect_log(path) for path in files if path.name not in LISTINGS):
+        entries = [path for path in entries if path.name not in LISTINGS]
+        files = [path for path in files if path.name not in LISTINGS]
     if not files:
         raise BadInput(
             f"{folder}: holds no file that ends in {', '.join(_RESULT_SUFFIXES)}. The folders inside it are not "

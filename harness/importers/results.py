@@ -1,9 +1,11 @@
 """Makes a ledger from results that were recorded elsewhere."""
 
 import logging
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from hashlib import sha256
+from hashlib import file_digest
+from itertools import pairwise
 from pathlib import Path
 
 from harness.analysis.report import Report, load_report
@@ -11,10 +13,13 @@ from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTr
 from harness.config.tables import Simulation
 from harness.errors import BadInput
 from harness.importers.files import result_files
+from harness.importers.inspect_logs.log import is_inspect_log
+from harness.importers.inspect_logs.runs import inspect_runs
 from harness.importers.rows import COLUMNS, ImportedRun, gather_runs
 from harness.importers.tables import read_table
-from harness.ledger.trial_events import TrialClosed
-from harness.ledger.writer import create_ledger, lock_folder
+from harness.ledger.reader import TRANSCRIPTS_FOLDER
+from harness.ledger.trial_events import SealedFile, TrialClosed, TrialEvent
+from harness.ledger.writer import create_ledger, lock_folder, run_file_name
 from harness.text import printable_lines
 
 logger = logging.getLogger("pairtrial")
@@ -28,14 +33,15 @@ def import_results(
     credit: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    scorer: str | None = None,
 ) -> Report:
     """Import results into a new ledger. If any row is refused, nothing is imported.
 
     Columns that are not recognised are named in a warning on the "pairtrial" logger.
 
     Args:
-        files: One or more tables (CSV, TSV, JSON, JSON Lines or xlsx) or SWE-bench result files, or
-            folders that hold them.
+        files: One or more tables (CSV, TSV, JSON, JSON Lines or xlsx), Inspect logs or SWE-bench
+            result files, or folders that hold them.
         out: The folder for the new ledger.
         name: The trial's name. The default is the first file's name without its suffix, or its folder's
             if a folder was named.
@@ -43,6 +49,7 @@ def import_results(
         decimal: The decimal mark, "." or ",". By default it is inferred from each table.
         encoding: The encoding of CSV and TSV files that have no byte order mark, such as "cp1252". The
             default is UTF-8.
+        scorer: The scorer of Inspect logs that gives the grades. The default is the one that the logs lead with.
 
     Returns:
         The report of the new ledger.
@@ -58,25 +65,53 @@ def import_results(
     if decimal not in (None, ".", ","):
         raise BadInput('The decimal mark (--decimal) must be "." or ",".')
     _check_encoding(encoding)
+    logs = [path for path in paths if is_inspect_log(path)]
+    if scorer is not None and not logs:
+        raise BadInput("Only Inspect logs have scorers, and none of these files is one. Leave out --scorer.")
+    first = Path(files[0])
+    name = name or (first.resolve().name if first.is_dir() else paths[0].stem)
+    with tempfile.TemporaryDirectory() as drafts:
+        runs = _table_runs([path for path in paths if path not in logs], decimal, encoding)
+        runs += inspect_runs(logs, scorer, Path(drafts))
+        runs.sort(key=lambda run: run.key)
+        for run, following in pairwise(runs):
+            if run.key == following.key:
+                raise BadInput(
+                    f"The run {run.key} is in a table and in an Inspect log. Import only one of them."
+                )
+        _write_ledger(out, name, runs, Origin(files=_digests(paths), credit=credit))
+    return load_report(out)
+
+
+def _table_runs(paths: list[Path], decimal: str | None, encoding: str | None) -> list[ImportedRun]:
     tables = [read_table(path, encoding) for path in paths]
     columns = {column for table in tables for column in table.columns}
     unread = sorted(columns - {*COLUMNS, ""})
     if unread:
         logger.warning(printable_lines(f"warning: these columns are not read: {', '.join(unread):.300}"))
-    runs = gather_runs(tables, decimal)
-    first = Path(files[0])
+    return gather_runs(tables, decimal)
+
+
+def _write_ledger(out: Path, name: str, runs: list[ImportedRun], origin: Origin) -> None:
     protocol = FrozenTrial(
-        name=name or (first.resolve().name if first.is_dir() else paths[0].stem),
+        name=name,
         repeats=max(Counter(run.key[:2] for run in runs).values()),
         simulation=Simulation() if any(run.facts.get("simulated") for run in runs) else None,
-        imported=Origin(files=_digests(paths), credit=credit),
+        imported=origin,
         arms={arm: FrozenArm(policy="imported") for arm in _arms(runs)},
         tasks=_tasks(runs),
     )
-    events = [event for run in runs for event in (run.event(), run.grade())]
+    events: list[TrialEvent] = []
+    copies = {}
+    for number, run in enumerate(runs, 1):
+        sealed = None
+        if draft := run.transcript:
+            file = run_file_name(number, run.key, TRANSCRIPTS_FOLDER)
+            sealed = SealedFile(file=file, lines=draft.lines, last_hash=draft.last_hash)
+            copies[file] = draft.path
+        events += [run.event(sealed), run.grade()]
     with lock_folder(out):
-        create_ledger(out, protocol, plugins={}, events=[*events, TrialClosed()])
-    return load_report(out)
+        create_ledger(out, protocol, plugins={}, events=[*events, TrialClosed()], copies=copies)
 
 
 def _check_encoding(encoding: str | None) -> None:
@@ -94,7 +129,8 @@ def _digests(paths: list[Path]) -> dict[str, str]:
     digests = {}
     for number, path in enumerate(paths, 1):
         label = path.name if names[path.name] == 1 else f"{path.name} ({number})"
-        digests[label] = sha256(path.read_bytes()).hexdigest()
+        with path.open("rb") as file:
+            digests[label] = file_digest(file, "sha256").hexdigest()
     return digests
 
 

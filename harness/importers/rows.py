@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from harness.errors import BadInput
 from harness.importers import cells
 from harness.importers.cells import BadCell, NumberReader
 from harness.importers.tables import Row, Table
-from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
+from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey, SealedFile
 from harness.text import listed
 
 MAX_PROBLEMS_SHOWN = 10
@@ -33,6 +34,14 @@ COLUMNS = (*_NAMES, *_LABELS, *_FLAGS, *_COUNTS, *_AMOUNTS, "score", "score_%")
 _ROLE_COLUMNS = set(ImportedRole.__struct_fields__) - {"role"}
 
 
+class DraftTranscript(NamedTuple):
+    """A run's transcript in a temporary file."""
+
+    path: Path
+    lines: int
+    last_hash: str
+
+
 @dataclass
 class ImportedRun:
     """One run, gathered from the rows of its roles."""
@@ -44,6 +53,7 @@ class ImportedRun:
     """The row that first gave each fact or role."""
     has_reported_tokens: bool = False
     why_unknown: str | None = None
+    transcript: DraftTranscript | None = None
 
     def add_row(self, place: str, values: dict[str, Any]) -> None:
         """Add one role's row, or raise `BadCell` if it repeats or contradicts an earlier one."""
@@ -68,14 +78,18 @@ class ImportedRun:
                     raise BadCell(f"{name} is {value}, but {self.facts[name]} for the same run ({earlier})")
         self.grade()  # Checking the grade now lets an error name this row.
 
-    def event(self) -> Imported:
+    def event(self, transcript: SealedFile | None = None) -> Imported:
         facts = {
             key: self.facts[key]
             for key in self.facts.keys() & {"outcome", "wall_seconds", "review_verdict", "gradeable"}
         }
         roles = [self.roles[role] for role in sorted(self.roles)]
         return Imported(
-            **self.key._asdict(), roles=roles, has_reported_tokens=self.has_reported_tokens, **facts
+            **self.key._asdict(),
+            roles=roles,
+            has_reported_tokens=self.has_reported_tokens,
+            transcript=transcript,
+            **facts,
         )
 
     def grade(self) -> Graded:

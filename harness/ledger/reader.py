@@ -35,6 +35,7 @@ from harness.ledger.trial_events import (
 PROTOCOL_FILE = "protocol.json"
 TRIAL_FILE = "trial.jsonl"
 RUNS_FOLDER = "runs"
+TRANSCRIPTS_FOLDER = "transcripts"
 
 _RUN_EVENTS: "msgspec.json.Decoder[RunEvent]" = msgspec.json.Decoder(RunEvent)
 _TRIAL_EVENTS: "msgspec.json.Decoder[TrialEvent]" = msgspec.json.Decoder(TrialEvent)
@@ -71,6 +72,8 @@ class Ledger:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     """The attempts by file name, in the order in which they started."""
     attempts_by_run: dict[RunKey, list[Attempt]] = field(default_factory=dict)
+    transcripts: dict[RunKey, Attempt] = field(default_factory=dict)
+    """The transcripts of imported runs, which `events_of` reads as it does attempts."""
     torn: bytes = b""
     """An unfinished last line of trial.jsonl."""
 
@@ -85,6 +88,9 @@ class Ledger:
         if isinstance(event, AttemptStarted):
             self.attempts[event.file] = Attempt(event.key, event.attempt, _checked_path(event.file))
             self.attempts_by_run.setdefault(event.key, []).append(self.attempts[event.file])
+        elif isinstance(event, Imported) and (sealed := event.transcript):
+            seal = AttemptSealed(**msgspec.structs.asdict(sealed), finished=True)
+            self.transcripts[event.key] = Attempt(event.key, 1, _checked_path(sealed.file), seal)
         elif isinstance(event, Retried):
             for attempt in self.attempts_by_run.get(event.key, ()):
                 attempt.retried = True

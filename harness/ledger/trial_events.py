@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
-from harness.ledger.run_events import Event, Record
+from harness.ledger.run_events import Event, Record, Usage
 
 
 class RunKey(NamedTuple):
@@ -79,6 +79,18 @@ class ImportedRole(Record, kw_only=True):
     """Where `tokens` is unknown, the part that is known. The next two complete the tally."""
     unknown_calls: int | None = None
     max_tokens: int | None = None
+    usage: Usage | None = None
+    """The parts of `tokens`, where they were recorded."""
+    is_main: bool | None = None
+    """False for a sub-agent's role. If it was not recorded, the role's name decides."""
+
+
+class SealedFile(Record, kw_only=True):
+    """A hash-chained file in the trial folder."""
+
+    file: str
+    lines: int
+    last_hash: str
 
 
 class Imported(AboutRun, tag="imported", kw_only=True):
@@ -91,6 +103,8 @@ class Imported(AboutRun, tag="imported", kw_only=True):
     wall_seconds: float | None = None
     review_verdict: str | None = None
     gradeable: bool = True
+    transcript: SealedFile | None = None
+    """What its agents said and did, as the events of a run. No figure comes from it."""
 
 
 class JudgingStarted(Event, tag="judging_started", kw_only=True):

@@ -64,10 +64,10 @@ def holds_trial(folder: Path) -> bool:
     return (folder / TRIAL_FILE).exists()
 
 
-def run_file_name(number: int, key: RunKey) -> str:
+def run_file_name(number: int, key: RunKey, folder: str = RUNS_FOLDER) -> str:
     """Return the path in the trial folder of its `number`th attempt."""
-    label = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{key.task:.80}.{key.arm}.{key.repeat}")
-    return f"{RUNS_FOLDER}/{number:05}.{label}.jsonl"
+    label = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{key.task:.80}.{key.arm:.80}.{key.repeat}")
+    return f"{folder}/{number:05}.{label}.jsonl"
 
 
 def create_ledger(
@@ -79,7 +79,7 @@ def create_ledger(
 ) -> None:
     """Start a ledger in a locked folder. trial.jsonl appears last, so a crash leaves no partial trial.
 
-    `copies` gives the original of each run file that `events` name.
+    `copies` gives the original of each run file, or else of each transcript, that `events` name.
     """
     if not holds_trial(folder):
         _remove_drafted_copies(folder)
@@ -110,12 +110,13 @@ def create_ledger(
 
 
 def _copy_durably(folder: Path, copies: Mapping[str, Path]) -> None:
-    (folder / RUNS_FOLDER).mkdir(exist_ok=True)
+    inner = (folder / next(iter(copies))).parent
+    inner.mkdir(exist_ok=True)
     sync_folder(folder)  # The draft must outlive a crash, because it names the copies.
     for file, original in copies.items():
         with shutil.copyfile(original, folder / file).open("rb") as copy:
             sync_data(copy.fileno())
-    sync_folder(folder / RUNS_FOLDER)
+    sync_folder(inner)
 
 
 def _remove_drafted_copies(folder: Path) -> None:

@@ -17,7 +17,7 @@ Group = Literal["The arms differ", "Not complete", "Alike, and unresolved", "Res
 
 @dataclass
 class Cell:
-    """One arm's run in a row. A run in progress has `attempts` but no `run`, and an imported one the reverse."""
+    """One arm's run in a row. A run in progress has `attempts` but no `run`, and a table's the reverse."""
 
     arm: str
     run: RunReport | None = None
@@ -92,7 +92,7 @@ def _cells(report: Report, ledger: Ledger) -> dict[str, dict[str, dict[int, Cell
     for run in report.runs:
         if run.arm in arms:
             cell(RunKey(run.task, run.arm, run.repeat)).run = run
-    for attempt in ledger.attempts.values():
+    for attempt in (*ledger.attempts.values(), *ledger.transcripts.values()):
         if attempt.key.arm in arms:
             cell(attempt.key).attempts.append(attempt)
     return cells

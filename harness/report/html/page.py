@@ -14,7 +14,14 @@ from harness.analysis.mechanism.observations import LostPair
 from harness.analysis.report import Report, build_report
 from harness.analysis.runs import Metric
 from harness.errors import BadInput
-from harness.ledger.reader import PROTOCOL_FILE, RUNS_FOLDER, TRIAL_FILE, Ledger, read_ledger
+from harness.ledger.reader import (
+    PROTOCOL_FILE,
+    RUNS_FOLDER,
+    TRANSCRIPTS_FOLDER,
+    TRIAL_FILE,
+    Ledger,
+    read_ledger,
+)
 from harness.ledger.records import records_of
 from harness.report.comparison import facts_of
 from harness.report.html import charts
@@ -117,6 +124,8 @@ class Page:
             for key in {attempt.key for attempt in attempts}
             for record in records_of(self.ledger, key)
         }
+        if self.ledger.transcripts:
+            events = {attempt.file: list(self.ledger.events_of(attempt)) for attempt in attempts}
         transcripts = {file: Transcript(lines) for file, lines in events.items()}
         lost_runs = []
         for run in (cell.run for cell in row.cells):
@@ -190,7 +199,13 @@ def write_page(
     file = Path(file)
     ledger_paths = [
         page.ledger.folder / name
-        for name in (PROTOCOL_FILE, TRIAL_FILE, RUNS_FOLDER, *page.ledger.protocol.plugins)
+        for name in (
+            PROTOCOL_FILE,
+            TRIAL_FILE,
+            RUNS_FOLDER,
+            TRANSCRIPTS_FOLDER,
+            *page.ledger.protocol.plugins,
+        )
     ]
     if any(file.resolve().is_relative_to(path.resolve()) for path in ledger_paths):
         raise BadInput(f"{file}: is part of the trial's ledger. Choose another file (--html).")

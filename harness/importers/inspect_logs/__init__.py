@@ -1,0 +1,1 @@
+"""Reads the logs of Inspect (inspect-ai), without needing it installed."""

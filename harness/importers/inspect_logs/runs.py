@@ -1,0 +1,84 @@
+"""Turns Inspect logs into imported runs: a log is an arm, a sample is a task, and an epoch is a repeat."""
+
+import logging
+from pathlib import Path
+
+from harness.errors import BadInput
+from harness.importers.inspect_logs.agents import SCORER
+from harness.importers.inspect_logs.names import arm_names, benchmarks_of
+from harness.importers.inspect_logs.samples import Evaluation, read_evaluation
+from harness.importers.inspect_logs.scores import choose_scorer, score_of
+from harness.importers.rows import ImportedRun
+from harness.ledger.trial_events import RunKey
+from harness.text import printable
+
+logger = logging.getLogger("pairtrial")
+
+
+def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[ImportedRun]:
+    """Return the runs of these logs. Their transcripts are written in the folder `drafts`."""
+    logs = _latest([read_evaluation(path, drafts) for path in paths])
+    benchmarks = benchmarks_of(logs)
+    arms = arm_names(benchmarks)
+    runs: dict[RunKey, ImportedRun] = {}
+    for prefix, members in benchmarks.items():
+        chosen = choose_scorer(members, scorer)
+        for log in members:
+            logger.info(printable(f'{log.path}: is the arm "{arms[log]}"'))
+            _warn_of_gaps(log)
+            for run in log.runs:
+                key = RunKey(prefix + run.id, arms[log], run.epoch)
+                if key in runs:
+                    raise BadInput(
+                        f"{log.path}: repeats the run {key}. Give each arm's log a name of its own."
+                    )
+                facts = {
+                    "score": score_of(log, run, chosen),
+                    "outcome": run.outcome,
+                    "wall_seconds": run.wall_seconds,
+                    "simulated": log.header.eval.model.startswith("mockllm/"),
+                }
+                roles = {role.role: role for role in run.roles}
+                runs[key] = ImportedRun(
+                    key, facts, roles, why_unknown=run.why_unscored, transcript=run.transcript
+                )
+    # With partial credit the report compares scores, as Inspect's accuracy does.
+    if all(run.facts["score"] in (None, 0, 1) for run in runs.values()):
+        for each in runs.values():
+            each.facts["resolved"] = None if each.facts["score"] is None else each.facts["score"] == 1
+    if any(SCORER in run.roles for run in runs.values()):
+        _warn(
+            f'a scorer called a model. As in Inspect, its tokens count in the totals, as the role "{SCORER}".'
+        )
+    return list(runs.values())
+
+
+def _latest(logs: list[Evaluation]) -> list[Evaluation]:
+    """Drop each log that a retry took up, since the retry's log holds its finished samples too."""
+    by_id: dict[object, Evaluation] = {}
+    for log in sorted(logs, key=lambda log: (log.header.status == "success", log.header.eval.created)):
+        id = log.header.eval.task_id or log.path, log.header.eval.model
+        if earlier := by_id.get(id):
+            _warn(f"{earlier.path}: is left out, as {log.path} is a retry or a copy of it.")
+        by_id[id] = log
+    latest = [log for log in logs if log in by_id.values()]
+    for log in latest:
+        if not log.runs:
+            raise BadInput(f"{log.path}: holds no samples, as its evaluation did not finish. Leave it out.")
+    return latest
+
+
+def _warn_of_gaps(log: Evaluation) -> None:
+    if log.header.status != "success":
+        _warn(f'{log.path}: has the status "{log.header.status}", so it may lack some samples.')
+    whole = sum(usage.total_tokens for usage in log.header.stats.model_usage.values())
+    in_samples = sum(run.tokens_counted for run in log.runs)
+    if whole > in_samples:
+        _warn(
+            f"{log.path}: {whole - in_samples:,} of its {whole:,} tokens are in no sample, as after a retry. "
+            "They are not among the report's known tokens."
+        )
+
+
+def _warn(message: str) -> None:
+    logger.warning(printable(f"warning: {message}"))
