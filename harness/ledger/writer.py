@@ -1,5 +1,6 @@
 """Creates a ledger and appends to it. A lock allows one writer for each trial folder."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -15,7 +16,7 @@ import msgspec
 from harness import awake
 from harness.config.protocol import FrozenTrial
 from harness.errors import BadInput, DamagedLedger
-from harness.ledger.chain import ChainReader, ChainWriter
+from harness.ledger.chain import ChainReader, ChainWriter, open_regular_file
 from harness.ledger.fsync import GroupSync, sync_data, sync_folder
 from harness.ledger.reader import (
     PROTOCOL_FILE,
@@ -44,7 +45,8 @@ _DRAFT = f"{TRIAL_FILE}.draft"
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
     """Hold the folder against other writers. The system frees the lock if this process dies."""
-    lock = filelock.FileLock(folder / LOCK_FILE, blocking=False, thread_local=False)
+    # The short wait is for `is_being_written`, which holds the lock for an instant.
+    lock = filelock.FileLock(folder / LOCK_FILE, timeout=1, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -58,6 +60,16 @@ def lock_folder(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_being_written(folder: Path) -> bool:
+    """Return whether a live process holds the folder's lock. This writes nothing."""
+    try:
+        with open_regular_file(folder / LOCK_FILE) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def holds_trial(folder: Path) -> bool:

@@ -1,16 +1,26 @@
 """The page in real Chromium."""
 
 import shutil
-from contextlib import contextmanager
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import harness
+from harness.config.protocol import Calibration, FrozenTask
+from harness.ledger import run_events as events
+from harness.ledger.trial_events import Graded
+from harness.ledger.writer import is_being_written
 from harness.report.sentences import headline
+from harness.simulator.script import Reply, bash
+from harness.simulator.server import Simulator
 from support.ledgers_by_hand import trial
 from support.pages import MARKUP, PLACES, as_shown, hostile_table, hostile_trial, talk, viewing
+from support.trials import FIX, PAIRTRIAL, make_trial, pairtrial
 
 pytestmark = pytest.mark.real
 
@@ -35,8 +45,8 @@ def demo_page(demo, tmp_path_factory):
 
 
 @contextmanager
-def opened(browser, address, **settings):
-    """Fails on anything in the console, and on a request to anywhere but `address` or below it."""
+def opened(browser, address, expected=None, **settings):
+    """Fails on anything in the console but what is `expected`, and on a request outside `address`."""
     complaints = []
     with browser.new_context(**{"viewport": DESK} | settings) as context:
         page = context.new_page()
@@ -45,7 +55,7 @@ def opened(browser, address, **settings):
         page.on("request", lambda request: request.url.startswith(address) or complaints.append(request.url))
         page.goto(address)
         yield page
-    assert complaints == []
+    assert [each for each in complaints if not (expected and expected in each)] == []
 
 
 def written(folder, tmp_path):
@@ -162,3 +172,127 @@ def test_view_follows_a_trial_without_losing_the_readers_place(browser, tmp_path
             assert step.bounding_box()["y"] == pytest.approx(top, abs=2)
             expect(step).to_be_focused()
             expect(pair.locator(".output").nth(20)).to_be_visible()
+
+
+def test_a_row_that_is_only_looked_at_keeps_its_place_as_it_moves_into_a_closed_group(browser, tmp_path):
+    with trial(out := tmp_path / "out", 64) as made:
+        made.pairs([(..., ...)] * 64)
+        with viewing(out) as address, opened(browser, address) as page:
+            page.locator(".group > summary").focus()  # this group will be gone
+            page.locator(".pair").nth(30).evaluate("row => row.scrollIntoView()")
+            row = page.locator("#" + page.evaluate("document.elementFromPoint(600, 161).closest('.pair').id"))
+            top = row.bounding_box()["y"]
+
+            for task in (f"t{n}" for n in range(64)):
+                made.append(Graded(task=task, arm="solo", repeat=1, resolved=True, score=1))
+                made.append(Graded(task=task, arm="team", repeat=1, resolved=task != "t0", score=1))
+            expect(page.locator(".group > summary")).to_contain_text(
+                ["The arms differ", "Resolved by all 63"]
+            )
+
+            expect(row).to_be_visible()
+            assert row.bounding_box()["y"] == pytest.approx(top, abs=2)
+            expect(page.locator(".pair > summary:focus")).to_have_count(1)
+
+
+def test_a_pair_opened_while_view_is_down_loads_once_it_is_back(browser, tmp_path):
+    with trial(out := tmp_path / "out", 1) as made:
+        made.pairs([(True, False)])
+    with ExitStack() as first:
+        address = first.enter_context(viewing(out))
+        port = str(urlsplit(address).port)
+        with opened(browser, address, expected="net::ERR_CONNECTION") as page:
+            page.wait_for_event("response")  # the page has asked once, so it knows that nothing has changed
+            first.close()
+            page.locator(".pair > summary").click()
+            expect(page.locator("#trouble")).to_contain_text(f"--port {port}")
+
+            with viewing(out, "--port", port):
+                expect(page.locator(".pair article")).to_have_count(2)
+                expect(page.locator("#trouble")).to_be_empty()
+
+
+def test_a_live_trial_keeps_the_readers_place_and_focus_through_a_kill_a_resume_and_grading(
+    browser, tmp_path
+):
+    hanging = {"t4/b/6"}
+
+    def script(request):
+        if request.step == 0:
+            return bash("true" if request.run.startswith("t1/b") else FIX)
+        return Reply("Done.", seconds=600 if request.run in hanging else 0)
+
+    out = tmp_path / "out"
+    arms = '[arms.a]\npolicy = "solo"\n[arms.b]\npolicy = "solo"\n'
+    with Simulator(script) as server, ExitStack() as stack:
+        file = make_trial(tmp_path, server.url, tasks=4, arms=arms, claim="", top="repeats = 11")
+        command = [PAIRTRIAL, "run", file, "--out", out]
+        run = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        stack.callback(run.kill)
+        while not is_being_written(out):
+            assert run.poll() is None
+            time.sleep(0.02)
+        page = stack.enter_context(opened(browser, stack.enter_context(viewing(out))))
+        expect(page.locator(".pair")).to_have_count(44)
+        pair = page.locator(".pair", has_text="t4 #6")
+        pair.locator("> summary").click()
+        log = pair.locator("article").last.locator(".agent-log").first
+        log.locator("> summary").click()
+        step = log.locator(".tool summary")
+        step.click()
+        expect(log.locator(".tool + .pending")).to_contain_text("waiting for the model")
+        top = step.bounding_box()["y"]
+
+        def assert_in_place():
+            expect(step).to_be_focused()
+            expect(log.locator(".output")).to_be_visible()
+            assert step.bounding_box()["y"] == pytest.approx(top, abs=2) and page.evaluate("scrollY") > 1000
+
+        run.kill()
+        expect(page.locator("#stopped")).to_be_in_viewport()
+        expect(log.locator(".fault")).to_contain_text("no reply is recorded")
+        assert_in_place()
+
+        hanging.clear()
+        assert pairtrial(*command[1:]).returncode == 0
+        expect(page.locator(".group > summary")).to_contain_text(["The arms differ 11", "Resolved by all 33"])
+        expect(pair.locator("article .grade")).to_have_text(["resolved"] * 2)
+        expect(page.locator("#stopped")).to_have_count(0)
+        assert_in_place()
+
+
+def test_a_hebrew_sentence_with_an_english_word_reads_from_the_right(browser, tmp_path):
+    sentence = "תקן parse עכשיו"
+    lefts = """(element, words) => {
+        const walk = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+        while (!walk.nextNode().data.includes(words[0]));
+        return words.map((word) => {
+            const range = new Range(), at = walk.currentNode.data.indexOf(word);
+            range.setStart(walk.currentNode, at);
+            range.setEnd(walk.currentNode, at + word.length);
+            return range.getBoundingClientRect().left;
+        });
+    }"""
+    lines = [
+        *talk("lead", 1),
+        events.AgentStarted(agent="lead/aide", role="aide", parent="lead"),
+        events.Asked(agent="lead/aide", text=sentence),
+        events.ToolUsed(
+            agent="lead/aide", call_id="1", tool="bash", output=f"English\n{sentence}", seconds=1
+        ),
+    ]
+    ending = events.RunEnded(outcome="delivered", wall_seconds=1, patch=f"+{sentence}\n".encode())
+    task = FrozenTask(id="t0", prompt=sentence, calibration=Calibration(status="calibrated"))
+    with trial(out := tmp_path / "out", [task]) as made:
+        made.run("t0", "solo", False, lines, ending=ending, failed=["t"], messages={"t": sentence})
+
+    with opened(browser, written(out, tmp_path)) as page:
+        page.locator(".pair").evaluate("pair => pair.open = true")
+        for places in (
+            [".prompt .gist", ".brief"],
+            [".prompt pre", ".asked pre", ".tool .output", ".failed-tests pre", ".added"],
+        ):
+            for place in places:
+                found = page.locator(place, has_text=sentence).evaluate(lefts, sentence.split())
+                assert found[0] > found[1] > found[2], place
+            page.evaluate(OPEN_ALL)

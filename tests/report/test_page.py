@@ -2,7 +2,6 @@
 
 import json
 import re
-from html.parser import HTMLParser
 
 import pytest
 
@@ -13,32 +12,9 @@ from harness.report.html.transcript import Transcript
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.ledgers_by_hand import agent, imported, trial
-from support.pages import PLACES, as_shown, hostile_trial, talk
+from support.pages import PLACES, WrittenPage, as_shown, hostile_trial, talk
 from support.programs import arms, run_programs
 from support.trials import FIX, make_trial, pairtrial
-
-
-class WrittenPage(HTMLParser):
-    """A page's text, and the names of its elements and attributes."""
-
-    def __init__(self, folder, **options):
-        super().__init__()
-        harness.write_page(folder, file := folder.parent / "page.html", **options)
-        self.html, self.names, self._parts = file.read_text(encoding="utf-8"), set(), []
-        self.feed(self.html)
-        self.text = " ".join("".join(self._parts).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.names |= {tag, *dict(attributes)}
-
-    def handle_data(self, data):
-        self._parts.append(data)
-
-    def tasks(self):
-        return re.findall(r'<summary class="row"><span class="task">([^< ]+)', self.html)
-
-    def numbers(self, pattern):
-        return [float(found) for found in re.search(pattern, self.html).groups()]
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """`pairtrial view`, over real HTTP on loopback."""
 
+import fcntl
 import re
 import socket
-from contextlib import closing
+import threading
+from contextlib import ExitStack, closing
+from datetime import datetime
 from urllib.parse import urlsplit
 
 import httpx
@@ -10,9 +13,15 @@ import pytest
 
 import harness
 from harness.ledger.chain import ChainWriter
+from harness.ledger.run_events import CallStarted
 from harness.ledger.trial_events import AttemptStarted
+from harness.ledger.writer import LOCK_FILE, is_being_written, lock_folder
 from support.ledgers_by_hand import trial
 from support.pages import talk, viewing
+
+
+def client_of(address):
+    return httpx.Client(base_url=address, trust_env=False, timeout=60)
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +30,7 @@ def served(tmp_path_factory):
     (out.parent / "secret.txt").write_text("not the trial's")
     with trial(out, 1) as made:
         made.run("t0", "solo", True, talk("solo", 300, words=1000))
-    with viewing(out) as address, httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+    with viewing(out) as address, client_of(address) as client:
         yield client
 
 
@@ -108,16 +117,51 @@ def test_it_follows_the_trial_reports_damage_and_follows_no_link_out_of_it(tmp_p
 def test_a_run_that_is_still_going_is_shown_as_far_as_it_has_come(tmp_path):
     with trial(out := tmp_path / "out", 1) as made, closing(ChainWriter(out / "runs/live.jsonl")) as chain:
         made.append(AttemptStarted(task="t0", arm="solo", repeat=1, attempt=1, file="runs/live.jsonl"))
-        with viewing(out) as address, httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+        with lock_folder(out), viewing(out) as address, client_of(address) as client:
             pair, versions = re.search(r'data-from="([^"]+)"', client.get("/").text)[1], set()
-            expected = ["agent-log", "no reply is recorded", "no result", "word word"]
+            expected = ["agent-log", "waiting for the model", "no result yet", "word word"]
             for line, words in zip(talk("solo", 1), expected, strict=True):
                 assert words not in client.get(pair).text
                 chain.append(line)
                 versions.add(client.get("/").headers["x-version"])
                 shown = client.get(pair).text
-                assert words in shown and "is still going" in shown
+                assert words in shown and "is still going." in shown and 'class="fault"' not in shown
     assert len(versions) == len(expected)
+
+
+def test_it_waits_through_calibration_and_says_whenever_the_trial_is_not_running(tmp_path):
+    out = tmp_path / "out"
+    with ExitStack() as stack:
+        writer = stack.enter_context(ExitStack())
+        writer.enter_context(lock_folder(out))
+        client = stack.enter_context(client_of(stack.enter_context(viewing(out))))
+        assert "being calibrated" in client.get("/").text and client.get("/pairs/x").status_code == 404
+        writer.close()
+        assert "stopped before it was frozen" in client.get("/").text
+
+        with lock_folder(out), trial(out, 1) as made, closing(ChainWriter(out / "runs/live.jsonl")) as chain:
+            made.append(
+                start := AttemptStarted(task="t0", arm="solo", repeat=1, attempt=1, file="runs/live.jsonl")
+            )
+            chain.append(CallStarted(t=7200, call=1, agent="solo", role="solo", max_tokens=9))
+            alive = client.get("/")
+        assert ">Running<" in alive.text and "not running" not in alive.text
+
+        dead = client.get("/", params={"since": alive.headers["x-version"]}).text
+        pair = client.get(re.search(r'data-from="([^"]+)"', dead)[1]).text
+        assert f"last activity was at {datetime.fromtimestamp(start.t + 7200):%H:%M:%S}" in dead
+        assert "not running" in dead and "pairtrial run" in dead and ">Running<" not in dead
+        assert "no reply is recorded" in pair and "This attempt was cut off." in pair
+
+
+def test_looking_for_a_writer_writes_nothing_and_never_keeps_one_out(tmp_path):
+    assert not is_being_written(tmp_path) and not any(tmp_path.iterdir())
+    with (tmp_path / LOCK_FILE).open("w") as probe:
+        fcntl.flock(probe, fcntl.LOCK_SH)  # a look that is slow to end
+        threading.Timer(0.05, fcntl.flock, (probe, fcntl.LOCK_UN)).start()
+        with lock_folder(tmp_path):
+            assert is_being_written(tmp_path)
+    assert not is_being_written(tmp_path)
 
 
 def test_a_port_in_use_and_a_folder_without_a_trial_are_refused_with_the_cure(tmp_path):

@@ -1,10 +1,12 @@
-"""What the tests of the page share: hostile text in every place a trial holds text, and a running `view`."""
+"""What the tests of the page share: a written page, hostile text in every place, and a running `view`."""
 
 import csv
 import json
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
+from html.parser import HTMLParser
 
 import harness
 from harness.config.protocol import Calibration, FrozenTask
@@ -15,17 +17,41 @@ from support.trials import PAIRTRIAL
 MARKUP = """</pre></title></style>"'><img src=x onerror=alert(1)><script>alert(2)</script><!--{{ 7*7 }}&lt;"""
 
 
+class WrittenPage(HTMLParser):
+    """A page's text, and the names of its elements and attributes."""
+
+    def __init__(self, folder, **options):
+        super().__init__()
+        harness.write_page(folder, file := folder.parent / "page.html", **options)
+        self.html, self.names, self._parts = file.read_text(encoding="utf-8"), set(), []
+        self.feed(self.html)
+        self.text = " ".join("".join(self._parts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.names |= {tag, *dict(attributes)}
+
+    def handle_data(self, data):
+        self._parts.append(data)
+
+    def tasks(self):
+        return re.findall(r'<summary class="row"><span class="task">([^< ]+)', self.html)
+
+    def numbers(self, pattern):
+        return [float(found) for found in re.search(pattern, self.html).groups()]
+
+
 def hostile(place):
     """It names its place, so that a test can find it again."""
-    return f"{place}:{MARKUP}\u202e\x1b[31m\0"
+    return f"{place}:{MARKUP}\u202e\x1b[2J\0"
 
 
 def as_shown(place):
-    return f"{place}:{MARKUP}\\u202e\\x1b[31m\\x00"
+    return f"{place}:{MARKUP}\\u202e\\x1b[2J\\x00"
 
 
 PLACES = (
-    "task arm prompt role system brief reply reasoning tool argument output error patch test reason cause"
+    "task arm prompt role system brief reply reasoning tool argument output error patch test reason cause "
+    "message"
 )
 
 
@@ -56,7 +82,14 @@ def hostile_trial(folder):
         made.run(task, "solo", True)
         made.run(task, arm, False, agent("lead.1", 100), outcome=None)
         made.run(
-            task, arm, False, lines, outcome="crashed", failed=[hostile("test")], reason=hostile("reason")
+            task,
+            arm,
+            False,
+            lines,
+            outcome="crashed",
+            failed=[hostile("test")],
+            messages={hostile("test"): hostile("message")},
+            reason=hostile("reason"),
         )
     return folder
 

@@ -11,21 +11,26 @@ import jinja2
 from markupsafe import Markup
 
 from harness.report import document, numbers, sentences
+from harness.report.html.as_written import coloured, quotes_apart, spelt_out
 from harness.report.html.axis import Axis
 from harness.report.html.transcript import Span
 from harness.report.mechanism import run_facts
-from harness.text import clipped, printable_lines, some
+from harness.text import clipped, listed, some
 
 Item = TypeVar("Item")
+
+SERVED_SCRIPTS = ("filter.js", "follow.js")
 
 _DENY_ALL = "default-src 'none'; base-uri 'none'; form-action 'none'"
 
 
-def content_policy(served: bool) -> str:
-    """Returns a policy that allows only the page's own style and script, in case some text is not escaped."""
+def content_policy(scripts: Sequence[str]) -> str:
+    """Returns a policy that allows only the page's own style and scripts, in case some text is not escaped."""
     policy = f"{_DENY_ALL}; img-src data:; style-src {_hash_source('page.css')}"
-    if served:
-        policy += f"; script-src {_hash_source('follow.js')}; connect-src 'self'"
+    if scripts:
+        policy += f"; script-src {' '.join(map(_hash_source, scripts))}"
+    if "follow.js" in scripts:
+        policy += "; connect-src 'self'"
     return policy
 
 
@@ -57,18 +62,27 @@ def environment() -> jinja2.Environment:
         sentences=sentences,
         PART=document.PART,
         run_facts=run_facts,
+        listed=listed,
+        asset=asset,
+        content_policy=content_policy,
     )
-    jinja.filters.update(first_and_last=_first_and_last, shortened=_shortened, svg_path=_svg_path)
+    jinja.filters.update(
+        first_and_last=_first_and_last,
+        shortened=_shortened,
+        svg_path=_svg_path,
+        coloured=coloured,
+        quotes_apart=quotes_apart,
+    )
     return jinja
 
 
 def _printable_value(value: object) -> object:
-    """Rounds floats and spells out control characters, which HTML escaping leaves and which can reverse text."""
+    """Rounds floats, and spells out the control characters of any text that is not markup yet."""
     if isinstance(value, float):
         return round(value, 2)
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    return printable_lines(value.expandtabs(4))
+    return spelt_out(value)
 
 
 def _first_and_last(items: Sequence[Item], most: int) -> list[Item | int]:

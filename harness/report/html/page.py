@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -25,8 +26,10 @@ from harness.ledger.reader import (
 from harness.ledger.records import records_of
 from harness.report.comparison import facts_of
 from harness.report.html import charts
+from harness.report.html.activity import last_activity
 from harness.report.html.axis import Axis
-from harness.report.html.environment import asset, content_policy, environment
+from harness.report.html.differences import text_differences
+from harness.report.html.environment import SERVED_SCRIPTS, environment
 from harness.report.html.gauges import gauges_of
 from harness.report.html.grid import Row, alternate_wins_and_losses, rows_of
 from harness.report.html.lost import lost_run
@@ -60,8 +63,18 @@ class Page:
 
     report: Report
     ledger: Ledger
-    served: bool = False
-    """Whether the page is served. If so, its script follows the trial and fetches each pair when it is opened."""
+    running: bool | None = None
+    """Whether a process is writing the ledger. Only a served page knows: a file depends on the ledger alone."""
+
+    @property
+    def served(self) -> bool:
+        """Whether the page's script follows the trial, and fetches each pair when it is opened."""
+        return self.running is not None
+
+    @property
+    def stopped_at(self) -> datetime | None:
+        """The last activity of a trial that is known to have stopped before its end."""
+        return last_activity(self.ledger) if self.running is False and self.report.interim else None
 
     @property
     def limits(self) -> PageLimits:
@@ -94,25 +107,23 @@ class Page:
         report = self.report
         document = outline(report)
         rows = list(self.rows.values())[: self.limits.rows]
-        by_title = {title_of(comparison): comparison for comparison in report.comparisons}
+        titles = {title_of(comparison) for comparison in report.comparisons}
         comparisons = [
-            (title, list(facts_of(comparison)), gauges_of(report, comparison))
-            for title, comparison in by_title.items()
+            (each, title_of(each), list(facts_of(each)), gauges_of(report, each), text_differences(each))
+            for each in report.comparisons
         ]
         return self._render(
             "page.html",
             document=document,
             comparisons=comparisons,
             leading=[section for section in document.sections[:1] if section.title == RANKING],
-            sections=[section for section in document.sections if section.title not in by_title],
+            sections=[section for section in document.sections if section.title not in titles],
             plot=charts.quality_against_cost(report),
             spend=charts.spend_by_role(report),
             groups=[(group, list(members)) for group, members in groupby(rows, lambda row: row.group)],
             sizes=Counter(row.group for row in self.rows.values()),
             pairs=self._embedded_pairs(rows),
-            style=Markup(asset("page.css")),
-            script=Markup(asset("follow.js")),
-            policy=content_policy(self.served),
+            scripts=SERVED_SCRIPTS if self.served else (),
         )
 
     def pair(self, row: Row) -> Markup:
@@ -126,7 +137,11 @@ class Page:
         }
         if self.ledger.transcripts:
             events = {attempt.file: list(self.ledger.events_of(attempt)) for attempt in attempts}
-        transcripts = {file: Transcript(lines) for file, lines in events.items()}
+        transcripts = {
+            attempt.file: Transcript(events[attempt.file], going=False if attempt.seal else self.running)
+            for attempt in attempts
+            if attempt.file in events
+        }
         lost_runs = []
         for run in (cell.run for cell in row.cells):
             if (
@@ -195,7 +210,7 @@ def write_page(
     build = partial(
         build_report, baseline=baseline, candidate=candidate, common_tasks=common_tasks, metric=metric
     )
-    page = read_page(Path(folder), build, served=False)
+    page = read_page(Path(folder), build)
     file = Path(file)
     ledger_paths = [
         page.ledger.folder / name
@@ -220,8 +235,14 @@ def write_page(
     return page.report
 
 
-def read_page(folder: Path, build: Callable[[Ledger], Report], *, served: bool) -> Page:
+def read_page(folder: Path, build: Callable[[Ledger], Report], running: bool | None = None) -> Page:
     """Reads and verifies a trial's ledger, and makes its page. `build` turns the ledger into a report."""
     ledger = read_ledger(folder)
     _refuse_links(folder, [PROTOCOL_FILE, TRIAL_FILE, *ledger.attempts])
-    return Page(build(ledger), ledger, served)
+    return Page(build(ledger), ledger, running)
+
+
+def waiting_page(folder: Path, running: bool) -> str:
+    """Renders the served page of a folder whose trial is not frozen yet."""
+    template = environment().get_template("waiting.html")
+    return template.render(name=folder.resolve().name, running=running, scripts=SERVED_SCRIPTS)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import secrets
 import socket
 import threading
 import time
@@ -23,8 +24,9 @@ from harness.analysis.report import build_report
 from harness.analysis.runs import Metric
 from harness.errors import BadInput, PairtrialError
 from harness.ledger.reader import TRIAL_FILE, run_files
-from harness.report.html.environment import content_policy
-from harness.report.html.page import Page, read_page
+from harness.ledger.writer import holds_trial, is_being_written
+from harness.report.html.environment import SERVED_SCRIPTS, content_policy
+from harness.report.html.page import Page, read_page, waiting_page
 
 # Any port is allowed, so that the page can be reached through a tunnel.
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
@@ -43,7 +45,8 @@ def view_trial(
 ) -> None:
     """Serves a trial's page on 127.0.0.1 until interrupted, and prints its address to standard output.
 
-    The page follows a trial that is still running. Ctrl-C stops the server, and the function then returns.
+    The page follows a trial that is still running, and waits for one whose tasks are being calibrated. Ctrl-C stops
+    the server, and the function then returns.
 
     Args:
         folder: The trial's folder.
@@ -62,7 +65,7 @@ def view_trial(
     build = partial(
         build_report, baseline=baseline, candidate=candidate, common_tasks=common_tasks, metric=metric
     )
-    cache = _PageCache(Path(folder), partial(read_page, Path(folder), build, served=True))
+    cache = _PageCache(Path(folder), partial(read_page, Path(folder), build))
     stop: Future[None] = Future()
     with _listen(port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
@@ -80,28 +83,39 @@ def view_trial(
 
 
 class _PageCache:
-    """Holds the trial's page, and reads it again only when the ledger's files have changed."""
+    """Holds the trial's page, and reads it again only when the ledger or its writer has changed."""
 
-    def __init__(self, folder: Path, read: Callable[[], Page]) -> None:
+    def __init__(self, folder: Path, read: Callable[[bool], Page]) -> None:
         self._folder = folder
         self._read = read
         self._lock = threading.Lock()
+        # A server that is started again may have other options, so it shares no version with this one.
+        self._salt = secrets.token_hex(8)
         self._version = ""
+        self._may_wait = is_being_written(folder)
+        self.page: Page | None = None
         self.latest()
 
     def latest(self) -> tuple[str, str]:
         """Returns the page's current version and its HTML."""
         with self._lock:
             # The version is taken first, so that a change made during the read is seen the next time.
-            version = self._version_on_disk()
+            running = is_being_written(self._folder)
+            version = self._version_on_disk(running)
             if version != self._version:
-                self.page = self._read()
-                self._html = self.page.html()
+                self._html = self._render(running)
                 self._version = version
             return self._version, self._html
 
-    def _version_on_disk(self) -> str:
-        digest = sha256()
+    def _render(self, running: bool) -> str:
+        if self._may_wait and not holds_trial(self._folder):
+            return waiting_page(self._folder, running)
+        self._may_wait = False
+        self.page = self._read(running)
+        return self.page.html()
+
+    def _version_on_disk(self, running: bool) -> str:
+        digest = sha256(f"{self._salt} {running};".encode())
         for path in (self._folder / TRIAL_FILE, *run_files(self._folder)):
             with suppress(OSError):  # Reading the ledger will report what is wrong.
                 status = path.stat()
@@ -147,8 +161,8 @@ def _application(cache: _PageCache) -> web.Application:
 
     async def get_pair(request: web.Request) -> web.Response:
         page = cache.page
-        row = page.rows.get(request.match_info["id"])
-        if row is None:
+        row = page.rows.get(request.match_info["id"]) if page else None
+        if page is None or row is None:
             return web.Response(text="The trial has no such pair.", status=404)
         return web.Response(text=await asyncio.to_thread(page.pair, row), content_type="text/html")
 
@@ -178,7 +192,7 @@ async def _report_errors(request: web.Request, handler: Handler) -> web.StreamRe
 
 
 async def _add_security_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers["Content-Security-Policy"] = f"{content_policy(served=True)}; frame-ancestors 'none'"
+    response.headers["Content-Security-Policy"] = f"{content_policy(SERVED_SCRIPTS)}; frame-ancestors 'none'"
     response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
     response.headers["X-Content-Type-Options"] = "nosniff"
     response.headers["Cache-Control"] = "no-store"

@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 from harness.analysis.spend import Call, Spend
 from harness.ledger import run_events as events
 from harness.ledger.tally import Tally
+from harness.report.html.patch import PatchLine, lines_of
 from harness.report.numbers import UNKNOWN, count, seconds
 
-Activity = Literal["queued", "model", "failed", "tools", "waiting"]
-Kind = Literal["folded", "asked", "reply", "tool", "note", "fault"]
+Activity = Literal["queued", "model", "pending", "failed", "tools", "waiting"]
+Kind = Literal["folded", "asked", "reply", "tool", "note", "pending", "fault"]
 
 _REPLY_TITLES = {"done": "model", "length": "model, cut at the output cap"}
 _NOTICE_TITLES = {
@@ -72,9 +73,13 @@ class AgentLog:
 
 
 class Transcript:
-    """The agent logs of one attempt. Its events may stop anywhere, because it may be cut off or still going."""
+    """The agent logs of one attempt. Its events may stop anywhere, because it may be cut off or still going.
 
-    def __init__(self, lines: list[events.RunEvent]) -> None:
+    `going` says which, and is None if that is not known.
+    """
+
+    def __init__(self, lines: list[events.RunEvent], going: bool | None = False) -> None:
+        self.going = going
         self.seconds = max((line.t for line in lines), default=0.0)
         self.ending = next((line for line in lines if isinstance(line, events.RunEnded)), None)
         self._summary_calls: set[int] = set()
@@ -101,8 +106,8 @@ class Transcript:
         return ordered
 
     @property
-    def patch(self) -> str:
-        return self.ending.patch.decode(errors="backslashreplace").replace("\r", "␍") if self.ending else ""
+    def patch(self) -> list[PatchLine]:
+        return list(lines_of(self.ending.patch)) if self.ending else []
 
     def _log_of(self, agent: str | None, parent: str | None = None) -> AgentLog:
         """Returns an agent's log, which is created at the agent's first event. None means the arm's own code."""
@@ -179,9 +184,14 @@ class Transcript:
             self._summary_calls.add(start.call)
         log.calls.append((start, self._call_ends.get(start.call)))
         self._add_span(log, "queued", start.queue_seconds)
-        if start.call not in self._call_ends:
+        if start.call in self._call_ends:
+            return
+        if self.going is False or self.ending:
             log.spans.append(Span("failed", start.t, self.seconds))
             self._add_step(log, "fault", "no reply is recorded", aside=f"{UNKNOWN} tokens")
+        else:
+            log.spans.append(Span("pending", start.t, self.seconds))
+            self._add_step(log, "pending", "waiting for the model" if self.going else "no reply yet")
 
     def _call_ended(self, log: AgentLog, end: events.CallEnded) -> None:
         self._add_span(log, "failed" if end.error else "model", end.seconds)
@@ -207,7 +217,8 @@ class Transcript:
         title = _REPLY_TITLES.get(reply.stop, f"model: {reply.stop}")
         self._add_step(log, "reply", title, reply.text, aside)
         for call in reply.tool_calls:
-            step = self._add_step(log, "tool", call.name, _readable(call.arguments), "no result")
+            aside = "no result" if self.going is False or self.ending else "no result yet"
+            step = self._add_step(log, "tool", call.name, _readable(call.arguments), aside)
             self._pending_tools[log.id, call.id] = step
 
     def _compacted(self, log: AgentLog, event: events.Compacted) -> None:

@@ -3,10 +3,12 @@
 "use strict";
 const main = document.getElementById("main");
 const trouble = document.getElementById("trouble");
+const loadedAt = new WeakMap(); // The version of the trial at which each pair was fetched.
+let version = "";
 
 async function get(address) {
   const reply = await fetch(address).catch(() => {
-    throw new Error("pairtrial view has stopped, so this page no longer follows the trial.");
+    throw new Error(`pairtrial view has stopped. Start it again with --port ${location.port}, and this page goes on.`);
   });
   const text = await reply.text();
   if (!reply.ok) throw new Error(text);
@@ -20,18 +22,19 @@ function mend(old, fresh, known) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (name === "open" || name === "hidden" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
   if (!fresh.hasAttribute("data-from")) mendChildren(old, fresh, known);
 }
 
-// An element with an ID is kept wherever it moves to. The rest are matched in order.
+// An element with an ID is kept wherever it moves to. The rest are matched in order, by name and class.
 function mendChildren(parent, fresh, known) {
+  const kindOf = (node) => `${node.nodeName} ${node.getAttribute?.("class")}`;
   const nameless = [...parent.childNodes].filter((node) => !node.id);
   const kept = [...fresh.childNodes].map((node) => {
-    const at = node.id ? -1 : nameless.findIndex((old) => old.nodeName === node.nodeName);
+    const at = node.id ? -1 : nameless.findIndex((old) => kindOf(old) === kindOf(node));
     const old = (node.id ? known.get(node.id) : at >= 0 && nameless.splice(at, 1)[0]) || node.cloneNode();
     mend(old, node, known);
     return old;
@@ -45,57 +48,85 @@ function mendChildren(parent, fresh, known) {
   }
 }
 
-// What the reader is looking at: an open pair if one is in view, or else the first thing that is.
-function landmark() {
-  const inView = (element) => {
-    const box = element.getBoundingClientRect();
-    return element.checkVisibility() && box.bottom > 0 && box.top < innerHeight;
-  };
-  const find = (selector) => [...main.querySelectorAll(selector)].find(inView);
-  if (scrollY === 0) return null;
-  return find(".agent-log[open]") || find(".pair[open]") || find("h2, .pair");
+function inView(element) {
+  if (!element.checkVisibility()) return false;
+  const box = element.getBoundingClientRect();
+  return box.bottom > 0 && box.top < innerHeight;
+}
+
+// What the reader may be looking at, the likeliest first. Some of these may be gone after an update.
+function landmarks(focused) {
+  if (scrollY === 0) return [];
+  const belowHeading = (element) => inView(element) && element.getBoundingClientRect().bottom > innerHeight / 5;
+  const selectors = [".steps > li", ".agent-log[open]", ".pair[open]", "h2", ".pair", "section, header"];
+  const found = selectors.map((selector) => [...main.querySelectorAll(selector)].find(belowHeading));
+  return [focused && inView(focused) && focused, ...found].filter(Boolean);
+}
+
+// Opens whatever an element has been moved into.
+function reveal(element) {
+  for (let part = element; part.parentElement; part = part.parentElement) {
+    if (part.parentElement.matches("details") && !part.matches("summary")) part.parentElement.open = true;
+  }
+}
+
+function scrollToKeep(mark, top) {
+  const wanted = scrollY + mark.getBoundingClientRect().top - top;
+  document.body.style.minHeight = `${wanted + innerHeight}px`; // The mark may now be near the page's end.
+  scrollTo(scrollX, wanted);
 }
 
 function update(element, fresh) {
-  const [focused, mark] = [document.activeElement, landmark()];
-  const top = mark?.getBoundingClientRect().top;
-  const reading = [...main.querySelectorAll(".group[open] > .pair[open]")];
+  const focused = main.contains(document.activeElement) ? document.activeElement : null;
+  const nearFocus = [focused?.closest(".pair"), ...(focused?.closest(".group")?.querySelectorAll(".pair") ?? [])];
+  const marks = landmarks(focused).map((mark) => [mark, mark.getBoundingClientRect().top]);
+  const reading = [...main.querySelectorAll(".group[open] > .pair")].filter((pair) => pair.open || inView(pair));
+
   mendChildren(element, fresh, new Map([...element.querySelectorAll("[id]")].map((one) => [one.id, one])));
-  for (const pair of reading) if (pair.isConnected) pair.parentElement.open = true;
-  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
-  if (mark?.isConnected && mark.checkVisibility()) scrollBy(0, mark.getBoundingClientRect().top - top);
+  filterPairs();
+
+  const [mark, top] = marks.find(([one]) => one.isConnected && !one.closest("[hidden]")) ?? [];
+  // If what had the focus is gone, such as a group that has emptied, the nearest pair takes it.
+  const toFocus = focused?.isConnected ? focused : nearFocus.find((pair) => pair?.isConnected)?.firstElementChild;
+  for (const one of [...reading, mark, toFocus]) if (one?.isConnected) reveal(one);
+  if (toFocus && toFocus !== document.activeElement) toFocus.focus({ preventScroll: true });
+  if (mark) scrollToKeep(mark, top);
 }
 
 async function load(pair) {
+  const asked = version;
   const runs = pair.querySelector("[data-from]");
   const [page] = await get(runs.dataset.from);
   update(runs, page.body);
+  loadedAt.set(pair, asked);
 }
 
 function complain(error) {
   trouble.textContent = error.message;
 }
 
-async function follow(since) {
+async function follow() {
   const began = performance.now();
   try {
     if (!document.hidden) {
-      const [page, version] = await get(`./?since=${since}`);
+      const [page, latest] = await get(`./?since=${version}`);
       if (page) {
         update(main, page.getElementById("main"));
-        await Promise.all([...main.querySelectorAll(".pair[open]")].map(load));
-        since = version;
+        document.title = page.title;
+        version = latest;
       }
+      const stale = [...main.querySelectorAll(".pair[open]")].filter((pair) => loadedAt.get(pair) !== version);
+      await Promise.all(stale.map(load));
       trouble.textContent = "";
     }
   } catch (error) {
     complain(error);
   }
   // A large trial is asked less often, so that watching it does not slow it.
-  setTimeout(follow, Math.max(1500, 4 * (performance.now() - began)), since);
+  setTimeout(follow, Math.max(1500, 4 * (performance.now() - began)));
 }
 
 main.addEventListener("toggle", ({ target }) => {
   if (target.matches(".pair[open]")) load(target).catch(complain);
 }, true);
-setTimeout(follow, 1500, "");
+setTimeout(follow, 1500);
