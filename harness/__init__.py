@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from harness.analysis.arms import ArmReport as ArmReport
     from harness.analysis.comparison import Comparison as Comparison
     from harness.analysis.conditions import Conditions as Conditions
+    from harness.analysis.location import Location as Location
     from harness.analysis.mechanism.findings import Mechanism as Mechanism
     from harness.analysis.ranking.front import FrontArm as FrontArm
     from harness.analysis.ranking.ranking import Rank as Rank
@@ -116,6 +117,7 @@ _HOMES = {
     "Conditions": "analysis.conditions",
     "EarlyStopping": "analysis.stopping.savings",
     "Exclusion": "analysis.report",
+    "Location": "analysis.location",
     "Mechanism": "analysis.mechanism.findings",
     "Origin": "config.protocol",
     "RunReport": "analysis.report",

@@ -1,6 +1,6 @@
 """Builds a trial's report, which depends on nothing but its ledger."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
@@ -9,6 +9,7 @@ from harness.analysis.arms import ArmReport, total_arm
 from harness.analysis.comparison import Comparison, Evidence
 from harness.analysis.conditions import Conditions, conditions_of
 from harness.analysis.json_values import to_json_value
+from harness.analysis.location import Location, location_of
 from harness.analysis.loss import Loss
 from harness.analysis.mechanism.findings import Mechanism, explain
 from harness.analysis.mechanism.record import RunMechanism
@@ -88,7 +89,7 @@ class TelemetryGap:
 class Report:
     """A trial's results, as `load_report` returns them.
 
-    The attributes are the keys of `pairtrial report --json`.
+    Except for `location`, the attributes are the keys of `pairtrial report --json`.
 
     Attributes:
         name: The trial's name.
@@ -112,6 +113,7 @@ class Report:
         definitions: A sentence that defines each statistic.
         versions: The versions of Pairtrial and of the libraries that computed the figures.
         reuse: Where reused runs were made and what this trial spent itself, or None if it reused none.
+        location: Where the trial was read from, for the commands that the report suggests.
     """
 
     name: str
@@ -135,10 +137,12 @@ class Report:
     definitions: dict[str, str] = field(repr=False)
     versions: dict[str, str]
     reuse: Provenance | None = None
+    location: Location = field(default=Location(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as JSON values, the same as `pairtrial report --json` prints."""
-        return dict(to_json_value(self))
+        keys = [each.name for each in fields(self) if each.name != "location"]
+        return {key: to_json_value(getattr(self, key)) for key in keys}
 
 
 def build_report(
@@ -206,6 +210,7 @@ def build_report(
         definitions=dict(DEFINITIONS),
         versions={library: version(library) for library in ("pairtrial", "numpy", "scipy")},
         reuse=provenance_of(ledger),
+        location=location_of(ledger),
     )
 
 

@@ -17,14 +17,16 @@ if TYPE_CHECKING:
     from harness.suite.check import TaskSummary
 
 
-def show(report: "harness.Report", as_json: bool = False, *, as_markdown: bool = False) -> None:
+def show(
+    report: "harness.Report", as_json: bool = False, *, as_markdown: bool = False, full: bool = False
+) -> None:
     """Prints a report to standard output."""
     if as_json:
         text = harness.render_report(report, "json")
     elif as_markdown:
-        text = harness.render_report(report, "markdown")
+        text = harness.render_report(report, "markdown", full=full)
     else:
-        text = harness.render_report(report, "text", colour=_wants_colour())
+        text = harness.render_report(report, "text", colour=_wants_colour(), full=full)
     try:
         print(_encodable(text), flush=True)
     except OSError as error:

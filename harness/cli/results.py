@@ -11,6 +11,8 @@ import harness
 from harness.cli.options import AsJson, Baseline, Candidate, CommonTasks, Folder, Metric, Out, Require
 from harness.cli.output import require, show
 
+Full = Annotated[bool, typer.Option("--full", help="Go on after the decision, with every figure and method.")]
+
 
 def report(
     folder: Folder,
@@ -18,6 +20,7 @@ def report(
     as_markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
     ] = False,
+    full: Full = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one self-contained page.")] = None,
     baseline: Baseline = None,
     candidate: Candidate = None,
@@ -35,7 +38,7 @@ def report(
     if html:
         print(f"Wrote {html}", file=sys.stderr)
     else:
-        show(result, as_json, as_markdown=as_markdown)
+        show(result, as_json, as_markdown=as_markdown, full=full)
     require(result, required)
 
 
@@ -73,6 +76,7 @@ def replay(
         typer.Option(metavar="NAME=file.py:Class", help="Drive this policy in that arm's place."),
     ] = None,
     as_json: AsJson = False,
+    full: Full = False,
     required: Require = None,
 ) -> None:
     """Verify a ledger and recompute its report, offline."""
@@ -80,7 +84,7 @@ def replay(
         raise harness.BadInput("--arm takes NAME=file.py:Class, where NAME is one of the trial's arms.")
     arms = dict(choice.split("=", 1) for choice in arm or ())
     report = harness.replay_trial(folder, expect=expect, execute=execute, arms=arms)
-    show(report, as_json)
+    show(report, as_json, full=full)
     require(report, required)
 
 

@@ -66,6 +66,44 @@ class Section:
     """Whether a renderer may show the section collapsed."""
 
 
+class Advice(NamedTuple):
+    """One labelled line of a decision, such as "What to do". A renderer must keep its command whole."""
+
+    label: str
+    sentence: str
+    command: str | None = None
+
+
+class Dot(NamedTuple):
+    """An arm in a chart, marked by its place in the ranking."""
+
+    place: int
+    cost: float
+    quality: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Quality against cost. The cost runs from zero to that of the dearest arm, which `dearest` writes out."""
+
+    title: str
+    dots: list[Dot]
+    dearest: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What follows the verdict and its warnings, in reading order."""
+
+    results: Table
+    """What each arm resolved and what it cost. With three arms or more, it is the ranking."""
+    remarks: list[str]
+    """Sentences to show under the table."""
+    chart: Chart | None
+    advice: list[Advice]
+    """What to do, how sure that is, and then the next step or two."""
+
+
 @dataclass(frozen=True)
 class Document:
     """A whole report, with its parts in reading order."""
@@ -74,6 +112,8 @@ class Document:
     warnings: list[str]
     sections: list[Section]
     footer: list[str]
+    decision: Decision | None = None
+    """It comes between the warnings and the sections."""
 
 
 PART = "· "

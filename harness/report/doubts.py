@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from harness.analysis.comparison import Comparison
 from harness.analysis.conditions import CommonObstacle
 from harness.analysis.loss import OBSTACLES
 from harness.analysis.report import Report
@@ -11,11 +10,10 @@ from harness.analysis.sensitivity import FLAGGED, HangsOn
 from harness.text import clipped, listed, some
 
 
-def caveat(report: Report, comparison: Comparison) -> str:
+def caveat(report: Report, arms: list[str]) -> str:
     """Return the words that open a headline if most of an arm's runs met the same obstacle, or else nothing."""
-    arms = (comparison.baseline, comparison.candidate)
     facts = [_how_often(common) for common in report.conditions.common_obstacles if common.arm in arms]
-    return f"{' and '.join(facts)}; " if facts else ""
+    return f"{' and '.join(facts[:2])}; " if facts else ""  # The warnings name any others.
 
 
 def doubt_warnings(report: Report) -> Iterator[str]:

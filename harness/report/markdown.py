@@ -2,8 +2,10 @@
 
 import html
 import re
+from collections.abc import Iterator
 
-from harness.report.document import Block, Document, Facts, Lead, Leads, Notes
+from harness.report.document import Block, Decision, Document, Facts, Lead, Leads, Notes
+from harness.report.terminal import chart_lines
 from harness.text import printable
 
 _MARKUP = re.compile(
@@ -33,6 +35,8 @@ def to_markdown(document: Document) -> str:
     parts = [f"**{escape(headline.sentence)}**" for headline in document.headlines]
     if document.warnings:
         parts.append("\n".join(f"> - {escape(warning)}" for warning in document.warnings))
+    if document.decision:
+        parts += _decision(document.decision)
     for section in document.sections:
         title = escape(section.title)
         body = "\n\n".join(map(_block, section.blocks))
@@ -41,6 +45,14 @@ def to_markdown(document: Document) -> str:
         else:
             parts.append(f"### {title}\n\n{body}")
     return "\n\n".join([*parts, *map(escape, document.footer)])
+
+
+def _decision(decision: Decision) -> Iterator[str]:
+    yield _block(decision.results)
+    yield from map(escape, decision.remarks)
+    if decision.chart:
+        yield "\n".join(["```text", *chart_lines(decision.chart), "```"])  # It holds no names.
+    yield _block(Leads([Lead(f"{label}:", text, [], command) for label, text, command in decision.advice]))
 
 
 def _lead(lead: Lead) -> str:

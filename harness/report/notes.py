@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from harness.analysis.conditions import Flip
 from harness.analysis.report import Report
+from harness.report.advice.steps import runs_to_retry
 from harness.report.cost_proof import unproven_cost_warnings
 from harness.report.doubts import doubt_warnings, forgery_notes, loss_notes
 from harness.report.mechanism import team_warnings
@@ -129,9 +130,9 @@ def _grade_notes(report: Report) -> Iterator[str]:
             reasons = sorted({run.reason for run in ungraded if run.reason})
             why = f" ({clipped('; '.join(reasons))})" if reasons else ""
             yield f"{name} has no grade for {arm.ungraded:,} of {some(arm.gradeable, 'gradeable run')}{why}."
-    if runs_to_retry := _runs_to_retry(report):
+    if waiting := runs_to_retry(report):
         yield (
-            f"`pairtrial run --retry` takes up the {some(runs_to_retry, 'run')} that the endpoint failed or "
+            f"`pairtrial run --retry` takes up the {some(waiting, 'run')} that the endpoint failed or "
             "the judge could not grade. It never touches a run that has a grade."
         )
     if conditions.tampering:
@@ -141,14 +142,6 @@ def _grade_notes(report: Report) -> Iterator[str]:
         flips = [_flip(flip) for flip in conditions.flips]
         which = f": {listed(flips)}" if flips else ""
         yield f"These grades are from judging {conditions.judgings}, in which {len(flips):,} flipped{which}."
-
-
-def _runs_to_retry(report: Report) -> int:
-    if report.imported:
-        return 0
-    excluded = {exclusion.task for exclusion in report.excluded}
-    losses = [run.loss for run in report.runs if run.loss and run.task not in excluded]
-    return sum(loss.cause in ("endpoint_failed", "no_grade") for loss in losses)
 
 
 def _reply_notes(report: Report) -> Iterator[str]:

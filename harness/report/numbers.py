@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from harness.analysis.runs import Cost
 from harness.ledger.tally import Tally
+from harness.text import some
 
 UNKNOWN = "unknown"
 
@@ -67,10 +68,26 @@ def maybe(value: float | None, form: Format) -> str:
 
 
 def tally(total: Tally, form: Format = count) -> str:
-    """Writes a sum with the number of its terms that are unknown, as in "1,000 + 2 unknown"."""
+    """Writes a sum. If some of its terms are unknown, that is its bound: "1,000 to 9,000" or "at least 1,000"."""
     if not total.missing:
         return form(total.known)
-    return f"{form(total.known)} + {total.missing:,} {UNKNOWN}" if total.known else UNKNOWN
+    if not total.known:
+        return f"{UNKNOWN}, at most {form(total.high)}" if total.high else UNKNOWN
+    return f"at least {form(total.known)}" if total.high is None else span(total.known, total.high, form)
+
+
+def tokens_used(total: Tally, term: str = "call") -> str:
+    """Writes a sum of tokens in words, as in "at least 1,000 tokens; 2 calls unknown, so at most 9,000"."""
+    if not total.missing:
+        return f"{count(total.known)} tokens"
+    known = f"at least {count(total.known)}" if total.known else "an unknown number of"
+    bound = "" if total.high is None else f", so at most {count(total.high)}"
+    return f"{known} tokens; {some(total.missing, term)} {UNKNOWN}{bound}"
+
+
+def amount(value: float, cost: Cost) -> str:
+    """Writes an amount with its unit."""
+    return f"{count(value)} tokens" if cost == "tokens" else COST_FORMS[cost](value)
 
 
 def recorded(total: Tally) -> bool:

@@ -6,12 +6,15 @@ from harness.analysis.comparison import Comparison
 from harness.analysis.report import Report
 from harness.report import mechanism, tables
 from harness.report.comparison import facts_of
+from harness.report.decision import decide, leading_comparisons
 from harness.report.document import Block, Document, Facts, Headline, Leads, Notes, Section, Table
 from harness.report.notes import notes, warnings
 from harness.report.ranking import ranking_blocks, ranking_headline, spend_blocks
-from harness.report.sentences import headline
+from harness.report.sentences import headline, short_headline
 
 RANKING = "Ranking"
+
+_MOST_LONG_HEADLINES = 2
 
 _INTERVAL_DEFINITIONS = {
     "sign": "binary_interval",
@@ -20,18 +23,19 @@ _INTERVAL_DEFINITIONS = {
 }
 
 
-def outline(report: Report) -> Document:
-    """Lays a report out as a document, without the blocks and sections that would be empty."""
+def outline(report: Report, *, full: bool = True) -> Document:
+    """Lays a report out as a document. Unless it is `full`, it ends after the decision."""
     sections = []
-    for section in _sections(report):
+    for section in _sections(report) if full else ():
         blocks = [block for block in section.blocks if _has_content(block)]
         if blocks:
             sections.append(Section(section.title, blocks, section.detail))
     return Document(
-        headlines=_headlines(report),
+        headlines=_headlines(report, full),
         warnings=list(warnings(report)),
+        decision=decide(report),
         sections=sections,
-        footer=list(_footer(report)),
+        footer=list(_footer(report, full)),
     )
 
 
@@ -45,15 +49,12 @@ def _ranking_leads(report: Report) -> bool:
     return not any(comparison.claim for comparison in report.comparisons)
 
 
-def _headlines(report: Report) -> list[Headline]:
-    headlines = [Headline(each.verdict, headline(report, each), each.claim) for each in report.comparisons]
-    sentence = ranking_headline(report)
-    if sentence is None:
-        return headlines
-    if report.ranking_basis and report.ranking_basis.race and len(headlines) > 1:
-        # A race's own sentence says more than each arm set against an arbitrary first one.
-        headlines = [each for each in headlines if each.claim]
-    headlines.insert(0 if _ranking_leads(report) else len(headlines), Headline("exploratory", sentence))
+def _headlines(report: Report, full: bool) -> list[Headline]:
+    comparisons = leading_comparisons(report)
+    state = headline if full or len(comparisons) <= _MOST_LONG_HEADLINES else short_headline
+    headlines = [Headline(each.verdict, state(report, each), each.claim) for each in comparisons]
+    if sentence := ranking_headline(report):
+        headlines.append(Headline("exploratory", sentence))
     return headlines
 
 
@@ -62,6 +63,10 @@ def _sections(report: Report) -> Iterator[Section]:
     results = [Section(title_of(each), [Facts(list(facts_of(each)))]) for each in report.comparisons]
     results.insert(0 if _ranking_leads(report) else len(results), Section(RANKING, ranking_blocks(report)))
     yield from results
+    leading = leading_comparisons(report)
+    if not (report.ranking_basis and report.ranking_basis.race):
+        others = [headline(report, each) for each in report.comparisons if each not in leading]
+        yield Section("Two arms at a time", [Notes(others)])
     yield Section("At equal spend", spend_blocks(report))
     yield Section("Why the arms differ", mechanism.findings(report))
     if report.runs:
@@ -77,9 +82,9 @@ def _sections(report: Report) -> Iterator[Section]:
     yield Section("Methods", [Notes(definitions)], detail=True)
 
 
-def _footer(report: Report) -> Iterator[str]:
+def _footer(report: Report, full: bool) -> Iterator[str]:
     libraries = ", ".join(f"{name} {version}" for name, version in report.versions.items())
-    yield f"{report.name} · {libraries}"
+    yield f"{report.name} · {libraries if full else '`pairtrial report --full` has the rest'}"
     if report.imported:
         credit = report.imported.credit or ", ".join(report.imported.files)
         if credit:

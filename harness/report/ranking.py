@@ -9,12 +9,13 @@ from harness.analysis.ranking.figures import Estimate, WithinSpend
 from harness.analysis.ranking.ranking import Rank, RankingBasis
 from harness.analysis.ranking.standard import Standard
 from harness.analysis.report import Report
-from harness.analysis.runs import Cost
 from harness.report.document import Block, Notes, Table
+from harness.report.doubts import caveat
 from harness.report.numbers import (
     COST_FORMS,
     COST_NAMES,
     Format,
+    amount,
     count,
     level,
     maybe,
@@ -31,10 +32,10 @@ def ranking_headline(report: Report) -> str | None:
     """Says which arms are left, or returns None if nothing has been compared."""
     ranks = report.ranking
     basis = report.ranking_basis
-    if not (basis and _has_results(report)):
+    if not (basis and has_results(report)):
         return None
-    left = [rank.arm for rank in ranks if not _lost_to(rank, basis)]
-    outdone = "shown worse than another" if _by_quality(basis) else "shown to be beaten"
+    left = [rank.arm for rank in ranks if not lost_to(rank, basis)]
+    outdone = "shown worse than another" if by_quality(basis) else "shown to be beaten"
     if len(left) == len(ranks):
         result = f"none of the {len(ranks)} arms is {outdone}"
     elif len(left) == 1:
@@ -44,7 +45,7 @@ def ranking_headline(report: Report) -> str | None:
     word = "race" if basis.race else "exploratory"
     so_far = "so far, " if report.interim else ""
     simulated = " (Simulated.)" if report.simulated else ""
-    return f"{word}: {so_far}{result}.{simulated}"
+    return f"{word}: {caveat(report, list(report.arms))}{so_far}{result}.{simulated}"
 
 
 def ranking_blocks(report: Report) -> list[Block]:
@@ -58,7 +59,7 @@ def ranking_blocks(report: Report) -> list[Block]:
                 [f"The arms are not ranked: {basis.refusal}. Use --common-tasks for the work that all ran."]
             )
         ]
-    if not _has_results(report):
+    if not has_results(report):
         return [Notes(["The arms are not ranked, as they have no graded task in common."])]
     return [
         _standings(report.ranking, basis),
@@ -87,16 +88,16 @@ def spend_blocks(report: Report) -> list[Block]:
     return [Table(titles, rows), Notes([note])]
 
 
-def _has_results(report: Report) -> bool:
+def has_results(report: Report) -> bool:
     return any(rank.tasks for rank in report.ranking)
 
 
-def _by_quality(basis: RankingBasis) -> bool:
+def by_quality(basis: RankingBasis) -> bool:
     return basis.race is not None and basis.race.by == "quality"
 
 
-def _lost_to(rank: Rank, basis: RankingBasis) -> list[str]:
-    return rank.worse_than if _by_quality(basis) else rank.beaten_by
+def lost_to(rank: Rank, basis: RankingBasis) -> list[str]:
+    return rank.worse_than if by_quality(basis) else rank.beaten_by
 
 
 def _standings(ranks: list[Rank], basis: RankingBasis) -> Table:
@@ -141,10 +142,6 @@ def _range(values: Interval | WithinSpend, form: Format) -> str:
     return low if low == form(values.high) else span(values.low, values.high, form)
 
 
-def _amount(value: float, cost: Cost) -> str:
-    return f"{count(value)} tokens" if cost == "tokens" else COST_FORMS[cost](value)
-
-
 def _front_notes(report: Report, standard: Standard) -> Iterator[str]:
     steps = {entry.arm: entry.step for entry in report.front if entry.step}
     if steps:
@@ -155,7 +152,7 @@ def _front_notes(report: Report, standard: Standard) -> Iterator[str]:
         if step.cost_per_extra_resolved:
             gain = f"{_range(step.gain, points)} points on {some(step.tasks, 'task')}"
             chance = "" if arm in worse_than[step.start] else " (which may be chance)"
-            price = _range(step.cost_per_extra_resolved, partial(_amount, cost=standard.cost))
+            price = _range(step.cost_per_extra_resolved, partial(amount, cost=standard.cost))
             yield f"From {step.start} to {arm}: {gain}{chance}, at {price} per extra {gained}."
     if no_gain := [arm for arm, step in steps.items() if step.gain.high <= 0]:
         yield f"Not shown to be beaten, but no better than a cheaper arm on these tasks: {', '.join(no_gain)}."
@@ -178,7 +175,7 @@ def _caveats(report: Report, basis: RankingBasis) -> Iterator[str]:
     if basis.left_out:
         yield f"Only the tasks that all arms ran equally often count: {basis.left_out}."
     limited = Counter(run.arm for run in report.runs if run.loss and run.loss.owner == "limit")
-    losers = [rank.arm for rank in report.ranking if _lost_to(rank, basis) and limited[rank.arm]]
+    losers = [rank.arm for rank in report.ranking if lost_to(rank, basis) and limited[rank.arm]]
     if losers:
         counts = [f"{arm} ({some(limited[arm], 'run')})" for arm in losers]
         yield f"A limit of the trial stopped {listed(counts)}. A higher one could change the ranking."
@@ -189,7 +186,7 @@ def _caveats(report: Report, basis: RankingBasis) -> Iterator[str]:
     if unknown := [rank.arm for rank in report.ranking if rank.cost.value is None]:
         yield f"Spend ({name}) is unknown for {listed(unknown)}. An arm must be shown no dearer to beat another."
     if basis.cost_proven_up_to is not None:
-        cap = _amount(basis.cost_proven_up_to, standard.cost)
+        cap = amount(basis.cost_proven_up_to, standard.cost)
         yield f"Who beats whom is proven for runs capped at {cap}. A rare, dearer run could change it."
     yield (
         f"One arm beats another if it is shown better and no dearer, or cheaper and at most "

@@ -12,7 +12,11 @@ from harness.text import suggest
 
 
 def render_report(
-    report: Report, format: Literal["text", "markdown", "json"] = "text", *, colour: bool = False
+    report: Report,
+    format: Literal["text", "markdown", "json"] = "text",
+    *,
+    colour: bool = False,
+    full: bool = False,
 ) -> str:
     """Renders a report as the commands print it.
 
@@ -20,6 +24,7 @@ def render_report(
         report: A report, such as `load_report` or `run_trial` returns.
         format: "text" for a terminal, "markdown" for a pull request, or "json".
         colour: Whether to add terminal colours. It affects only "text".
+        full: Whether to go on after the decision, with every figure and method. "json" always has everything.
 
     Returns:
         The rendered report, without a final newline.
@@ -30,7 +35,7 @@ def render_report(
     if format == "json":
         return json.dumps(report.to_dict(), indent=2, allow_nan=False)
     if format == "markdown":
-        return to_markdown(outline(report))
+        return to_markdown(outline(report, full=full))
     if format == "text":
-        return to_text(outline(report), colour)
+        return to_text(outline(report, full=full), colour)
     raise BadInput(f'There is no report format "{format}". {suggest(format, ["text", "markdown", "json"])}')

@@ -20,10 +20,18 @@ from harness.report.numbers import (
 )
 from harness.text import clipped, some
 
+NOTHING_RESOLVED = "neither arm resolves anything, so the model or the tasks need changing"
+
+
+def resolves_nothing(comparison: Comparison) -> bool:
+    """Returns whether both arms are known to have earned nothing at all on the grade that is compared."""
+    effect = comparison.effect
+    return effect is not None and effect.baseline == effect.candidate == 0
+
 
 def headline(report: Report, comparison: Comparison) -> str:
     """States a comparison's verdict in a sentence that starts with the verdict's own word."""
-    opening = caveat(report, comparison)
+    opening = caveat(report, [comparison.baseline, comparison.candidate])
     if comparison.effect is None:
         sentence = f"cannot compare: {comparison.refusal}."
         if comparison.pairs.attempted:
@@ -42,6 +50,15 @@ def headline(report: Report, comparison: Comparison) -> str:
             cure_sentence(comparison) if comparison.verdict == "inconclusive" else cap_sentence(comparison)
         )
     return f"{sentence} (Simulated.)" if report.simulated else sentence
+
+
+def short_headline(report: Report, comparison: Comparison) -> str:
+    """States the verdict on one of many claims, without the forecast that an open one otherwise has."""
+    claim = comparison.claim
+    if claim is None or comparison.verdict != "inconclusive":
+        return headline(report, comparison)
+    opening = caveat(report, [comparison.baseline, comparison.candidate])
+    return f"inconclusive: {opening}whether {claim_sentence(claim)}.{' (Simulated.)' if report.simulated else ''}"
 
 
 def _unfinished(comparison: Comparison, claim: Claim) -> str:
@@ -88,8 +105,11 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
     if comparison.verdict == "refuted":
         qualifier = ", even in the best case" if has_unknowns else ""
         shortfalls = ", and ".join(_shortfalls(comparison, claim, effect))
-        return f"{comparison.candidate} {shortfalls}{qualifier}."
+        quality = "" if comparison.findings["effect"] == "fails" else _quality(comparison, effect)
+        return f"{comparison.candidate} {shortfalls}{qualifier}.{quality}"
 
+    if resolves_nothing(comparison):
+        return f"{NOTHING_RESOLVED}."
     doubt = _open_question(comparison, claim)
     if (look := comparison.look) and look.gave_up:
         doubt = (
@@ -105,6 +125,17 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
     if in_scope(effect, claim) is None:
         return f"{doubt}. A claim within tasks needs three repeats of each."
     return f"{doubt}. These pairs do not show how many more would settle it."
+
+
+def _quality(comparison: Comparison, effect: Effect) -> str:
+    """Returns the sentence that gives the quality beside a verdict on cost, or nothing if that is unknown."""
+    pairs = comparison.pairs
+    if effect.estimate is None:
+        return ""
+    if effect.metric == "score":
+        return f" Its score stands at {gain(effect)}."
+    resolved = f"{pairs.both + pairs.candidate_only:,} of {pairs.gradeable:,}"
+    return f" It resolved {resolved}, and {comparison.baseline} {pairs.both + pairs.baseline_only:,}."
 
 
 def _shortfalls(comparison: Comparison, claim: Claim, effect: Effect) -> Iterator[str]:

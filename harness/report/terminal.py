@@ -4,13 +4,17 @@ Colour never carries a meaning that the words do not.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from harness.report.document import Block, Document, Facts, Leads, Notes, Table
+from harness.report.document import Advice, Block, Chart, Document, Facts, Leads, Notes, Table
 from harness.text import printable
 
 WIDTH = 100
+SCREEN_LINES = 40
+_CHART_ROWS = 6
+_CHART_COLUMNS = 60
 _WIDEST_NAME = 56
 _INDENT = "  "
 
@@ -22,6 +26,15 @@ _VERDICT_STYLES = {"supported": "1;32", "refuted": "1;31", "inconclusive": "1;33
 
 
 def to_text(document: Document, colour: bool) -> str:
+    """Renders a document. The chart gives way if it would push the advice off the first screen."""
+    lines = _lines(document, colour)
+    decision = document.decision
+    if decision and not document.sections and len(lines) > SCREEN_LINES:
+        lines = _lines(replace(document, decision=replace(decision, chart=None)), colour)
+    return "\n".join(lines).lstrip("\n")
+
+
+def _lines(document: Document, colour: bool) -> list[str]:
     lines: list[str] = []
 
     def add(new: Iterator[str], style: str | None = None) -> None:
@@ -31,6 +44,15 @@ def to_text(document: Document, colour: bool) -> str:
         add(_wrap(sentence, "", _INDENT), _VERDICT_STYLES.get(verdict, _BOLD))
     for warning in document.warnings:
         add(_wrap(warning, "! "), _YELLOW)
+    if decision := document.decision:
+        lines.append("")
+        add(_table(decision.results))
+        for remark in decision.remarks:
+            add(_wrap(remark, _INDENT))
+        if decision.chart:
+            lines += ["", *(_INDENT + line for line in chart_lines(decision.chart))]
+        lines.append("")
+        add(_advice(decision.advice))
     for section in document.sections:
         lines.append("")
         add(_wrap(section.title), _BOLD)
@@ -41,7 +63,34 @@ def to_text(document: Document, colour: bool) -> str:
     lines.append("")
     for line in document.footer:
         add(_wrap(line, "", _INDENT), _DIM)
-    return "\n".join(lines).lstrip("\n")
+    return lines
+
+
+def _advice(advice: list[Advice]) -> Iterator[str]:
+    width = max(len(each.label) for each in advice) + 2
+    for label, sentence, command in advice:
+        yield from _wrap(sentence, label.ljust(width))
+        if command:
+            yield " " * width + printable(command)
+
+
+def chart_lines(chart: Chart) -> Iterator[str]:
+    """Draws each arm's number at its cost and quality. Arms that share a spot are written as "2,3"."""
+    # The quality axis runs between multiples of a step that gives every row a round label.
+    best = max(dot.quality for dot in chart.dots) * 100
+    worst = min(dot.quality for dot in chart.dots) * 100
+    step = next(step for step in (2, 5, 10, 20, 25) if round(best / step) - round(worst / step) < _CHART_ROWS)
+    dearest = max(dot.cost for dot in chart.dots)
+    yield chart.title
+    for row in range(round(best / step), round(worst / step) - 1, -1):
+        marks = ""
+        for dot in sorted(chart.dots, key=lambda dot: dot.cost):
+            if round(dot.quality * 100 / step) == row:
+                column = round(dot.cost / dearest * (_CHART_COLUMNS - 1))
+                marks = f"{marks}," if marks and column <= len(marks) else marks.ljust(column)
+                marks += str(dot.place)
+        yield f"{row * step:3}% |{marks}"
+    yield f"     0{'-' * (_CHART_COLUMNS - 1)}+ {chart.dearest}"
 
 
 def _block(block: Block) -> Iterator[str]:

@@ -172,7 +172,7 @@ def test_a_trial_counts_flawed_replies_owns_their_losses_shows_its_notices_and_r
     }
     causes = {run["arm"]: run["loss"]["cause"] for run in found["runs"]}
     assert causes == {"recovers": "tests_failed", "gives-up": "output_cap"}
-    text = " ".join(harness.render_report(report, "text").split())
+    text = " ".join(harness.render_report(report, "text", full=True).split())
     assert "Flawed replies in recovers, of 7 in all: 2 cut at the output cap, 1 empty, 1 unreadable." in text
 
     kinds = [line["kind"] for line in lines(out, "recovers", "notified")]

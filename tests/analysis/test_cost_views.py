@@ -43,7 +43,7 @@ def test_a_call_that_never_ended_or_has_no_usage_is_unknown_and_bounded(tmp_path
     assert report["arms"]["team"]["tokens"] == {"known": 100, "missing": 2, "total": None}
     assert report["arms"]["team"]["tokens_bound"] == {"low": 100, "high": 670}
     assert [(gap["task"], gap["arm"]) for gap in report["telemetry_gaps"]] == [("t0", "team")]
-    assert "(100 + 2 unknown over 100; 1 attempted pair) bound: 1.00× to 6.70×" in printed(tmp_path)
+    assert "(100 to 670 over 100; 1 attempted pair) bound: 1.00× to 6.70×" in printed(tmp_path)
 
 
 @pytest.mark.parametrize("fault", [{"usage": False}, {"cut": True}, {"status": 429}])

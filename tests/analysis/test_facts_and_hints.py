@@ -58,11 +58,11 @@ def test_the_lax_reviewers_are_named_and_the_diligent_one_is_not(natural):
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
 def test_facts_come_before_hints_and_each_command_stands_whole_on_its_line(natural, format):
-    text = harness.render_report(natural, format)
+    text = harness.render_report(natural, format, full=True)
 
     labels = re.findall(r"^(?:  |- \*\*)(fact|hint)\b", text, re.M)
     assert labels == sorted(labels) and set(labels) == {"fact", "hint"}
-    commands = [shlex.split(line) for line in text.splitlines() if "pairtrial why" in line]
+    commands = [shlex.split(line) for line in text.splitlines() if "--try" in line]
     assert [(words[6], words[8]) for words in commands] == [
         ("team", natural.mechanism.changes["team"][0]),
         ("supervisor", "share_task=true"),

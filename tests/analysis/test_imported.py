@@ -96,7 +96,7 @@ def test_one_blank_token_count_keeps_the_subtotal_and_voids_the_total_and_every_
         None
     ] * 4
     assert (team["main_share"], team["unit_tokens"]["per_run"]) == (None, None)
-    assert "tokens unknown (1,675,653 + 1 unknown over 675,412; 12 attempted pairs)" in text
+    assert "tokens unknown (at least 1,675,653 over 675,412; 12 attempted pairs)" in text
     assert "0.83×" not in text and "2.48×" not in text and "2.42×" in text
 
 

@@ -66,7 +66,7 @@ def test_identifiers_are_counted_for_each_brief_and_for_all_together(report):
 
 def test_an_arms_sum_sets_its_claims_against_its_grades(report):
     team = report.mechanism.arms["supervisor"]
-    text = " ".join(harness.render_report(report).split())
+    text = " ".join(harness.render_report(report, full=True).split())
 
     assert team.amplification == pytest.approx(8 / 6)
     assert (team.success_claims.given, team.success_claims.unresolved) == (1, 1)

@@ -68,7 +68,7 @@ def test_every_format_shows_the_ranking_first(tmp_path, form):
         harness.write_page(folder, tmp_path / "page.html")
         text = (tmp_path / "page.html").read_text()
     else:
-        text = harness.render_report(harness.load_report(folder), form)
+        text = harness.render_report(harness.load_report(folder), form, full=True)
     text = " ".join(text.replace("\\", "").split())
 
     assert text.index("3 of 4 arms are not shown to be beaten: dear, middling, cheap.") < text.index(

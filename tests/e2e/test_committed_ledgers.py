@@ -25,7 +25,7 @@ def test_a_committed_ledger_replays_to_its_published_digest(name):
 
 def both_forms(name, **contrast):
     report = harness.load_report(LEDGERS / name, **contrast)
-    text = " ".join(harness.render_report(report, "text").split())
+    text = " ".join(harness.render_report(report, "text", full=True).split())
     return text, json.loads(harness.render_report(report, "json"))
 
 

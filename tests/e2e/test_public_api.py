@@ -21,7 +21,7 @@ judge_trial list_tasks load_report mine_tasks plan_trial render_report replay_tr
 write_page
 AgentOptions Answer ArmReport CommandResult Comparison Conditions Diagnosis DryRun EarlyStopping Exclusion Mechanism
 MinedCommit Model Origin Plan Provenance RunReport TaskSummary TelemetryGap VisibleTask read_events
-FrontArm Rank RankingBasis
+FrontArm Location Rank RankingBasis
 """
 
 

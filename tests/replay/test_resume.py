@@ -159,7 +159,7 @@ def test_an_arm_that_does_not_repeat_itself_starts_again_and_the_report_says_why
         report = harness.run_trial(trial, killed_copy(tmp_path / "whole", tmp_path / "out", "a", cut))
     interrupted = report.arms["a"].interrupted
     assert run_of(report).resolved and interrupted.restarts == 1 and interrupted.tokens.known > 0
-    text = " ".join(harness.render_report(report).split())
+    text = " ".join(harness.render_report(report, full=True).split())
     assert re.search(f"because its arm did not repeat itself: {reason}", text)
 
 
@@ -263,7 +263,7 @@ def test_a_retry_grades_a_run_that_lacks_a_grade_without_a_call(tmp_path):
         assert run_of(harness.run_trial(trial, tmp_path / "out")).loss.cause == "no_grade"
         (tmp_path / "broken").unlink()
         report = harness.run_trial(trial, tmp_path / "out")
-        assert run_of(report).resolved is None and "run --retry" in harness.render_report(report)
+        assert run_of(report).resolved is None and " --retry" in harness.render_report(report)
         report = harness.run_trial(trial, tmp_path / "out", retry=True)
         assert run_of(report).resolved and "--retry" not in harness.render_report(report)
     assert len(server.served) == 2

@@ -75,7 +75,7 @@ def test_unknown_spend_is_drawn_up_to_its_bound_and_never_as_a_figure(out):
     page = WrittenPage(out)
 
     assert page.numbers(r'<rect class="unknown" x="([\d.]+)%" width="([\d.]+)%" y="1"') == [25, 75]
-    assert "unknown, up to 4,000 in all" in page.text and "1,000 + 1 unknown" in page.text
+    assert "unknown, up to 4,000 in all" in page.text and "1,000 to 4,000" in page.text
     assert page.html.count('class="estimate"') == 1  # the effect's: the ratio has none
 
 
@@ -235,7 +235,7 @@ def test_a_cut_off_attempt_is_shown_apart_with_its_open_call_unknown(out):
         made.run("t0", "solo", True, 300)
     last, earlier = WrittenPage(out).text.split("Attempt 1 was cut off.")
 
-    assert "1 call · 300 tokens" in last and "2 calls · 70 + 1 unknown tokens" in earlier
+    assert "1 call · 300 tokens" in last and "2 calls · 70 to 79 tokens" in earlier
 
 
 def test_the_command_writes_the_page_and_still_holds_to_require(out, tmp_path):

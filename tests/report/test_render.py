@@ -131,4 +131,4 @@ def test_a_pipe_gets_no_colour_and_only_characters_that_it_can_take(trials):
     result = pairtrial("report", trials / "lost", env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
     assert (result.returncode, "\x1b" in result.stdout) == (0, False)
-    assert "-100.0 points" in result.stdout and "1.00x" in result.stdout
+    assert "-100.0 points" in result.stdout and "1.5x" in result.stdout

@@ -143,7 +143,7 @@ def test_a_run_that_is_still_going_shows_its_spend_apart_and_forms_no_pair(tmp_p
 
     report = as_json(tmp_path)
     assert (report["arms"]["team"]["runs"], report["comparisons"][0]["pairs"]["attempted"]) == (0, 0)
-    assert "or still going, and 0 restarts. Their 70 + 1 unknown tokens are apart" in printed(tmp_path)
+    assert "or still going, and 0 restarts. Their 70 to 1,070 tokens are apart" in printed(tmp_path)
 
 
 def test_a_runs_last_review_is_checked_against_its_grade(tmp_path):

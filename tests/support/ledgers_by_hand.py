@@ -127,8 +127,8 @@ def trial(folder, tasks, claims=({},), arms=("solo", "team"), **protocol):
 
 
 def printed(folder, **options):
-    """The terminal report with its wrapping undone, so that a test can look for a sentence."""
-    return " ".join(harness.render_report(harness.load_report(folder, **options)).split())
+    """The full terminal report with its wrapping undone, so that a test can look for a sentence."""
+    return " ".join(harness.render_report(harness.load_report(folder, **options), full=True).split())
 
 
 def as_json(folder, **options):

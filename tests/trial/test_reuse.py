@@ -48,7 +48,7 @@ def order(out):
 
 
 def said(report):
-    return " ".join(harness.render_report(report).split())
+    return " ".join(harness.render_report(report, full=True).split())
 
 
 def test_a_third_arm_makes_no_call_for_the_first_two(tmp_path, server, first):
@@ -107,7 +107,7 @@ def test_a_banked_baseline_is_reported_and_fills_one_of_two_identical_arms(tmp_p
     bank = make_trial(tmp_path, server.url, arms=SOLO, claim="")
     report = harness.run_trial(bank, tmp_path / "bank")
     harness.write_page(tmp_path / "bank", page := tmp_path / "page.html")
-    for text in (said(report), harness.render_report(report, "markdown"), page.read_text()):
+    for text in (said(report), harness.render_report(report, "markdown", full=True), page.read_text()):
         assert "One arm gives no verdict" in text and "1 of 1" in text
 
     server.served.clear()

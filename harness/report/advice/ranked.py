@@ -1,0 +1,92 @@
+"""Advice on a ranking of arms. An arm that is not shown to be beaten is not thereby shown to be as good."""
+
+from itertools import combinations
+
+from harness.analysis.ranking.ranking import Rank, RankingBasis
+from harness.analysis.report import Report
+from harness.report.advice import steps
+from harness.report.document import Advice
+from harness.report.numbers import level
+from harness.report.ranking import by_quality, lost_to
+from harness.text import listed
+
+
+def action(report: Report, basis: RankingBasis) -> str:
+    if report.interim:
+        return "Decide nothing yet: the trial is unfinished."
+    if _resolves_nothing(report):
+        return "Choose none: no arm resolves anything, so the model or the tasks need changing."
+    left = _left(report, basis)
+    stopped = {each.arm for each in report.conditions.common_obstacles}
+    beaten = [rank.arm for rank in report.ranking if rank not in left]
+    sentences = [_choice(left, basis)]
+    if len(left) > 1 and (dropped := [arm for arm in beaten if arm not in stopped]):
+        sentences.append(f"Drop {listed(dropped)}.")
+    if stopped:
+        sentences.insert(
+            0, f"Do not judge {listed(sorted(stopped))} yet: half or more of the runs were cut short."
+        )
+    return " ".join(sentences)
+
+
+def _left(report: Report, basis: RankingBasis) -> list[Rank]:
+    return [rank for rank in report.ranking if not lost_to(rank, basis)]
+
+
+def _resolves_nothing(report: Report) -> bool:
+    return all(rank.quality.value == 0 for rank in report.ranking)
+
+
+def _choice(left: list[Rank], basis: RankingBasis) -> str:
+    if len(left) == 1:
+        outdone = "shown to be worse" if by_quality(basis) else "beaten"
+        return f"Use {left[0].arm}: every other arm is {outdone}."
+    names = listed([rank.arm for rank in left])
+    qualities = {rank.arm: rank.quality.value for rank in left if rank.quality.value is not None}
+    costs = {rank.arm: rank.cost.value for rank in left if rank.cost.value is not None}
+    same_tasks = len({rank.tasks for rank in left}) == 1
+    if not (same_tasks and len(qualities) == len(costs) == len(left)):
+        return f"The choice among {names} is open, which is not a tie."
+    cheapest = min(costs, key=lambda arm: (costs[arm], -qualities[arm]))
+    best = min(qualities, key=lambda arm: (-qualities[arm], costs[arm]))
+    if best == cheapest:
+        return f"No winner is proven. If you must choose now, take {best}: none left did better or cost less."
+    if any(rank.arm == cheapest and best in rank.worse_than for rank in left):
+        return f"Choose by budget: {cheapest} is the cheapest arm left, and {best} is better but costs more."
+    return (
+        f"No winner is proven. If you must choose now, {cheapest} is the cheapest arm left. {best} did best, "
+        "but its lead may be chance."
+    )
+
+
+def how_sure(report: Report, basis: RankingBasis) -> str:
+    standard = basis.standard
+    rule = f"another arm is cheaper, and at most {standard.margin * 100:.4g} points (tasks in 100) worse"
+    if by_quality(basis):
+        rule = "another arm does better"
+    sentences = [f'{level(standard.alpha)} sure of every "beaten", which means that {rule}.']
+    if len(_left(report, basis)) > 1:
+        sentences.append("The order of the arms that are left is not proven.")
+    limited = {run.arm for run in report.runs if run.loss and run.loss.owner == "limit"}
+    if any(lost_to(rank, basis) and rank.arm in limited for rank in report.ranking):
+        sentences.append("Some beaten arms lost runs to a limit, and might do better without it.")
+    if basis.cost_proven_up_to is not None and not by_quality(basis):
+        sentences.append("A rare, very costly run could change who beats whom.")
+    if report.reuse:
+        sentences.append("That assumes that no reused task was chosen for its results.")
+    return " ".join(sentences)
+
+
+def next_step(report: Report, basis: RankingBasis) -> Advice:
+    if report.interim:
+        return steps.finish(report)
+    if obstacles := report.conditions.common_obstacles:
+        return steps.remove_obstacle(report, obstacles[0].cause)
+    if _resolves_nothing(report):
+        return steps.change_and_run(report, "Choose a stronger model or easier tasks.")
+    left = _left(report, basis)
+    unordered = any(
+        one.arm not in other.worse_than and other.arm not in one.worse_than
+        for one, other in combinations(left, 2)
+    )
+    return steps.extend(report, "more tasks to tell the arms apart") if unordered else steps.share(report)
