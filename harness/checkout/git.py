@@ -76,6 +76,20 @@ def make_repository(folder: Path, core_settings: str) -> None:
     (folder / "config").write_text(_CONFIG + core_settings)
 
 
+def commit_everything(folder: Path) -> None:
+    """Make a folder a repository with one commit, for a command that asks git about its files."""
+    make_repository(folder / ".git", "looseCompression = 0\n")
+    (folder / ".git/info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
+    git("add", "--all", "--force", "--ignore-errors", cwd=folder, accept=(0, 1))
+    git("-c", "gc.auto=0", "commit", "--quiet", "--allow-empty", "--message=Starting files", cwd=folder)
+
+
+def tag_head(folder: Path, tag: str | None) -> None:
+    """Tag the commit of a repository that the harness has just made, so that `git describe` answers."""
+    if tag:
+        git("tag", "--annotate", f"--message={tag}", "--", tag, cwd=folder)
+
+
 def split_paths(output: bytes) -> list[str]:
     return [os.fsdecode(path) for path in output.split(b"\0") if path]
 

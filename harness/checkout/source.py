@@ -1,19 +1,15 @@
 """Fetches a task's starting files from a folder or a commit, without history. Every function here blocks."""
 
 import os
-import re
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
-import filelock
-
 from harness.checkout.git import NO_CONVERSION_ATTRIBUTES, GitFailed, git, make_repository, split_paths
+from harness.checkout.repositories import find_commit, nearest_tag, objects_of
+from harness.checkout.submodules import Submodule, submodules
 from harness.config.task import BYTECODE_FOLDER, MAC_FILES, Task
-from harness.host import SandboxFault, cached, remove_tree, require_room, run_program, stderr_tail
-
-COMMIT_ID = re.compile("[0-9a-f]{7,40}")
+from harness.host import SandboxFault, remove_tree, require_room
 
 
 def copy_starting_files(task: Task, target: Path) -> None:
@@ -28,23 +24,38 @@ def copy_starting_files(task: Task, target: Path) -> None:
         return
     target.mkdir()
     if task.repo and task.commit:
-        source, commit = _find_commit(task.repo, task.commit)
-        objects = _git_as_user(
-            "rev-parse", "--path-format=absolute", "--git-path", "objects", cwd=source
-        ).stdout
-        with tempfile.TemporaryDirectory(dir=target.parent) as store:
-            make_repository(Path(store), "")
-            Path(store, "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
-            Path(store, "objects/info").mkdir()
-            Path(store, "objects/info/alternates").write_bytes(objects)
-            git(f"--git-dir={store}", "--work-tree=.", "read-tree", "--reset", "-u", commit, cwd=target)
+        source, commit = find_commit(task.repo, task.commit)
+        _write_commit(source, commit, target)
+        if (target / ".gitmodules").is_file():
+            for submodule in fetched_submodules(task):
+                assert submodule.source
+                _write_commit(submodule.source, submodule.commit, target / submodule.path)
+
+
+def fetched_submodules(task: Task) -> list[Submodule]:
+    """Return the submodules that can be fetched, or the pinned ones. Raise GitFailed if one of those is gone."""
+    if task.files or not (task.repo and task.commit):
+        return []
+    found = [each for each in submodules(task.repo, *find_commit(task.repo, task.commit)) if each.source]
+    if task.pins is None:
+        return found
+    if gone := set(task.pins.submodules) - {each.path for each in found}:
+        raise GitFailed(f"its submodule {min(gone)} cannot be fetched")
+    return [each for each in found if each.path in task.pins.submodules]
+
+
+def tag_of(task: Task) -> str | None:
+    """Return the tag that the commit in the task's checkouts has."""
+    if task.tag or task.files or not (task.repo and task.commit):
+        return task.tag
+    return nearest_tag(*find_commit(task.repo, task.commit))
 
 
 def commit_id(task: Task) -> str | None:
     """Return the full ID of the commit that the task starts from, if it has one. Raise GitFailed if it is gone."""
     if task.files or not (task.repo and task.commit):
         return None
-    return _find_commit(task.repo, task.commit)[1]
+    return find_commit(task.repo, task.commit)[1]
 
 
 def all_paths(folder: Path) -> list[str]:
@@ -73,38 +84,10 @@ def strip_history(folder: Path) -> list[str]:
     return tracked
 
 
-def _find_commit(repo: str, commit: str) -> tuple[Path, str]:
-    """Return a local repository that holds the commit, and the commit's ID. A remote one is cloned and cached."""
-
-    def clone(folder: Path) -> None:
-        done = _git_as_user("clone", "--quiet", "--bare", "--", repo, folder / "git")
-        if done.returncode:
-            raise GitFailed(f"its repository cannot be cloned: {stderr_tail(done)}")
-
-    def resolve(name: str) -> str:
-        found = _git_as_user("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=source)
-        return found.stdout.decode().strip()
-
-    local = os.path.isdir(repo)
-    key = [repo, os.stat(repo).st_mtime_ns] if os.path.isfile(repo) else repo  # a bundle can be replaced
-    source = Path(repo) if local else cached("repositories", key, clone) / "git"
-    id = resolve(commit) if local or COMMIT_ID.fullmatch(commit) else ""  # a remote branch may have moved
-    if not (id or local):
-        with filelock.FileLock(f"{source}.lock"):
-            if _git_as_user("fetch", "--quiet", "--", repo, commit, cwd=source).returncode:
-                _git_as_user("fetch", "--quiet", "--", repo, "+refs/heads/*:refs/heads/*", cwd=source)
-                id = resolve(commit)
-            else:
-                id = resolve("FETCH_HEAD")
-    if not id:
-        raise GitFailed(f'its repository has no commit "{commit}"')
-    return source, id
-
-
-def _git_as_user(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[bytes]:
-    """Run git with the user's configuration and credentials, which their own repository may need."""
-    redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-    variables = {name: value for name, value in os.environ.items() if name not in redirecting}
-    return run_program(
-        "git", *arguments, cwd=cwd, env=variables | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    )
+def _write_commit(source: Path, commit: str, target: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent) as store:
+        make_repository(Path(store), "")
+        Path(store, "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
+        Path(store, "objects/info").mkdir()
+        Path(store, "objects/info/alternates").write_bytes(objects_of(source))
+        git(f"--git-dir={store}", "--work-tree=.", "read-tree", "--reset", "-u", commit, cwd=target)

@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import re
+import shlex
 import stat
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from harness.config.base import Positive, Settings
 from harness.config.reader import (
@@ -45,16 +47,23 @@ MAC_FILES = (".DS_Store", "._*")
 
 FOLDER_FIELDS = ("files", "hidden", "solution", "judge_files", "image_context")
 
+_PIP_OPTION = re.compile(r"(?:(-[rce])\s*|(--requirement|--constraint|--editable)[=\s]\s*)(\S.*)")
+_REQUIREMENTS_FILE = re.compile(r"[^@:]*(requirements.*\.in|\.txt)")
+
 
 class Pins(Settings):
     """What the names in a task stood for when its trial was frozen."""
 
     commit: str | None = None
     """The full ID of the commit that the task starts from."""
+    submodules: list[str] = Field(default_factory=list)
+    """The paths of that commit's submodules that could be fetched."""
     image: str | None = None
     """The ID of the image, if the sandbox is a container."""
     packages: dict[str, str] = Field(default_factory=dict)
     """The version of each package that `requirements` installed. One from a URL or a path also has a digest."""
+    installed: dict[str, str] | None = None
+    """What `install` gave: the version of each Python package, and a digest of each folder such as node_modules."""
 
 
 class TaskFile(Settings):
@@ -65,7 +74,11 @@ class TaskFile(Settings):
     timeout_seconds: Positive = 600.0
     """The longest that the tests, or the set-up, may take."""
     requirements: list[str] = Field(default_factory=list)
-    """Python packages, installed once into a cached environment."""
+    """Python packages, installed once into a cached environment. "-r FILE" reads one of the starting files."""
+    install: str | None = Field(default=None, min_length=1)
+    """A command that installs third-party dependencies. It runs once, with the network, and is cached."""
+    toolchains: list[str] = Field(default_factory=list)
+    """Programs outside /usr, or the folders that hold their bin/, to show read-only and put on PATH."""
     setup: str | None = None
     """A command run once in the sandbox, on the starting files."""
     image: str | None = None
@@ -78,12 +91,24 @@ class TaskFile(Settings):
     """A git repository, as a URL or a path relative to this file, instead of the repo/ folder."""
     commit: str | None = None
     """The commit of `repo` to start from."""
+    tag: str | None = Field(default=None, min_length=1)
+    """The git tag of the checkout's one commit. The default is the newest tag at or before `commit`."""
     visible_test: str | None = None
     """A check that agents may run."""
     protected: list[str] = Field(default_factory=lambda: list(TEST_CONFIGURATION))
     """Globs of paths that are restored before grading. One without a slash matches at any depth."""
+    removed: list[str] = Field(default_factory=list)
+    """Paths that are deleted before grading, such as the old place of a test that `hidden/` holds."""
     judge: str | None = None
     """An entry point or "file.py:Class", instead of the judge that `test` implies."""
+
+    @field_validator("removed")
+    @classmethod
+    def _stay_in_the_checkout(cls, paths: list[str]) -> list[str]:
+        for path in paths:
+            if {"", ".", "..", ".git"} & {*path.split("/")}:
+                raise ValueError(f'"{path}" is not a plain path in the checkout, such as "tests/test_old.py"')
+        return paths
 
 
 class Task(TaskFile):
@@ -135,6 +160,21 @@ class Task(TaskFile):
         digest = digest_tree(Path(fields["image_context"]), with_mac_files=True).hex()
         return fields | {"image": f"localhost/pairtrial-task:{digest[:24]}"}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _install_requirements_with_the_rest(cls, fields: Any) -> Any:
+        """Make `requirements` a part of `install` if they need the starting files or share their environment."""
+        wanted = fields.get("requirements") if isinstance(fields, dict) else None
+        if not (isinstance(wanted, list) and wanted and all(isinstance(entry, str) for entry in wanted)):
+            return fields
+        arguments = pip_arguments(wanted)
+        if arguments == wanted and not (fields.get("install") or fields.get("toolchains") or "-r" in wanted):
+            return fields
+        install = shlex.join(["python", "-m", "pip", "install", *arguments])
+        if fields.get("install"):
+            install += f" || exit\n{fields['install']}"
+        return fields | {"requirements": [], "install": install}
+
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
         """Read a task folder: task.toml, prompt.md, repo/, hidden/ and gold.patch.
@@ -185,6 +225,19 @@ class Task(TaskFile):
     def digest(self) -> str:
         """Return a SHA-256 of the task's settings and files, which does not depend on where they are kept."""
         return _digest_task(self, bytes)
+
+
+def pip_arguments(requirements: list[str]) -> list[str]:
+    """Return the requirements as pip takes them, with an option and its value apart, and -r before a file."""
+    arguments: list[str] = []
+    for entry in requirements:
+        if option := _PIP_OPTION.fullmatch(entry):
+            arguments += [option[1] or option[2], option[3]]
+        elif _REQUIREMENTS_FILE.fullmatch(entry) and not (arguments and arguments[-1].startswith("-")):
+            arguments += ["-r", entry]
+        else:
+            arguments.append(entry)
+    return arguments
 
 
 def has_digest(task: Task, digest: str | None) -> bool:

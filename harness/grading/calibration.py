@@ -14,8 +14,8 @@ from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import PatchRejected, PatchTooLarge
 from harness.checkout.patch import parse_patch
+from harness.checkout.repositories import COMMIT_ID
 from harness.checkout.saved_patch import read_gold
-from harness.checkout.source import COMMIT_ID
 from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
@@ -23,7 +23,7 @@ from harness.grading.run_tests import JudgeFault, TestRun, gold_patch, run_tests
 from harness.grading.unstable_ids import golds_own, varying_families, with_numbers
 from harness.host import SandboxFault, cache_folder
 from harness.plugin_code import code_of
-from harness.sandbox.base import Sandbox
+from harness.sandbox.install.manifests import changed_dependencies
 from harness.sandbox.work_area import WorkArea
 from harness.text import printable, some
 
@@ -40,7 +40,7 @@ async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
     because it is no fault of the task.
     """
     try:
-        file = await run_sync(_cache_file, work_area.sandbox, task)
+        file = await run_sync(_cache_file, await work_area.fingerprint(task), task)
         with contextlib.suppress(OSError, ValueError):
             return Calibration.model_validate_json(file.read_bytes())
         calibration, uninterrupted = await _measure(work_area, task)
@@ -65,8 +65,7 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     patch = await gold_patch(work_area, task)
     if patch is None:
         # Build the files and the environment now, so that a broken task is found before any money is spent.
-        await work_area.starting_files(task)
-        async with work_area.sandbox.for_run(task, work_area.budget):
+        async with work_area.run_sandbox(task, work_area.budget):
             pass
         targets, kept = required or ((), ())
         listed = Calibration(
@@ -74,7 +73,7 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
         )
         return listed, False
     golds = [await _run(work_area, task, patch)]
-    hint = _ignored_files_hint(task, patch)
+    hint = _ignored_files_hint(task, patch) + _dependencies_hint(task)
     if not _passing(golds[0]):
         return _ungradeable(f"no test passes with the gold patch{hint}{_failure_details(golds[0])}"), False
     start = await _run(work_area, task, b"")
@@ -181,16 +180,25 @@ def _ignored_files_hint(task: Task, delivered: bytes) -> str:
     return f" (no patch can hold {printable(', '.join(lost[:3]))}: see the starting files' ignore rules)"
 
 
+def dependency_changes(task: Task) -> list[str]:
+    """Return the files in which the gold patch changes dependencies that were installed without it."""
+    return changed_dependencies(read_gold(task)) if task.install else []
+
+
+def _dependencies_hint(task: Task) -> str:
+    paths = printable(", ".join(dependency_changes(task)[:3]))
+    return f" (it changes dependencies in {paths}, and only the start's are installed)" if paths else ""
+
+
 def _ungradeable(reason: str) -> Calibration:
     return Calibration(status="ungradeable", reason=reason)
 
 
-def _cache_file(sandbox: Sandbox, task: Task) -> Path:
+def _cache_file(environment: str, task: Task) -> Path:
     """Return the cache entry, whose name changes with the task, the sandbox, the judge and the grading code."""
     parts = [
         task.digest().encode(),
-        sandbox.name.encode(),
-        sandbox.fingerprint(task).encode(),
+        environment.encode(),
         _grading_code_digest(),
     ]
     parts += [digest.encode() for digest in code_of(type(judge_for(task)), Judge).values()]
@@ -201,6 +209,13 @@ def _cache_file(sandbox: Sandbox, task: Task) -> Path:
 @functools.cache
 def _grading_code_digest() -> bytes:
     core = Path(__file__).parents[1]
-    patterns = ("grading/*.py", "judges/*.py", "sandbox/*.py", "checkout/*.py", "host.py", "config/task.py")
+    patterns = (
+        "grading/*.py",
+        "judges/*.py",
+        "sandbox/**/*.py",
+        "checkout/*.py",
+        "host.py",
+        "config/task.py",
+    )
     files = sorted(file for pattern in patterns for file in core.glob(pattern))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

@@ -56,6 +56,8 @@ def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
     undone = []
     merged_texts = {}
     for path in filter(is_protected, changed):
+        if path in task.removed:
+            continue  # A fix may move or delete such a test too.
         texts = None if path in hidden else _with_old_test_settings(task, checkout, path)
         if texts:
             if texts.patched == texts.to_grade:
@@ -70,7 +72,7 @@ def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
             bytecode.append(path)
 
     originals = {path: _original(checkout, path) for path in undone + bytecode + own_tests}
-    for path, file in (originals | hidden).items():
+    for path, file in (originals | dict.fromkeys(task.removed) | hidden).items():
         _replace(checkout.path, path, merged_texts.get(path, file))
     return undone
 

@@ -1,6 +1,7 @@
 """The interface of every sandbox: a Sandbox gives each run a RunSandbox, which gives each agent a Shell."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -13,6 +14,7 @@ from harness.host import SandboxFault as SandboxFault
 from harness.sandbox.cgroups import Cgroup
 from harness.sandbox.environment import python_environment
 from harness.sandbox.shell import Shell
+from harness.sandbox.toolchains import Toolchain
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,40 @@ class Mounts:
     """Further folders, empty and writable, that last as long as the shell."""
     environment: Path | None = None
     """A result of `Sandbox.environment`, which this shell has in place of the task's."""
+    downloads: Path | None = None
+    """A writable folder for an install command. The shell then has the network, and may write `environment`."""
     container_network: str = "none"
     """The network that the shell joins, if it runs in a container."""
+
+
+@dataclass(frozen=True)
+class Provisions:
+    """What a task's starting files decide about all its shells."""
+
+    imports_src: bool = True
+    """Whether src/ is on PYTHONPATH. If it is itself a package, its modules would shadow Python's own."""
+    toolchains: tuple[Toolchain, ...] = ()
+    environment: Path | None = None
+    """The result of the task's install command."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def shown(self) -> dict[str, Path]:
+        return {str(each.shown): each.shown for each in self.toolchains if not each.is_in_system}
+
+    @property
+    def stamp(self) -> str:
+        """A text that changes when a toolchain does."""
+        return " ".join(f"{each.bin} {each.bin.stat().st_mtime_ns}" for each in self.toolchains)
+
+    def search_path(self, environment: str | None, is_empty: bool) -> list[str]:
+        """Return the start of PATH. An environment that `is_empty` must not hide a toolchain's Python."""
+        own = [f"{environment}/bin"] if environment else []
+        toolchains = [str(each.bin) for each in self.toolchains]
+        return toolchains + own if is_empty else own + toolchains
+
+
+DEFAULT_PROVISIONS = Provisions()
 
 
 class RunSandbox(ABC):
@@ -51,7 +85,9 @@ class Sandbox(ABC):
     name: str
 
     @abstractmethod
-    def for_run(self, task: Task, budget: Budget) -> AbstractAsyncContextManager[RunSandbox]:
+    def for_run(
+        self, task: Task, budget: Budget, provisions: Provisions = DEFAULT_PROVISIONS
+    ) -> AbstractAsyncContextManager[RunSandbox]:
         """Open the sandbox of one run, building the task's environment at first use. May raise SandboxFault."""
 
     @abstractmethod
@@ -61,6 +97,23 @@ class Sandbox(ABC):
     def environment(self, task: Task) -> Path | None:
         """Return the cached Python environment that holds the task's requirements. This blocks."""
         return python_environment(task)
+
+    def system_id(self, task: Task) -> str:
+        """Return a text that names the system which an installation is made for. This blocks."""
+        node = os.path.realpath("/usr/bin/node")  # Compiled packages fit one version of it.
+        return f"{self.name} {sys.base_prefix} {sys.version} {os.path.exists(node) and os.stat(node).st_size}"
+
+    def place_of(self, environment: Path) -> str:
+        """Return the path at which commands see an environment."""
+        return str(environment)
+
+    def venv_command(self, provisions: Provisions, with_pip: bool) -> list[str]:
+        """Return the command that makes a virtual environment for an installation, less its folder."""
+        options = ["-I", "-m", "venv"] if with_pip else ["-I", "-m", "venv", "--without-pip"]
+        for toolchain in provisions.toolchains:
+            if not toolchain.is_in_system and (toolchain.bin / "python3").exists():
+                return [str(toolchain.bin / "python3"), *options, "--system-site-packages"]
+        return [os.path.realpath(sys.executable), *options]
 
     def copy_from_image(self, task: Task, target: Path) -> None:
         """Fill the empty folder `target` from the working directory of the task's image. This blocks."""
@@ -89,7 +142,7 @@ class MaskedFolders:
         return sorted(places)
 
 
-def base_variables(workdir: str, scratch: str) -> dict[str, str]:
+def base_variables(workdir: str, scratch: str, provisions: Provisions) -> dict[str, str]:
     """Return the environment variables that every shell starts with. None of the host's is passed on."""
     return {
         "HOME": scratch,
@@ -99,8 +152,9 @@ def base_variables(workdir: str, scratch: str) -> dict[str, str]:
         "PAGER": "cat",
         "GIT_PAGER": "cat",
         # The checkout comes first, so that tests import it and never an installed copy.
-        "PYTHONPATH": f"{workdir}:{workdir}/src",
+        "PYTHONPATH": f"{workdir}:{workdir}/src" if provisions.imports_src else workdir,
         # Running the tests must not change the patch.
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTEST_ADDOPTS": f"-o cache_dir={scratch}/.pytest_cache",
+        **provisions.variables,
     }

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from anyio.to_thread import run_sync
@@ -13,12 +14,25 @@ from anyio.to_thread import run_sync
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import run_program, stderr_tail
-from harness.sandbox.base import MaskedFolders, Mounts, RunSandbox, Sandbox, base_variables, needs_container
+from harness.sandbox.base import (
+    DEFAULT_PROVISIONS,
+    MaskedFolders,
+    Mounts,
+    Provisions,
+    RunSandbox,
+    Sandbox,
+    base_variables,
+    needs_container,
+)
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.environment import host_fingerprint, python_environment, small_etc, system_configuration
 from harness.sandbox.shell import SHELL, Launch, Shell
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+_NETWORK_SETTINGS = (
+    "/etc/resolv.conf /etc/hosts /etc/nsswitch.conf /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf"
+    " /etc/pki/tls/certs /etc/pki/tls/cert.pem /etc/pki/ca-trust /etc/ca-certificates"
+)
 _ISOLATION = "--unshare-all --die-with-parent --new-session --cap-drop ALL --hostname sandbox"
 
 
@@ -44,14 +58,17 @@ class Bubblewrap(Sandbox):
         return host_fingerprint(task)
 
     @asynccontextmanager
-    async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
+    async def for_run(
+        self, task: Task, budget: Budget, provisions: Provisions = DEFAULT_PROVISIONS
+    ) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
         key = (*task.requirements, str(task.pins and task.pins.packages))
         if key not in self._environments:
             self._environments[key] = await run_sync(python_environment, task)
+        environment = provisions.environment or self._environments[key]
         async with capped(budget) as group:
-            yield _BubblewrapRun(self, task, self._environments[key], group)
+            yield _BubblewrapRun(self, task, environment, group, provisions)
 
     def command(self, mounts: Mounts, workdir: str, environment: Path) -> list[str]:
         """Return the command line that starts a shell. The order matters: a later mount covers an earlier one."""
@@ -59,8 +76,10 @@ class Bubblewrap(Sandbox):
         for folder in mounts.blank:
             argv += ["--tmpfs", folder]
         argv += self._python
-        argv += ["--ro-bind", str(environment), str(environment)]
-        argv += self._bind_flags(mounts.shown)
+        argv += ["--bind" if mounts.downloads else "--ro-bind", str(environment), str(environment)]
+        if mounts.downloads:
+            argv += ["--share-net", "--tmpfs", "/etc", "--bind", str(mounts.downloads), str(mounts.downloads)]
+        argv += self._bind_flags(_with_network_settings(mounts.shown) if mounts.downloads else mounts.shown)
         argv += ["--ro-bind" if mounts.read_only else "--bind", str(mounts.checkout), workdir]
         argv += ["--remount-ro", "/", "--chdir", workdir]
         return [*argv, "/bin/sh", "-c", SHELL]
@@ -94,19 +113,40 @@ class Bubblewrap(Sandbox):
         return flags
 
 
+def _with_network_settings(shown: Mapping[str, Path]) -> dict[str, Path]:
+    """Add an /etc with the host's resolver and certificates. A path inside another needs no mount of its own."""
+    places = {f"/etc/{file.name}": file for file in small_etc().iterdir()}
+    places |= {str(path): path for path in system_configuration()}
+    places |= {path: Path(path) for path in _NETWORK_SETTINGS.split() if os.path.exists(path)}
+    places |= shown
+    covered = {*places, *SYSTEM}
+    return {
+        place: host for place, host in places.items() if covered.isdisjoint(map(str, Path(place).parents))
+    }
+
+
 class _BubblewrapRun(RunSandbox):
-    def __init__(self, sandbox: Bubblewrap, task: Task, environment: Path, group: Cgroup) -> None:
+    def __init__(
+        self, sandbox: Bubblewrap, task: Task, environment: Path, group: Cgroup, provisions: Provisions
+    ) -> None:
         self._sandbox = sandbox
         self._task = task
         self._environment = environment
+        self._provisions = provisions
         self.group = group
         self.caps_enforced = tuple(group.folders)
 
     def shell(self, mounts: Mounts) -> Shell:
         environment = mounts.environment or self._environment
-        path = {"PATH": f"{environment}/bin:/usr/local/bin:/usr/bin:/bin"}
+        is_empty = not (mounts.environment or self._provisions.environment or self._task.requirements)
+        start = self._provisions.search_path(str(environment), is_empty)
+        path = {"PATH": ":".join([*start, "/usr/local/bin:/usr/bin:/bin"])}
+        mounts = replace(mounts, shown={**self._provisions.shown, **mounts.shown})
         variables = (
-            base_variables(self._task.workdir, "/tmp") | path | self._task.variables | dict(mounts.variables)
+            base_variables(self._task.workdir, "/tmp", self._provisions)
+            | path
+            | self._task.variables
+            | dict(mounts.variables)
         )
         argv = self.group.joined(self._sandbox.command(mounts, self._task.workdir, environment))
         return Shell(

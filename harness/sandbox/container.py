@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from anyio.to_thread import run_sync
@@ -14,7 +14,15 @@ from anyio.to_thread import run_sync
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault, cached, owned_name, require_room, stderr_tail
-from harness.sandbox.base import MaskedFolders, Mounts, RunSandbox, Sandbox, base_variables
+from harness.sandbox.base import (
+    DEFAULT_PROVISIONS,
+    MaskedFolders,
+    Mounts,
+    Provisions,
+    RunSandbox,
+    Sandbox,
+    base_variables,
+)
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
@@ -50,10 +58,13 @@ class Containers(Sandbox):
         return f"{image} {environment and (environment / 'ready').stat().st_mtime_ns}"
 
     @asynccontextmanager
-    async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
+    async def for_run(
+        self, task: Task, budget: Budget, provisions: Provisions = DEFAULT_PROVISIONS
+    ) -> AsyncIterator[RunSandbox]:
         image, environment = await run_sync(self.prepare, task)
+        environment = provisions.environment or environment
         async with capped(budget, everywhere=True) as group:
-            run_sandbox = _ContainerRun(self, task, budget, image, environment, group)
+            run_sandbox = _ContainerRun(self, task, budget, image, environment, group, provisions)
             run_sandbox.caps_enforced = (
                 tuple(group.folders) if self.engine.shares_group else self.engine.own_caps
             )
@@ -61,6 +72,15 @@ class Containers(Sandbox):
 
     def environment(self, task: Task) -> Path | None:
         return self.prepare(task)[1]
+
+    def system_id(self, task: Task) -> str:
+        return self._image(task)
+
+    def place_of(self, environment: Path) -> str:
+        return ENVIRONMENT
+
+    def venv_command(self, provisions: Provisions, with_pip: bool) -> list[str]:
+        return ["python3", "-m", "venv", "--system-site-packages"] if with_pip else []
 
     def copy_from_image(self, task: Task, target: Path) -> None:
         image = self._image(task)
@@ -103,6 +123,7 @@ class _ContainerRun(RunSandbox):
     image: str
     environment: Path | None
     group: Cgroup
+    provisions: Provisions
 
     def shell(self, mounts: Mounts) -> Shell:
         engine = self.sandbox.engine
@@ -111,12 +132,17 @@ class _ContainerRun(RunSandbox):
         if engine.name == "podman":
             flags.append("--detach-keys=")  # A command may hold any bytes, the detach sequence included.
         flags += engine.cap_flags(self.budget, self.group)
-        flags += self._volume_flags(mounts)
-        variables = base_variables(self.task.workdir, "/tmp")
+        flags += self._volume_flags(replace(mounts, shown={**self.provisions.shown, **mounts.shown}))
+        if mounts.downloads:
+            flags += ["--network=host", f"--volume={mounts.downloads}:{mounts.downloads}"]
+        path = self.provisions.search_path(
+            ENVIRONMENT if mounts.environment or self.environment else None, False
+        )
+        variables = base_variables(self.task.workdir, "/tmp", self.provisions)
         script, epilogue = WATCHED_SHELL, None
         if self.task.image:
             del variables["HOME"]  # an image keeps its tools' caches there
-        if self.task.image and engine.user != ROOT:
+        if self.task.image and engine.user != ROOT and not mounts.downloads:
             # A task's image is made for root, but root's files would be out of the harness's reach on the host.
             flags += [f"--user={ROOT}", "--init=false"]
             script, epilogue = _handing_files_to(engine.user, self.task.workdir)
@@ -137,9 +163,7 @@ class _ContainerRun(RunSandbox):
             mounts.checkout,
             mounts.scratch,
             variables=variables | self.task.variables | dict(mounts.variables),
-            preamble=f'export PATH="{ENVIRONMENT}/bin:$PATH"'
-            if mounts.environment or self.environment
-            else ":",
+            preamble=f'export PATH={shlex.quote(":".join(path))}:"$PATH"' if path else ":",
             epilogue=epilogue,
             stop=stop,
             at_caps=self.group.was_exhausted,
@@ -147,7 +171,9 @@ class _ContainerRun(RunSandbox):
         return Shell(launch)
 
     def _volume_flags(self, mounts: Mounts) -> list[str]:
-        shown = {"/etc/hosts": small_etc() / "hosts", **mounts.shown}
+        shown = {} if mounts.downloads else {"/etc/hosts": small_etc() / "hosts"}
+        shown |= mounts.shown
+        writable = {ENVIRONMENT} if mounts.downloads else set()
         if environment := mounts.environment or self.environment:
             shown[ENVIRONMENT] = environment
         empty_folder = cached("empty", "", _make_empty_folder) / "folder"
@@ -156,7 +182,10 @@ class _ContainerRun(RunSandbox):
         return [
             f"--volume={mounts.checkout}:{self.task.workdir}:{'ro' if mounts.read_only else 'rw'}",
             f"--volume={mounts.scratch}:/tmp",
-            *(f"--volume={host}:{inside}:ro" for inside, host in shown.items()),
+            *(
+                f"--volume={host}:{inside}:{'rw' if inside in writable else 'ro'}"
+                for inside, host in shown.items()
+            ),
             *(f"--tmpfs={folder}:rw,exec,mode=1777" for folder in mounts.blank if folder not in shown),
         ]
 

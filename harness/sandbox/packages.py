@@ -34,16 +34,24 @@ def environment_for(task: Task, key: list[object], install: Install) -> Path:
             install(folder, [*task.requirements, *exact])
         except SandboxFault as fault:
             raise SandboxFault(f"its frozen packages cannot be installed again: {fault}") from None
-        found = _read_packages(folder)
-        differences = [
-            f"{name} was {pinned.get(name, 'absent')} and is now {found.get(name, 'absent')}"
-            for name in sorted(pinned | found)
-            if pinned.get(name) != found.get(name)
-        ]
-        if differences:
-            raise SandboxFault(f"its frozen packages cannot be installed again: {listed(differences)}")
+        require_same(pinned, read_packages(folder))
 
     return cached("environments", [*key, pinned], rebuild)
+
+
+def require_same(pinned: dict[str, str], found: dict[str, str]) -> None:
+    """Raise SandboxFault unless a new environment has exactly the pinned packages."""
+    differences = [
+        f"{name} was {pinned.get(name, 'absent')} and is now {found.get(name, 'absent')}"
+        for name in sorted(pinned | found)
+        if pinned.get(name) != found.get(name)
+    ]
+    if differences:
+        raise SandboxFault(f"its frozen packages cannot be installed again: {listed(differences)}")
+
+
+def normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def installed_packages(environment: Path) -> dict[str, str]:
@@ -58,16 +66,13 @@ def without_passwords(text: str) -> str:
 
 @functools.cache
 def _remembered_packages(environment: Path, built_ns: int) -> dict[str, str]:
-    return _read_packages(environment)
+    return read_packages(environment)
 
 
-def _read_packages(environment: Path) -> dict[str, str]:
+def read_packages(environment: Path) -> dict[str, str]:
     """Read the packages' metadata, without running anything in the environment. pip comes with Python."""
     folders = [str(folder) for folder in environment.glob("lib/*/site-packages")]
-    packages = {
-        re.sub(r"[-_.]+", "-", package.name).lower(): _version(package)
-        for package in distributions(path=folders)
-    }
+    packages = {normalized(package.name): _version(package) for package in distributions(path=folders)}
     return {name: packages[name] for name in sorted(packages) if name != "pip"}
 
 

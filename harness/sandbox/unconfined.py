@@ -10,7 +10,15 @@ from anyio.to_thread import run_sync
 
 from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.sandbox.base import Mounts, RunSandbox, Sandbox, base_variables, needs_container
+from harness.sandbox.base import (
+    DEFAULT_PROVISIONS,
+    Mounts,
+    Provisions,
+    RunSandbox,
+    Sandbox,
+    base_variables,
+    needs_container,
+)
 from harness.sandbox.cgroups import Cgroup
 from harness.sandbox.environment import host_fingerprint, python_environment
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell
@@ -25,28 +33,37 @@ class Unconfined(Sandbox):
         return host_fingerprint(task) + os.environ.get("PATH", "")
 
     @asynccontextmanager
-    async def for_run(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
+    async def for_run(
+        self, task: Task, budget: Budget, provisions: Provisions = DEFAULT_PROVISIONS
+    ) -> AsyncIterator[RunSandbox]:
         if task.image:
             raise needs_container(task)
-        yield _UnconfinedRun(await run_sync(python_environment, task), task)
+        yield _UnconfinedRun(
+            provisions.environment or await run_sync(python_environment, task), task, provisions
+        )
 
 
 class _UnconfinedRun(RunSandbox):
-    def __init__(self, environment: Path, task: Task) -> None:
+    def __init__(self, environment: Path, task: Task, provisions: Provisions) -> None:
         self._environment = environment
         self._task = task
+        self._provisions = provisions
         self.group = Cgroup("", {})
 
     def shell(self, mounts: Mounts) -> Shell:
         checkout = str(mounts.checkout)
         scratch = str(mounts.scratch)
-        path = f"{mounts.environment or self._environment}/bin:{os.environ.get('PATH', os.defpath)}"
+        is_empty = not (mounts.environment or self._provisions.environment or self._task.requirements)
+        start = self._provisions.search_path(str(mounts.environment or self._environment), is_empty)
+        path = ":".join([*start, os.environ.get("PATH", os.defpath)])
         launch = Launch(
             ["/usr/bin/env", f"PATH={path}", "/bin/sh", "-c", WATCHED_SHELL],
             mounts.checkout,
             mounts.scratch,
             scratch_inside=scratch,
-            variables=base_variables(checkout, scratch) | self._task.variables | dict(mounts.variables),
+            variables=base_variables(checkout, scratch, self._provisions)
+            | self._task.variables
+            | dict(mounts.variables),
             preamble=f"cd {shlex.quote(checkout)}",
         )
         return Shell(launch)

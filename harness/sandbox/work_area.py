@@ -7,6 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -14,15 +15,18 @@ from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import StartingFiles
 from harness.checkout.dates import date_back
-from harness.checkout.source import all_paths, strip_history
+from harness.checkout.git import commit_everything, tag_head
+from harness.checkout.source import all_paths, strip_history, tag_of
 from harness.checkout.source import copy_starting_files as copy_starting_files
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault, remove_tree, require_room
-from harness.sandbox.base import Mounts, Sandbox
+from harness.sandbox.base import DEFAULT_PROVISIONS, Mounts, Provisions, RunSandbox, Sandbox
 from harness.sandbox.cgroups import remove_orphan_groups
 from harness.sandbox.cpus import usable_cpus
+from harness.sandbox.install.installer import Installed, Installer
 from harness.sandbox.shell import Shell
+from harness.sandbox.toolchains import find_toolchain
 
 _PREFIX = "pairtrial-work-"
 
@@ -39,6 +43,10 @@ class WorkArea:
         """A slot is held for each task whose tests are running. More would slow them, and they could time out."""
         self._built: dict[str, StartingFiles] = {}
         self._sources: dict[str, frozenset[str]] = {}
+        self._provisions: dict[str, Provisions] = {}
+        self._installer = Installer(sandbox, self._shell_with, folder / "downloads")
+        self._installed: dict[str, Installed] = {}
+        self._installing: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def new_folder(self) -> Path:
@@ -66,6 +74,13 @@ class WorkArea:
             await run_sync(remove_tree, starting_files.home)
 
     @asynccontextmanager
+    async def run_sandbox(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
+        """Open the sandbox of one run, building the task's starting files first. May raise SandboxFault."""
+        await self.starting_files(task)
+        async with self.sandbox.for_run(task, budget, self._provisions[task.id]) as run_sandbox:
+            yield run_sandbox
+
+    @asynccontextmanager
     async def shell(
         self,
         task: Task,
@@ -78,9 +93,39 @@ class WorkArea:
         mounts = Mounts(
             checkout, self.new_folder(), shown=shown or {}, blank=blank, container_network=container_network
         )
+        async with self._shell_with(task, mounts, self._provisions.get(task.id, DEFAULT_PROVISIONS)) as shell:
+            yield shell
+
+    async def installed(self, task: Task) -> Installed | None:
+        """Return the result of the task's install command, from the cache if possible. May raise SandboxFault."""
+        if not task.install:
+            return None
+        pinned = task.pins.installed if task.pins else None
+        async with self._installing[task.id]:
+            known = self._installed.get(task.id)
+            if not known or pinned not in (None, known.record.contents):
+                files = self.new_folder() / "files"
+                try:
+                    await run_sync(self._fill, task, files)
+                    provisions = await run_sync(_with_toolchains, task)
+                    self._installed[task.id] = await self._installer.install(task, files, provisions)
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await run_sync(remove_tree, files.parent)
+            return self._installed[task.id]
+
+    async def fingerprint(self, task: Task) -> str:
+        """Return a text that changes whenever the programs available to the task may have changed."""
+        installed = await self.installed(task)
+        system = await run_sync(self.sandbox.fingerprint, task)
+        provisions = await run_sync(_with_toolchains, task)
+        return f"{self.sandbox.name} {system} {provisions.stamp} {installed and installed.stamp}"
+
+    @asynccontextmanager
+    async def _shell_with(self, task: Task, mounts: Mounts, provisions: Provisions) -> AsyncIterator[Shell]:
         try:
             async with (
-                self.sandbox.for_run(task, self.budget) as run_sandbox,
+                self.sandbox.for_run(task, self.budget, provisions) as run_sandbox,
                 aclosing(run_sandbox.shell(mounts)) as shell,
             ):
                 yield shell
@@ -93,15 +138,27 @@ class WorkArea:
         files = home / "files"
         tracked = await run_sync(self._fill, task, files)
         self._sources[task.id] = frozenset(tracked)
+        provisions = await run_sync(_with_toolchains, task)
+        provisions = replace(provisions, imports_src="src/__init__.py" not in tracked)
+        installed = await self.installed(task)
+        self._provisions[task.id] = installed.provide(provisions) if installed else provisions
+        tag = await run_sync(tag_of, task)
         # Python's cached bytecode knows its source by the second, so a patch must come in a later one.
         await run_sync(date_back, files, 60)
+        if task.setup:
+            await run_sync(commit_everything, files)
+            await run_sync(tag_head, files, tag)
+        if installed:
+            await run_sync(installed.link_into, files, task)
         if task.setup:
             async with self.shell(task, files) as shell:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
             await run_sync(date_back, files, 0)
-        return await run_sync(lambda: StartingFiles(files, home, tracked, keeps_litter=not task.protected))
+        built = await run_sync(lambda: StartingFiles(files, home, tracked, keeps_litter=not task.protected))
+        await run_sync(tag_head, built.files, tag)
+        return built
 
     def _fill(self, task: Task, files: Path) -> list[str]:
         """Put the starting files in place, and return those that count whatever the ignore rules say."""
@@ -136,6 +193,10 @@ def open_work_area(
             yield WorkArea(sandbox, folder, budget, test_suites or usable_cpus())
         finally:
             remove_tree(folder)
+
+
+def _with_toolchains(task: Task) -> Provisions:
+    return Provisions(toolchains=tuple(map(find_toolchain, task.toolchains)))
 
 
 def _remove_orphan_folders() -> None:

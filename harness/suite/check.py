@@ -15,7 +15,7 @@ from harness.config.task import Task
 from harness.config.task_source import matching, read_selection, refuse_unsupported
 from harness.config.trial_file import SandboxName, TaskSelection
 from harness.errors import BadInput
-from harness.grading.calibration import calibrate
+from harness.grading.calibration import calibrate, dependency_changes
 from harness.grading.judge import judge_for
 from harness.grading.run_tests import JudgeFault, run_tests
 from harness.progress import show_progress
@@ -182,6 +182,8 @@ def _selection_for(path: Path, source: str | None) -> TaskSelection:
 
 def _summary(task: Task, calibration: Calibration | None = None, doubts: Sequence[str] = ()) -> TaskSummary:
     flags = [*prompt_flags(task), *task.warnings, *doubts]
+    if dependency_changes(task):
+        flags.append("gold changes dependencies")
     if task.unsupported:
         flags.append(f"not supported: {task.unsupported}")
     title = task.prompt.strip().partition("\n")[0].strip("# \r")

@@ -79,7 +79,7 @@ async def list_mcp_tools(
         launcher = await Launcher.prepare(arm.mcp, supplies, work_area, task)
     except SandboxFault as fault:
         raise BadInput(f"{where} {fault}") from None
-    async with work_area.sandbox.for_run(task, arm.budget or Budget()) as run_sandbox:
+    async with work_area.run_sandbox(task, arm.budget or Budget()) as run_sandbox:
         for name in arm.mcp:
             try:
                 tools += await launcher.list_afresh(name, run_sandbox)

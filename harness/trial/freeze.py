@@ -10,7 +10,7 @@ from harness.concurrency import together
 from harness.config.protocol import Calibration, FrozenArm, FrozenTask, FrozenTrial
 from harness.config.task import Task
 from harness.errors import BadInput
-from harness.grading.calibration import calibrate
+from harness.grading.calibration import calibrate, dependency_changes
 from harness.host import SandboxFault
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.writer import holds_trial
@@ -60,6 +60,8 @@ async def freeze(
             parts = await run_sync(part_digests, task)
             try:
                 pins = await run_sync(resolve_pins, work_area.sandbox, task)
+                if installed := await work_area.installed(with_pins(task, pins)):
+                    pins = pins.model_copy(update={"installed": installed.record.contents})
             except SandboxFault as fault:
                 pins = None
                 calibration = Calibration(status="ungradeable", reason=str(fault))
@@ -81,6 +83,8 @@ async def freeze(
         raise BadInput(f"{loaded.path}: no task can be graded, so nothing was frozen.\n  {reasons}")
     for line in ungradeable:
         progress.warn(line)
+    if changing := [task.id for task in protocol.tasks_to_run if dependency_changes(tasks[task.id])]:
+        progress.warn(f"agents cannot install packages, but gold changes dependencies in {listed(changing)}")
     first_task = tasks[protocol.tasks_to_run[0].id]
     arms = await _arms_with_tools(loaded, first_task, work_area)
     plan = plan_reuse(protocol.model_copy(update={"arms": arms}), sources)
@@ -124,7 +128,7 @@ async def with_frozen_tasks(
 
     async def check(task: Task) -> None:
         async with work_area.test_slots:
-            await run_sync(require_pins, work_area.sandbox, task)
+            await require_pins(work_area, task)
 
     await together(map(check, tasks.values()))
     return replace(loaded, tasks=loaded.tasks | tasks)

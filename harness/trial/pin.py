@@ -7,7 +7,9 @@ import threading
 from collections import defaultdict
 from pathlib import Path
 
-from harness.checkout.source import commit_id
+from anyio.to_thread import run_sync
+
+from harness.checkout.source import commit_id, fetched_submodules
 from harness.config.protocol import FrozenTask
 from harness.config.task import BYTECODE_FOLDER, FOLDER_FIELDS, Pins, Task, digest_tree, has_digest
 from harness.errors import BadInput
@@ -64,7 +66,8 @@ def resolve_pins(sandbox: Sandbox, task: Task) -> Pins:
     commit = commit_id(task)
     image, environment = _prepare_environment(sandbox, task)
     packages = installed_packages(environment) if environment and task.requirements else {}
-    return Pins(commit=commit, image=image, packages=packages)
+    submodules = [submodule.path for submodule in fetched_submodules(task)]
+    return Pins(commit=commit, submodules=submodules, image=image, packages=packages)
 
 
 def with_pins(task: Task, pins: Pins | None) -> Task:
@@ -74,10 +77,11 @@ def with_pins(task: Task, pins: Pins | None) -> Task:
     return task.model_copy(update={"pins": pins, "commit": pins.commit or task.commit})
 
 
-def require_pins(sandbox: Sandbox, task: Task) -> None:
-    """Fetch or rebuild what a task is pinned to, or raise BadInput if that is gone. This blocks."""
+async def require_pins(work_area: WorkArea, task: Task) -> None:
+    """Fetch or rebuild what a task is pinned to, or raise BadInput if that is gone."""
     if task.pins is None:
         return
+    sandbox = work_area.sandbox
     if bool(task.pins.image) != isinstance(sandbox, Containers):
         needed = "Podman or Docker" if task.pins.image else "bubblewrap"
         raise BadInput(
@@ -86,14 +90,16 @@ def require_pins(sandbox: Sandbox, task: Task) -> None:
         )
     new_trial = "or start a new trial in another output folder (--out)."
     try:
-        commit_id(task)
+        await run_sync(commit_id, task)
     except SandboxFault as fault:
         raise BadInput(
             f"task {task.id}: its frozen commit {task.commit} is gone: {fault}\n"
             f"Put that commit back in the repository, {new_trial}"
         ) from None
     try:
-        _prepare_environment(sandbox, task)
+        await run_sync(fetched_submodules, task)
+        await run_sync(_prepare_environment, sandbox, task)
+        await work_area.installed(task)
     except SandboxFault as fault:
         raise BadInput(f"task {task.id}: {fault}\nMend that, {new_trial}") from None
 

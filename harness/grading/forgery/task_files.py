@@ -58,7 +58,9 @@ class TaskFiles:
     def may_use_pytest(self) -> bool:
         commands = self.commands()
         programs = [self.graded(word.removeprefix("./")) for word in self.task.test.split()]
-        named = re.search(r"py\.?test", " ".join([commands, *self.task.requirements]))
+        named = re.search(
+            r"py\.?test", " ".join([commands, self.task.install or "", *self.task.requirements])
+        )
         return bool(named) or any(b"pytest.main(" in program for program in programs)
 
     def may_use_node_test(self) -> bool:

@@ -28,12 +28,15 @@ class Candidate:
     commit: Commit
     tests: list[Change]
     rest: list[Change]
+    removed: list[str]
+    """The test files that the commit deleted or moved away."""
 
     @classmethod
     def of(cls, commit: Commit, test_globs: Sequence[str]) -> Self:
         tests = [change for change in commit.changes if matches_any(change.path, test_globs)]
         rest = [change for change in commit.changes if not matches_any(change.path, test_globs)]
-        return cls(commit, [change for change in tests if not change.deleted], rest)
+        removed = [change.path for change in tests if change.deleted]
+        return cls(commit, [change for change in tests if not change.deleted], rest, removed)
 
     @property
     def source(self) -> list[Change]:
@@ -56,8 +59,10 @@ class Candidate:
             "test": table.test.replace("{tests}", shlex.join(self._runnable_tests())),
             "repo": f"../{BUNDLE}",
             "commit": history.start_of(self.commit),
+            "tag": history.tag_at(self.commit.parent),
+            "removed": self.removed,
         }
-        settings = tomli_w.dumps(table.model_dump(exclude_defaults=True) | own)
+        settings = tomli_w.dumps(table.model_copy(update=own).model_dump(exclude_defaults=True))
         (folder / "task.toml").write_text(
             f"# Mined from commit {self.commit.id}\n{settings}", encoding="utf-8"
         )

@@ -2,12 +2,17 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.checkout.git import GitFailed, git
+from harness.checkout.repositories import nearest_tag, objects_of
+from harness.checkout.submodules import Submodule, submodules
 from harness.errors import BadInput
+from harness.suite.mine.pull_requests import Logged, message_of, pull_requests
 
 # These are git's file modes.
 _ABSENT = "000000"
@@ -22,6 +27,7 @@ _VARIABLES = {
     "GIT_COMMITTER_NAME": "Pairtrial",
     "GIT_COMMITTER_EMAIL": "pairtrial@localhost",
 }
+_RAW = ("--raw", "--no-abbrev", "--no-renames", "-z")
 _STARTS = "refs/heads/start/"
 
 
@@ -40,12 +46,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Commit:
-    """A commit with one parent, and the paths that it changed."""
+    """A commit with one parent or the merge of a pull request, and the paths that it changed."""
 
     id: str
     parent: str
     message: str
     changes: list[Change]
+    parts: list[str] = field(default_factory=list)
+    """The commits of the pull request."""
 
     @property
     def subject(self) -> str:
@@ -60,6 +68,10 @@ class History:
         self.repo = repo
         self.folder = folder
         local = Path(repo).expanduser()
+        self._origin = str(local.resolve()) if local.exists() else repo
+        self._known_submodules: dict[str, list[Submodule]] = {}
+        self._lenders: set[Path] = set()
+        self._lending = threading.Lock()
         how = ["--mirror", "--shared", "--", str(local)] if local.exists() else ["--bare", "--", repo]
         # The clone uses the user's own configuration, which holds their credentials and proxies.
         done = subprocess.run(
@@ -72,34 +84,56 @@ class History:
             )
 
     def commits(self, revisions: str) -> list[Commit]:
-        """Return the commits that have exactly one parent, newest first."""
-        options = ["--no-merges", "--min-parents=1", "--raw", "--no-abbrev", "--no-renames", "-z"]
+        """Return the merged pull requests, and the other commits that have exactly one parent, newest first."""
+        options = ["--date-order", "--diff-merges=first-parent", "--format=%H %P%n%B", *_RAW]
         try:
-            log = self._git("log", *options, "--format=%H %P%n%B", "--end-of-options", revisions, "--")
+            output = self._git("log", *options, "--end-of-options", revisions, "--")
         except GitFailed as error:
             raise BadInput(
                 f'{self.repo}: "{revisions}" names no commits: {error}\n'
                 'Name a branch or a range, such as "v1.0..main" (--revisions).'
             ) from None
-        commits: list[Commit] = []
-        fields = (field for field in log.split(b"\0") if field)
-        for field in fields:
-            if field.lstrip(b"\n").startswith(b":"):
-                _, mode, _, blob, _ = field.decode().split()
-                path = os.fsdecode(next(fields))
-                if mode != _SUBMODULE:
-                    commits[-1].changes.append(Change(path, mode, blob))
+        log: dict[str, Logged] = {}
+        changes: dict[str, list[Change]] = {}
+        for entry in _entries(output):
+            if isinstance(entry, Change):
+                changes[next(reversed(log))].append(entry)
             else:
-                ids, _, message = field.decode(errors="replace").partition("\n")
-                id, parent = ids.split()
-                commits.append(Commit(id, parent, message.replace("\r\n", "\n").strip(), []))
+                ids, _, message = entry.partition("\n")
+                id, *parents = ids.split()
+                log[id] = Logged(parents, message.replace("\r\n", "\n").strip())
+                changes[id] = []
+        requests = pull_requests(log)
+        in_requests = {id for parts in requests.values() for id in parts}
+        commits = []
+        for id, logged in log.items():
+            if id in requests:
+                message = message_of(logged, [log[part] for part in requests[id]])
+                commits.append(Commit(id, logged.parents[0], message, changes[id], requests[id]))
+            elif len(logged.parents) == 1 and id not in in_requests:
+                commits.append(Commit(id, logged.parents[0], logged.message, changes[id]))
         return commits
+
+    def with_submodule_files(self, commit: Commit) -> Commit:
+        """Return the commit with the files that it changed inside submodules, instead of the submodules."""
+        trees = self._tree(commit.parent), self._tree(commit.id)
+        entries = _entries(self._git("diff-tree", "-r", *_RAW, *trees))
+        changes = [entry for entry in entries if isinstance(entry, Change) and entry.mode != _SUBMODULE]
+        return replace(commit, changes=changes)
+
+    def missing_submodules(self, commit: str) -> list[str]:
+        return [submodule.path for submodule in self._submodules(commit) if not submodule.source]
+
+    def tag_at(self, commit: str) -> str | None:
+        return nearest_tag(self.folder, commit)
 
     def patch(self, commit: Commit, changes: Sequence[Change]) -> bytes:
         """Return the commit's diff, limited to these changes."""
         options = ["-r", "-p", "--binary", "--full-index", "--no-renames"]
         paths = [change.path for change in changes]
-        return self._git("diff-tree", *options, commit.parent, commit.id, "--", *paths)
+        return self._git(
+            "diff-tree", *options, self._tree(commit.parent), self._tree(commit.id), "--", *paths
+        )
 
     def write(self, change: Change, folder: Path) -> None:
         """Write a changed file under `folder`, refusing a path that would lead outside it."""
@@ -116,7 +150,7 @@ class History:
 
     def start_of(self, commit: Commit) -> str:
         """Commit the parent's files without their history, and return the ID, which is the same on any machine."""
-        start = self._git("commit-tree", "-m", "Starting files", f"{commit.parent}^{{tree}}").decode().strip()
+        start = self._git("commit-tree", "-m", "Starting files", self._tree(commit.parent)).decode().strip()
         self._git("update-ref", _STARTS + start, start)
         return start
 
@@ -130,5 +164,48 @@ class History:
             starts |= {name for _, name in heads}
         self._git("bundle", "create", "--quiet", bundle, *sorted(starts))  # git replaces it atomically
 
+    def _submodules(self, commit: str) -> list[Submodule]:
+        if commit not in self._known_submodules:
+            self._known_submodules[commit] = list(submodules(self._origin, self.folder, commit))
+        return self._known_submodules[commit]
+
+    def _tree(self, commit: str) -> str:
+        """Return the commit's tree, with its submodules as plain folders, so that a suite stands alone."""
+        fetched = [
+            (submodule, submodule.source) for submodule in self._submodules(commit) if submodule.source
+        ]
+        if not fetched:
+            return f"{commit}^{{tree}}"
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            variables = _VARIABLES | {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": scratch}
+
+            def on_index(*arguments: str) -> bytes:
+                return git("--git-dir=.", *arguments, cwd=self.folder, variables=variables)
+
+            on_index("read-tree", commit)
+            for submodule, source in fetched:
+                self._borrow_objects(source)
+                on_index("update-index", "--force-remove", "--", submodule.path)
+                on_index("read-tree", f"--prefix={submodule.path}/", submodule.commit)
+            return on_index("write-tree").decode().strip()
+
+    def _borrow_objects(self, source: Path) -> None:
+        with self._lending:
+            if source not in self._lenders:
+                with (self.folder / "objects/info/alternates").open("ab") as alternates:
+                    alternates.write(objects_of(source))
+                self._lenders.add(source)
+
     def _git(self, *arguments: str | Path, stdin: bytes = b"", accept: tuple[int, ...] = (0,)) -> bytes:
         return git(*arguments, cwd=self.folder, variables=_VARIABLES, stdin=stdin, accept=accept)
+
+
+def _entries(output: bytes) -> Iterator[Change | str]:
+    """Yield the changes in git's raw output, and each other field as text."""
+    fields = (part for part in output.split(b"\0") if part)
+    for part in fields:
+        if part.lstrip(b"\n").startswith(b":"):
+            _, mode, _, blob, _ = part.decode().split()
+            yield Change(os.fsdecode(next(fields)), mode, blob)
+        else:
+            yield part.decode(errors="replace")

@@ -111,7 +111,7 @@ def mine_tasks(
         table = table.model_copy(update={"protected": list(protected)})
         with _staging_in(out) as staging, show_progress() as progress:
             progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
-            miner = _Miner(history, table, max_lines, staging, work_area, progress)
+            miner = _Miner(history, table, test_globs, max_lines, staging, work_area, progress)
             block_on(lambda _: miner.mine(candidates, limit, empty_task))
     ids = [candidate.commit.id for candidate in candidates]
     return [miner.outcomes[id] for id in ids if id in miner.outcomes]
@@ -124,6 +124,7 @@ class _Miner:
         self,
         history: History,
         table: TaskFile,
+        test_globs: list[str],
         max_lines: int,
         staging: Path,
         work_area: WorkArea,
@@ -131,6 +132,7 @@ class _Miner:
     ) -> None:
         self._history = history
         self._table = table
+        self._test_globs = test_globs
         self._max_lines = max_lines
         self._staging = staging
         self._out = staging.parent
@@ -191,10 +193,16 @@ class _Miner:
         home = self._out / candidate.id
         if home.exists():
             return None  # An earlier launch kept the task, but ended before recording it.
-        count = len(candidate.commit.changes)
-        if count > MAX_FILES:
-            return f"it changes {count} files, which is an import rather than a task"
+        for part in candidate.commit.parts:
+            if part in self.outcomes and (earlier := self.outcomes[part].task):
+                return f"one of its commits is already the task {earlier}"
         try:
+            commit = await run_sync(self._history.with_submodule_files, candidate.commit)
+            candidate = Candidate.of(commit, self._test_globs)
+            if len(commit.changes) > MAX_FILES:
+                return f"it changes {len(commit.changes)} files, which is an import rather than a task"
+            if not (candidate.tests and candidate.source):
+                return "it changes a submodule, but no source or no test that can be fetched"
             fix = await run_sync(self._history.patch, candidate.commit, candidate.source)
             size = len(_changes_in(fix))
             if size > self._max_lines:
@@ -210,7 +218,8 @@ class _Miner:
             reason = calibration.reason
         await self._work_area.release(task)
         if reason:
-            return reason
+            missing = self._history.missing_submodules(commit.parent)
+            return f"its submodule {missing[0]} cannot be fetched, and {reason}" if missing else reason
         if twin := self._task_with(task.gold_patch or b""):
             return f"it makes the same change as {twin}"
         assert task.commit

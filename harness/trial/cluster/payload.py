@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from harness.checkout.source import copy_starting_files
+from harness.checkout.source import copy_starting_files, tag_of
 from harness.config.model import Model
 from harness.config.task import Task
 from harness.errors import BadInput
@@ -17,7 +17,18 @@ from harness.plugins import prompts_file
 from harness.text import listed
 from harness.trial.load import LoadedTrial, load_arm, source_digest
 
-_NEEDED_TO_RUN = {"id", "prompt", "timeout_seconds", "requirements", "setup", "image", "variables", "workdir"}
+_NEEDED_TO_RUN = {
+    "id",
+    "prompt",
+    "timeout_seconds",
+    "requirements",
+    "install",
+    "toolchains",
+    "setup",
+    "image",
+    "variables",
+    "workdir",
+}
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,8 @@ class TaskPayload:
                 copy_starting_files(task, files)
                 trees["files"] = _tar("-c", files, ".")
         # A task must have a test command, but the real one is hidden.
-        return cls(Task(test="false", pins=task.pins, **task.model_dump(include=_NEEDED_TO_RUN)), trees)
+        needed = task.model_dump(include=_NEEDED_TO_RUN)
+        return cls(Task(test="false", pins=task.pins, tag=tag_of(task), **needed), trees)
 
     def unpack(self, folder: Path) -> Task:
         """Extract the archives under `folder`, and return the task with its paths pointing there."""

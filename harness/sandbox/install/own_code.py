@@ -1,0 +1,196 @@
+"""Takes the project's own code out of what was installed. Every function here blocks.
+
+Tasks from different commits share one installation, so a copy in it could hold another task's fix. Whatever
+is taken out is replaced by a reference to the checkout.
+"""
+
+import contextlib
+import csv
+import json
+import os
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import Distribution, PathDistribution
+from pathlib import Path
+from typing import Any
+
+from harness.checkout.source import all_paths
+from harness.host import read_plain_file, remove_tree
+from harness.sandbox.packages import normalized
+
+_NODE_PACKAGE = re.compile(r"(.*node_modules/(@[^/]+/)?[^/.][^/]*)/package\.json")
+_NODE_LOCKS = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock")
+_DOWNLOADS = ("cargo/registry/", "cargo/git/", "go-modules/", "corepack/")
+_SETUP_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)["']?\s*(?:[,)]|$)""", re.MULTILINE)
+_MAX_BYTES = 2**24
+_MIN_COPY_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Project:
+    """The starting files that the install command ran on."""
+
+    files: Path
+    paths: list[str]
+    workdir: str
+    """Where the checkout of any task appears."""
+
+    def read(self, path: str) -> bytes:
+        return read_plain_file(self.files / path, _MAX_BYTES) or b""
+
+
+def remove_own_code(environment: Path, project: Project) -> set[str]:
+    """Replace the project's code in an environment, and return the names of its own Python distributions."""
+    paths = all_paths(environment)
+    distributions = {
+        environment / path.removesuffix("/METADATA"): PathDistribution((environment / path).parent)
+        for path in paths
+        if path.endswith(".dist-info/METADATA") and "/_vendor/" not in path
+    }
+    own_names = set(_python_names(project))
+    own_names |= {normalized(found.name) for found in distributions.values() if _is_from_a_folder(found)}
+    third_party: set[str] = set()
+    for folder, distribution in distributions.items():
+        installed = _installed_files(folder, environment)
+        if normalized(distribution.name) in own_names:
+            _empty_distribution(folder, distribution, installed, project)
+        third_party.update(str(file.relative_to(environment)) for file in installed)
+    packages = [found[1] for path in paths if (found := _NODE_PACKAGE.fullmatch(path))]
+    _link_node_packages(environment, packages, project)
+    in_packages = set(packages)
+    loose = [
+        path
+        for path in paths
+        if path not in third_party
+        and not path.startswith(_DOWNLOADS)
+        and not any(path[: slash.start()] in in_packages for slash in re.finditer("/", path))
+    ]
+    _link_copies(environment, loose, project)
+    return own_names
+
+
+def _python_names(project: Project) -> Iterator[str]:
+    """Yield the project's name. A dependency may depend on the project, and so bring a later release of it."""
+    with contextlib.suppress(ValueError):
+        settings = tomllib.loads(project.read("pyproject.toml").decode("utf-8-sig"))
+        for table in (settings.get("project", {}), settings.get("tool", {}).get("poetry", {})):
+            if "name" in table:
+                yield normalized(str(table["name"]))
+    for file in ("setup.cfg", "setup.py"):
+        if found := _SETUP_NAME.search(project.read(file).decode(errors="replace")):
+            yield normalized(found[1])
+
+
+def _is_from_a_folder(distribution: Distribution) -> bool:
+    return "dir_info" in _json(distribution.read_text("direct_url.json") or "")
+
+
+def _installed_files(folder: Path, environment: Path) -> list[Path]:
+    record = (read_plain_file(folder / "RECORD", _MAX_BYTES) or b"").decode(errors="replace")
+    files = [Path(os.path.normpath(folder.parent / row[0])) for row in csv.reader(record.splitlines()) if row]
+    return [file for file in files if file.is_relative_to(environment)]
+
+
+def _empty_distribution(
+    folder: Path, distribution: Distribution, files: list[Path], project: Project
+) -> None:
+    """Keep a distribution's version and entry points, but make its modules come from the checkout."""
+    site = folder.parent
+    scripts = {entry.name for entry in distribution.entry_points}
+    roots = set()
+    by_name = defaultdict(list)
+    for path in project.paths:
+        by_name[os.path.basename(path)].append(f"/{path}")
+    for file in files:
+        points_to_checkout = file.parent == site and (file.suffix == ".pth" or "_editable_" in file.name)
+        is_script = file.parent.name == "bin" and file.name in scripts
+        if (
+            points_to_checkout
+            or is_script
+            or file.is_relative_to(folder)
+            or file.parent.resolve() != file.parent
+        ):
+            continue
+        if file.suffix == ".py" and file.is_relative_to(site):
+            module = f"/{file.relative_to(site)}"
+            sources = [path for path in by_name[file.name] if path.endswith(module)]
+            roots |= {min(sources, key=len).removesuffix(module)} if sources else set()
+        remove_tree(file)
+        with contextlib.suppress(OSError):
+            os.removedirs(file.parent)
+    if roots:
+        lines = "".join(f"{project.workdir}{root}\n" for root in sorted(roots))
+        _write(site / f"_checkout_{normalized(distribution.name)}.pth", lines.encode())
+    # The description is the README of one commit, and the record lists that commit's files.
+    headers = (read_plain_file(folder / "METADATA", _MAX_BYTES) or b"").partition(b"\n\n")[0]
+    _write(folder / "METADATA", re.sub(rb"(?m)^Description:.*(\n[ \t].*)*\n?", b"", headers) + b"\n")
+    _write(folder / "RECORD", b"")
+
+
+def _link_node_packages(environment: Path, packages: list[str], project: Project) -> None:
+    """Link each package that is a copy of one of the project's folders, or a later release of one."""
+    own = defaultdict(list)
+    for path in project.paths:
+        if os.path.basename(path) == "package.json" and "node_modules/" not in path:
+            manifest = _json(project.read(path))
+            own[str(manifest.get("name"))].append((os.path.dirname(path), manifest))
+    # What a lock file names was published before the commit, and the project's own tools may need it.
+    locked = any(name in project.paths for name in _NODE_LOCKS)
+    for package in packages:
+        place = environment / package
+        if place.resolve() != place:
+            continue  # It was inside a package that is now a link.
+        found = _json(read_plain_file(place / "package.json", _MAX_BYTES) or b"")
+        for folder, manifest in own.get(found.get("name", ""), ()):
+            published = not folder or (manifest.keys() > {"name", "version"} and "test" not in folder)
+            is_later = published and not locked and _version(found) > _version(manifest)
+            if is_later or (found == manifest and (folder or _has_same_files(place, project))):
+                _link(place, f"{project.workdir}/{folder}".rstrip("/"))
+                break
+
+
+def _has_same_files(package: Path, project: Project) -> bool:
+    """Return whether a package was packed from these very files, and is no release with the same manifest."""
+    paths = [path for path in all_paths(package) if not path.startswith("node_modules/")]
+    return all(read_plain_file(package / path, _MAX_BYTES) == project.read(path) for path in paths)
+
+
+def _link_copies(environment: Path, paths: list[str], project: Project) -> None:
+    """Link each of these files that has the content of one of the project's."""
+    by_size = defaultdict(list)
+    for path in project.paths:
+        with contextlib.suppress(OSError):
+            by_size[os.lstat(project.files / path).st_size].append(path)
+    for path in paths:
+        file = environment / path
+        if file.is_symlink() or not file.is_file() or (size := file.stat().st_size) < _MIN_COPY_BYTES:
+            continue
+        same = [own for own in by_size[size] if project.read(own) == read_plain_file(file, _MAX_BYTES)]
+        if same:
+            likeliest = max(same, key=lambda own: len({*own.split("/")} & {*path.split("/")}))
+            _link(file, f"{project.workdir}/{likeliest}")
+
+
+def _version(manifest: dict[str, Any]) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", str(manifest.get("version")))[:3]]
+
+
+def _json(text: str | bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    return {}
+
+
+def _link(place: Path, target: str) -> None:
+    remove_tree(place)
+    place.symlink_to(target)
+
+
+def _write(file: Path, content: bytes) -> None:
+    """Replace a file, which may be a link or share its content with an installer's cache."""
+    remove_tree(file)
+    file.write_bytes(content)

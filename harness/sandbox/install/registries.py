@@ -1,0 +1,147 @@
+"""Collects the user's settings for package registries, and the credentials among them."""
+
+import contextlib
+import netrc
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote
+
+from harness.sandbox.packages import without_passwords
+from harness.sandbox.toolchains import is_too_wide
+
+# Only these of the user's variables are passed on, so a model's key never is. Nor is a token for publishing.
+_VARIABLE = re.compile(
+    r"""(?!\w*(PUBLISH|PYPI_TOKEN)|CARGO_REGISTRY_TOKEN)(
+        (PIP|UV|POETRY|NPM|PNPM|YARN|COREPACK|CARGO)_\w*(
+            INDEX|REGISTR|REPOSITORIES|FIND_LINKS|CONSTRAINT|TRUSTED|INSECURE|CERT|CAFILE|CAINFO|TLS|SSL|PROXY
+            |TIMEOUT|RETR|AUTH|TOKEN|PASSWORD|HTTP_BASIC|CONFIG_FILE|USERCONFIG|OFFLINE|EXCLUDE_NEWER|NODEDIR
+        )\w*
+        | (HTTPS?|ALL|NO)_PROXY | SSL_CERT_(FILE|DIR) | (REQUESTS|CURL)_CA_BUNDLE | GIT_SSL_CAINFO
+        | NODE_(EXTRA_CA_CERTS|AUTH_TOKEN) | GO(PROXY|PRIVATE|NOPROXY|SUMDB|NOSUMDB|INSECURE)
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_HOME_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf")
+_CONFIG_FILES = ("pip/pip.conf", "uv/uv.toml", "pypoetry/config.toml", "pypoetry/auth.toml", "pnpm/rc")
+_SYSTEM_FILES = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml")
+_FILE_VARIABLE = re.compile(r"\w+_(CONFIG_FILE|USERCONFIG)", re.IGNORECASE)
+GLOBAL_NPMRC = ".global-npmrc"
+"""The copy of npm's global settings, in the home folder. npm looks for the original under its prefix."""
+
+# A setting's value may go on in indented lines.
+_SETTING = re.compile(r"^[ \t]*([^\s=#;]+?)[ \t]*(?:=|: )(.*(?:\n[ \t]+[^\s=]+$)*)", re.MULTILINE)
+_NAMES_A_PATH = re.compile(
+    r"cert|ca_?(file|bundle|info)|keyfile|links|index|constraint|config_?file|userconfig", re.I
+)
+_PATH = re.compile(r"""(?:^|(?<=[\s"',\[])|(?<=file://))/[^\s"',\]]+""")
+_NAMES_A_SECRET = re.compile(r"token|password|_auth$|authident", re.IGNORECASE)
+_URL_LOGIN = re.compile(r"(?<=://)([^/\s@]+)@")
+_REFERENCE = re.compile(r"\$\{(\w+)")
+
+
+@dataclass(frozen=True)
+class RegistrySettings:
+    """What an install command needs of the host in order to reach the user's registries."""
+
+    variables: dict[str, str]
+    home_files: dict[str, str]
+    """The text of each file to put in the home folder, by its path there."""
+    shown: list[Path]
+    """The system's settings, and the certificates and local indexes that any setting names."""
+    secrets: list[str]
+    """The credentials, longest first."""
+
+    @classmethod
+    def of_user(cls) -> Self:
+        """Read the settings from the host. This blocks."""
+        variables = {name: value for name, value in os.environ.items() if _VARIABLE.fullmatch(name)}
+        home_files = _home_files()
+        named = [value for name, value in variables.items() if _FILE_VARIABLE.fullmatch(name)]
+        shown = [Path(path) for path in (*_SYSTEM_FILES, *named) if os.path.isfile(path)]
+        text = "\n".join([*home_files.values(), *map(_read, shown)]).replace("\r", "")
+        referenced = {name: os.environ[name] for name in _REFERENCE.findall(text) if name in os.environ}
+        variables |= referenced
+        settings = [*variables.items(), *_SETTING.findall(text)]
+        logins = _logins_for("\n".join(f"{name} {value}" for name, value in settings))
+        if logins:
+            lines = (f'machine {host} login "{user}" password "{word}"\n' for host, user, word in logins)
+            home_files[".netrc"] = "".join(lines)
+        secrets = {*_secrets_in(settings), *referenced.values(), *(word for _, _, word in logins)}
+        shown += _paths_in(settings)
+        return cls(variables, home_files, shown, sorted(filter(None, secrets), key=len, reverse=True))
+
+    def write_home(self, home: Path) -> None:
+        for path, text in self.home_files.items():
+            (home / path).parent.mkdir(parents=True, exist_ok=True)
+            (home / path).write_text(text, encoding="utf-8")
+            (home / path).chmod(0o600)
+
+    def hide_in_log(self, text: str) -> str:
+        text = without_passwords(text)
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def hide_in_file(self, content: bytes) -> bytes:
+        """Overwrite the credentials. One that could be an ordinary word or number counts only within a URL."""
+        for secret in self.secrets:
+            plain = secret.isalpha() or secret.isdigit()
+            if len(secret) >= (20 if plain else 8) or secret.endswith("@"):
+                found = os.fsencode(secret)
+                content = content.replace(
+                    found, b"*" * (len(found) - 1) + (b"@" if secret[-1] == "@" else b"*")
+                )
+        return content
+
+
+def _home_files() -> dict[str, str]:
+    home = Path(os.path.expanduser("~"))
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    node = Path(os.path.realpath(shutil.which("node") or "/usr/bin/node"))
+    places = {name: home / name for name in _HOME_FILES}
+    places |= {f".config/{name}": config / name for name in _CONFIG_FILES}
+    texts = {name: _read(path) for name, path in places.items()}
+    texts[GLOBAL_NPMRC] = _read(node.parent.parent / "etc/npmrc") or _read(Path("/etc/npmrc"))
+    return {name: text for name, text in texts.items() if text}
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    return ""
+
+
+def _logins_for(settings: str) -> list[tuple[str, str, str]]:
+    """Return the host, user and password of each entry of .netrc whose host the settings name."""
+    try:
+        hosts = netrc.netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc")).hosts
+    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
+        return []
+    named = set(re.findall(r"//(?:[^/\s@]*@)?([\w.-]+)", settings))
+    return [(host, user, password or "") for host, (user, _, password) in hosts.items() if host in named]
+
+
+def _secrets_in(settings: list[tuple[str, str]]) -> set[str]:
+    secrets = set()
+    for name, value in settings:
+        if _NAMES_A_SECRET.search(name):
+            secrets.add(value.strip().strip("\"'"))
+        for login in _URL_LOGIN.findall(value):
+            word = login.partition(":")[2] or login  # A token may stand in the user's place.
+            secrets |= {f"{login}@", word, unquote(word)}
+    return {secret for secret in secrets if not secret.startswith("${")}
+
+
+def _paths_in(settings: list[tuple[str, str]]) -> list[Path]:
+    paths = [
+        Path(path) for name, value in settings if _NAMES_A_PATH.search(name) for path in _PATH.findall(value)
+    ]
+    # The pages of a local index link to files beside its folder.
+    paths = [
+        path.parent if path.name == "simple" and not is_too_wide(path.parent) else path for path in paths
+    ]
+    return [path for path in paths if (path.is_file() or path.is_dir()) and not is_too_wide(path)]

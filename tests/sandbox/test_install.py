@@ -1,0 +1,256 @@
+"""The task key `install`, in a real sandbox and against a registry on the loopback."""
+
+import http.server
+import json
+import shutil
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.config.task import Task
+from harness.grading.calibration import calibrate
+from harness.host import SandboxFault
+from harness.sandbox.install.manifests import changed_dependencies
+from harness.simulator.script import bash, by_role
+from harness.simulator.server import Simulator
+from support.grading import diff, resolved
+from support.trials import FIX, GOLD, grades, make_task, make_trial, write
+from support.workbench import patch_by, task_in, work_area_for
+
+TOKEN = "t0ken-0f-the-reg1stry"
+FETCH = """
+import os, re, urllib.request
+settings = open(os.path.expanduser("~/.npmrc")).read()
+url, token = re.findall(r"=(.*)", os.path.expandvars(settings))
+request = urllib.request.Request(url, headers={"Authorization": token})
+os.makedirs("node_modules/dep")
+open("node_modules/dep/index.js", "wb").write(urllib.request.urlopen(request).read())
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAIRTRIAL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HOME", str(write(tmp_path / "home", {"private": "mine\n"})))
+    return tmp_path / "cache"
+
+
+@contextmanager
+def serving(registry):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            registry["asked"] += 1
+            self.send_response(200 if self.headers["Authorization"] == TOKEN else 401)
+            self.end_headers()
+            self.wfile.write(registry["package"])
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def registry(tmp_path, monkeypatch):
+    registry = {"asked": 0, "package": b"version 1\n"}
+    with serving(registry) as port:
+        registry["url"] = f"http://127.0.0.1:{port}/"
+        write(tmp_path / "home", {".npmrc": f"registry={registry['url']}\n//:_authToken=${{SHOP_TOKEN}}\n"})
+        monkeypatch.setenv("SHOP_TOKEN", TOKEN)
+        yield registry
+
+
+def fetching(folder, files=None, then=":"):
+    """A task whose tests need the registry's package."""
+    parts = {
+        "task.toml": f'test = "sh check.sh"\ninstall = {json.dumps(f"sh fetch.sh && {then}")}\n',
+        "repo/fetch.sh": f"\"$VIRTUAL_ENV\"/bin/python - <<'END'{FETCH}END\n",
+        "repo/package.json": '{"name": "shop", "version": "1.0.0"}\n',
+        "hidden/check.sh": "grep -qx right answer.txt && grep -q version node_modules/dep/index.js\n",
+    }
+    return Task.from_folder(make_task(folder, parts | (files or {})))
+
+
+async def output_of(work_area, task, command):
+    async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
+        return (await shell.run(command, 60)).output
+
+
+def everything_in(folder):
+    return b"".join(
+        path.read_bytes() for path in folder.rglob("*") if path.is_file() and not path.is_symlink()
+    )
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+async def test_it_runs_once_for_the_same_manifests(tmp_path, registry, sandbox):
+    variants = {
+        "first": ({}, 1),
+        "other-source": ({"repo/more.js": "1"}, 1),
+        "other-lock": ({"repo/a/package-lock.json": "{}"}, 2),
+        "other-script": ({"repo/fetch.sh": f"python3 - <<'END'{FETCH}END\n"}, 3),
+    }
+    for name, (files, asked) in variants.items():
+        assert await resolved(fetching(tmp_path / name, files), FIX, sandbox=sandbox) == [True]
+        assert registry["asked"] == asked, name
+
+
+async def test_agents_have_no_network_their_writes_are_private_and_no_patch_holds_it(tmp_path, registry):
+    task = fetching(tmp_path / "t")
+    writes = (
+        "mkdir node_modules/.vite; touch node_modules/.vite/x; rm node_modules/dep; echo 2 >node_modules/dep"
+    )
+    with work_area_for(task) as work_area:
+        assert await patch_by(work_area, task, f'{writes}; [ -z "$(git status --porcelain)" ]') == b""
+        assert "Read-only" in await output_of(work_area, task, "echo 2 >node_modules/dep/index.js")
+        seen = await output_of(work_area, task, "cat node_modules/dep/index.js; ls -A node_modules")
+        assert seen.split("\n") == ["version 1", ".gitignore", "dep", ""]
+        fetch = f"python -c 'import urllib.request as r; r.urlopen(\"{registry['url']}\")'"
+        assert "refused" in await output_of(work_area, task, fetch)
+    assert registry["asked"] == 1
+
+
+async def test_it_sees_no_answer_and_no_key_and_leaves_no_credential(tmp_path, registry, cache, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-model-key")
+    monkeypatch.setenv("UV_PUBLISH_TOKEN", "the-publishing-key")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:pw@localhost/simple")
+    netrc = "machine localhost login me password n3trc-w0rd\nmachine other.test login me password other-key\n"
+    write(tmp_path / "home", {".netrc": netrc})
+    pry = (
+        f"env; cat ~/.npmrc ~/.netrc check.sh {tmp_path}/*/gold.patch {tmp_path}/*/hidden/* {tmp_path}/home/*"
+    )
+    task = fetching(tmp_path / "t", then=f"({pry}; :) >node_modules/dep/seen 2>&1")
+    with work_area_for(task) as work_area:
+        seen = await output_of(work_area, task, "cat node_modules/dep/seen; env; ls -A ~")
+        with pytest.raises(SandboxFault, match="its install command failed") as failure:
+            leak = 'echo "$SHOP_TOKEN $PIP_INDEX_URL" | tee "$VIRTUAL_ENV/log"; false'
+            await work_area.starting_files(task.model_copy(update={"id": "failing", "install": leak}))
+    assert "registry=http" in seen and "machine localhost" in seen and "@localhost/simple" in seen
+    assert str(failure.value).endswith("*** https://localhost/simple")
+    for secret in (TOKEN, "me:pw", "n3trc-w0rd", "-key", "+right", "grep -qx", "mine\n"):
+        assert secret not in seen
+    for secret in (TOKEN, "me:pw", "n3trc-w0rd"):
+        assert secret.encode() not in everything_in(cache)
+
+
+COPIES = {
+    "a workspace's link": ("ln -s ../lib node_modules/lib", "node_modules/lib/code.js"),
+    "a nested link": ('ln -s "$PWD/lib" node_modules/dep/lib', "node_modules/dep/lib/code.js"),
+    "a copied package": ("cp -R lib node_modules/lib", "node_modules/lib/code.js"),
+    "a copied file": ('cp lib/*.js "$VIRTUAL_ENV/bin/"', '"$VIRTUAL_ENV/bin/code.js"'),
+    "a later release": (
+        "mkdir -p node_modules/shop/lib && cp lib/*.js node_modules/shop/lib"
+        " && sed s/1.0.0/1.10.0/ package.json >node_modules/shop/package.json",
+        "node_modules/shop/lib/code.js",
+    ),
+    "a build": (
+        "mkdir dist node_modules/.cache && cp lib/*.js dist && cp lib/* node_modules/.cache",
+        "*/code.js",
+    ),
+}
+
+
+@pytest.mark.parametrize(("command", "path"), COPIES.values(), ids=COPIES)
+async def test_one_tasks_code_never_reaches_another(tmp_path, registry, cache, command, path):
+    later, earlier = (
+        fetching(
+            tmp_path / word, {"repo/lib/package.json": '{"name": "lib"}', "repo/lib/code.js": word}, command
+        )
+        for word in ("with-the-fix", "without-it")
+    )
+    with work_area_for(later, earlier) as work_area:
+        assert await output_of(work_area, later, f"cat {path}") == "with-the-fix"
+        assert (
+            await output_of(work_area, earlier, f"echo , edited >>lib/code.js; cat {path}")
+            == "without-it, edited\n"
+        )
+    assert registry["asked"] == 1
+    assert b"with-the-fix" not in everything_in(cache)
+
+
+def test_a_trial_keeps_to_the_installation_that_it_froze(tmp_path, registry, cache):
+    fetching(tmp_path / "tasks/t1")
+    solo = [bash(f"grep -q 'version 1' node_modules/dep/index.js && {FIX}")]
+    with Simulator(by_role(solo=solo, supervisor=[])) as server:
+        trial = make_trial(tmp_path, server.url, tasks=0)
+        harness.freeze_trial(trial, tmp_path / "out")
+        shutil.rmtree(cache)
+        registry["package"] = b"version 2\n"
+        with pytest.raises(harness.BadInput, match=r"cannot be installed again: node_modules/ was sha256"):
+            harness.run_trial(trial, tmp_path / "out")
+        registry["package"] = b"version 1\n"
+        harness.run_trial(trial, tmp_path / "out")
+    assert grades(tmp_path / "out")["t1", "solo"]["resolved"]
+    assert TOKEN.encode() not in everything_in(tmp_path / "out")
+
+
+async def test_a_gold_patch_that_changes_dependencies_is_flagged(tmp_path, registry):
+    gold = GOLD + diff("requirements.txt", "", "extra\n")
+    task = fetching(tmp_path / "t", {"gold.patch": gold, "hidden/check.sh": "python -c 'import extra'"})
+    assert "gold changes dependencies" in harness.list_tasks(task.folder)[0].flags
+    with work_area_for(task) as work_area:
+        assert "changes dependencies in requirements.txt" in (await calibrate(work_area, task)).reason
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after", "flagged"),
+    [
+        ("uv.lock", "a\n", "b\n", True),
+        ("web/package.json", '"a": "^1.0.0"\n', '"a": "^2.0.0"\n', True),
+        ("pyproject.toml", 'dependencies = [\n"a",\n]\n', 'dependencies = [\n"a",\n"b",\n]\n', True),
+        (
+            "package.json",
+            '"version": "1.0.0",\n"dependencies": {\n',
+            '"version": "1.1.0",\n"dependencies": {\n',
+            False,
+        ),
+        ("pyproject.toml", "line-length = 80\n", "line-length = 100\n", False),
+        ("src/requirements.py", "a >= 1\n", "a >= 2\n", False),
+    ],
+)
+def test_only_changes_to_dependencies_are_flagged(path, before, after, flagged):
+    assert changed_dependencies(diff(path, before, after).encode()) == [path] * flagged
+
+
+async def test_a_toolchain_is_shown_read_only_by_its_program_or_its_folder(tmp_path, monkeypatch):
+    tools = write(
+        tmp_path / "home/tools", {"bin/greet": '#!/bin/sh\ncat "${0%/*}/../lib/word"\n', "lib/word": "hi\n"}
+    )
+    write(tmp_path / "home/.local", {"bin/lone": "#!/bin/sh\necho lone\n", "share/keys": "secret\n"})
+    for program in (tools / "bin/greet", tmp_path / "home/.local/bin/lone"):
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+    command = (
+        f"greet; lone; (touch {tools}/x; cat {tmp_path}/home/.local/share/keys {tmp_path}/home/private) 2>&-"
+    )
+    for name in ("greet", "~/tools"):
+        task = task_in(tmp_path / "t", toolchains=[name, "lone"], setup="greet")
+        with work_area_for(task) as work_area:
+            assert await output_of(work_area, task, command) == "hi\nlone\n"
+    assert not Path(tools, "x").exists()
+    for name, cause in (("absent", "not on PATH"), ("~/.local", "narrower folder"), ("~/tools/lib", "bin/")):
+        task = task_in(tmp_path / "t", toolchains=[name])
+        with work_area_for(task) as work_area, pytest.raises(SandboxFault, match=cause):
+            await work_area.starting_files(task)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        ["-r requirements.txt"],
+        ["-r", "requirements.txt"],
+        ["requirements.txt"],
+        ["-rrequirements.txt"],
+    ],
+)
+def test_a_requirements_file_is_left_to_pip(entries):
+    task = Task(id="t", prompt="p", test="true", requirements=["a>=1", *entries])
+    assert (task.requirements, task.install) == ([], "python -m pip install 'a>=1' -r requirements.txt")
