@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from harness.analysis.arms import ArmReport as ArmReport
     from harness.analysis.comparison import Comparison as Comparison
     from harness.analysis.conditions import Conditions as Conditions
+    from harness.analysis.experiments import Experiment as Experiment
     from harness.analysis.location import Location as Location
     from harness.analysis.mechanism.findings import Mechanism as Mechanism
     from harness.analysis.ranking.front import FrontArm as FrontArm
@@ -81,6 +82,9 @@ if TYPE_CHECKING:
     from harness.trial.launch import freeze_trial as freeze_trial
     from harness.trial.launch import judge_trial as judge_trial
     from harness.trial.launch import run_trial as run_trial
+    from harness.why.forecast import WhyForecast as WhyForecast
+    from harness.why.launch import explain_losses as explain_losses
+    from harness.why.launch import forecast_why as forecast_why
 
     __version__: str
 
@@ -89,6 +93,8 @@ _HOMES = {
     "freeze_trial": "trial.launch",
     "run_trial": "trial.launch",
     "judge_trial": "trial.launch",
+    "explain_losses": "why.launch",
+    "forecast_why": "why.launch",
     "load_report": "analysis.report",
     "read_events": "ledger.read_events",
     "replay_trial": "replay.replay",
@@ -118,6 +124,8 @@ _HOMES = {
     "EarlyStopping": "analysis.stopping.savings",
     "Exclusion": "analysis.report",
     "Location": "analysis.location",
+    "Experiment": "analysis.experiments",
+    "WhyForecast": "why.forecast",
     "Mechanism": "analysis.mechanism.findings",
     "Origin": "config.protocol",
     "RunReport": "analysis.report",

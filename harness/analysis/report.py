@@ -8,6 +8,7 @@ from typing import Any, get_args
 from harness.analysis.arms import ArmReport, total_arm
 from harness.analysis.comparison import Comparison, Evidence
 from harness.analysis.conditions import Conditions, conditions_of
+from harness.analysis.experiments import Experiment, experiments_of
 from harness.analysis.json_values import to_json_value
 from harness.analysis.location import Location, location_of
 from harness.analysis.loss import Loss
@@ -114,6 +115,7 @@ class Report:
         versions: The versions of Pairtrial and of the libraries that computed the figures.
         reuse: Where reused runs were made and what this trial spent itself, or None if it reused none.
         location: Where the trial was read from, for the commands that the report suggests.
+        experiments: The result of each change that `why` tried. An ordinary trial has none.
     """
 
     name: str
@@ -138,6 +140,7 @@ class Report:
     versions: dict[str, str]
     reuse: Provenance | None = None
     location: Location = field(default=Location(), repr=False, compare=False)
+    experiments: list[Experiment] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report as JSON values, the same as `pairtrial report --json` prints."""
@@ -155,7 +158,11 @@ def build_report(
 ) -> Report:
     """Build the report of an open ledger. `load_report` documents the options."""
     protocol = ledger.protocol
-    contrasts = _contrasts(protocol, baseline, candidate)
+    if protocol.why and (baseline or candidate):
+        raise BadInput(
+            "The runs of `why` were chosen for having lost, so its arms cannot be compared as a trial's."
+        )
+    contrasts = [] if protocol.why else _contrasts(protocol, baseline, candidate)
     if metric not in (None, *get_args(Metric)):
         raise BadInput(f'There is no metric "{metric}" (--metric). {suggest(str(metric), get_args(Metric))}')
     attempts = summarise(ledger)
@@ -205,12 +212,13 @@ def build_report(
         mechanism=explain(evidence, comparisons, arms),
         excluded=_exclusions(protocol, runs),
         telemetry_gaps=_telemetry_gaps(runs),
-        stopped_early=early_stopping(ledger, runs),
+        stopped_early=None if protocol.why else early_stopping(ledger, runs),
         conditions=conditions_of(ledger, runs, interim),
         definitions=dict(DEFINITIONS),
         versions={library: version(library) for library in ("pairtrial", "numpy", "scipy")},
         reuse=provenance_of(ledger),
         location=location_of(ledger),
+        experiments=experiments_of(ledger, runs, interim),
     )
 
 

@@ -17,6 +17,9 @@ Reuse = Annotated[
         metavar="DIR", help="Take the matching runs of this earlier trial. May be given several times."
     ),
 ]
+MovedTrial = Annotated[
+    Path | None, typer.Option(metavar="TRIAL.toml", help="The trial file, if it has moved.")
+]
 
 
 def demo(
@@ -75,10 +78,40 @@ def run(
 def judge(
     folder: Folder,
     again: Annotated[bool, typer.Option("--again", help="Grade every run of every arm anew.")] = False,
-    trial: Annotated[
-        Path | None, typer.Option(metavar="TRIAL.toml", help="The trial file, if it has moved.")
-    ] = None,
+    trial: MovedTrial = None,
     as_json: AsJson = False,
 ) -> None:
     """Grade the runs that have no grade."""
     show(harness.judge_trial(folder, again=again, trial_file=trial), as_json)
+
+
+def why(
+    folder: Folder,
+    out: Annotated[Path | None, typer.Option(metavar="NEW", help="The folder for the experiments.")] = None,
+    arm: Annotated[str | None, typer.Option(metavar="NAME", help="The arm whose losses are tested.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--try",
+            metavar="KEY=VALUE",
+            help="A change to the arm's table. May be repeated. By default, those that the runs suggest.",
+        ),
+    ] = None,
+    max_cost_usd: Annotated[float | None, typer.Option(metavar="X", help="Halt at this new spend.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only forecast the runs and their cost.")
+    ] = False,
+    trial: MovedTrial = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test which change mends an arm's losses. Run again, it resumes."""
+    if dry_run:
+        forecast = harness.forecast_why(folder, arm=arm, changes=changes or (), trial_file=trial)
+        print(json.dumps(asdict(forecast), indent=1) if as_json else forecast)
+    elif out is None:
+        raise harness.BadInput("why needs --out NEW, the folder for the experiments.")
+    else:
+        report = harness.explain_losses(
+            folder, out, arm=arm, changes=changes or (), max_cost_usd=max_cost_usd, trial_file=trial
+        )
+        show(report, as_json)

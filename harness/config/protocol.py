@@ -12,6 +12,7 @@ from harness.config.model import Model
 from harness.config.reuse import Reuse
 from harness.config.tables import Budget, Claim, Faults, Pooling, Race, Role, Simulation, models_by_role
 from harness.config.task import Pins
+from harness.config.why import Why
 from harness.plugin_code import changed_names
 
 FORMAT_VERSION = 2
@@ -130,6 +131,8 @@ class FrozenTrial(Settings):
     """In the seeded random order in which they are run, and in which early stopping reads them."""
     reuse: Reuse | None = None
     """What was taken from earlier trials. Their tasks come first in `tasks`, in the order that they had."""
+    why: Why | None = None
+    """The experiments, if this ledger tests changes on another trial's losses."""
 
     @property
     def tasks_to_run(self) -> list[FrozenTask]:
@@ -149,7 +152,7 @@ class FrozenTrial(Settings):
     def _settings(self, pinned: bool) -> dict[str, Any]:
         """Return the fields that must stay equal. If judges are `pinned`, their files are compared elsewhere."""
         per_arm = {"source_modules", "base_url_origin", "role_base_url_origins", "agents_md", "mcp_tools"}
-        settings = self.model_dump(exclude={"format", "tasks", "api_code", "arms", "reuse"})
+        settings = self.model_dump(exclude={"format", "tasks", "api_code", "arms", "reuse", "why"})
         settings["arms"] = {name: arm.model_dump(exclude=per_arm) for name, arm in self.arms.items()}
         if pinned:
             judges = {task.judge.source_file for task in self.tasks if task.judge and task.judge.source_file}

@@ -181,14 +181,19 @@ class TrialFile(SharedTables):
             raise ValueError('[claim] scope = "within_tasks" needs repeats = 3 or more')
 
 
-def read_trial_file(path: Path, ledger_format: int = FORMAT_VERSION) -> TrialFile:
+def read_trial_file(
+    path: Path, ledger_format: int = FORMAT_VERSION, edit: Callable[[dict[str, Any]], None] | None = None
+) -> TrialFile:
     """Read and validate a trial file, filling in each arm's model and budget from the shared tables.
 
-    A trial that is already frozen keeps the defaults of its `ledger_format`.
+    A trial that is already frozen keeps the defaults of its `ledger_format`. `edit` may change the file's tables
+    before they are checked, once its sweeps have made their arms.
     """
     table = read_toml(path)
     if isinstance(table.get("arms"), dict):
         table["arms"] = _with_swept_arms(table["arms"], table.get("claim"), path)
+    if edit:
+        edit(table)
     for owner in _model_owners(table):
         owner["model"] = with_implied_settings(owner["model"], ledger_format)
     if "simulation" in table:

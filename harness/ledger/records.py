@@ -123,6 +123,7 @@ def resumption_of(record: Sequence[RunEvent]) -> Resumption:
     while kept > 1 and _leads_nowhere(record[kept - 1], lost):
         kept -= 1
     resumption = Resumption(kept=kept, lost_calls=sorted(lost), wall_seconds=0.0)
+    resumption.branched = any(isinstance(event, events.Branched) for event in record[cut:])
     resumption.wall_seconds = max(event.t for event in standing(record, resumption))
     resumption.held_seconds = held_seconds_at(record, resumption.wall_seconds)
     return resumption
@@ -182,7 +183,7 @@ def last_call_number(record: Sequence[RunEvent]) -> int:
 def _is_the_cut(event: RunEvent) -> bool:
     if isinstance(event, events.Stopped):
         return event.outcome == Outcome.ENDPOINT_FAILED
-    return isinstance(event, events.Interrupted)
+    return isinstance(event, events.Interrupted | events.Branched)
 
 
 def _leads_nowhere(last: RunEvent, lost: set[int]) -> bool:

@@ -58,6 +58,8 @@ class Resumption(Record, kw_only=True):
     wall_seconds: float
     held_seconds: float = 0.0
     """This and `wall_seconds` are where the run's clock stood."""
+    branched: bool = False
+    """The record so far is inherited from a lost run, and this is where `why` goes live."""
 
 
 class RunStarted(Event, tag="run_started", kw_only=True):
@@ -340,6 +342,10 @@ class Interrupted(Event, tag="interrupted", kw_only=True):
     """The machine spoilt a command, as by a full disk."""
 
 
+class Branched(Event, tag="branched", kw_only=True):
+    """What came before was copied from a lost run of another trial. `why` goes on from here, as after a cut."""
+
+
 class LeftOut(Record, kw_only=True):
     """A new file or folder that is no part of a patch."""
 
@@ -387,5 +393,6 @@ RunEvent = (
     | Decided
     | Stopped
     | Interrupted
+    | Branched
     | RunEnded
 )

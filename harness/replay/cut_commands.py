@@ -50,4 +50,6 @@ class AgentsAtTheCut:
         working = workspaces.keys() - answered_late
         if any(isinstance(event, events.Interrupted) and event.by_machine for event in dropped):
             working = set()  # The machine's trouble is waited out, so every command simply runs again.
+        if any(isinstance(event, events.Branched) for event in dropped):
+            working = set()  # No command did any harm there.
         return cls(working, overlapped - answered_late)

@@ -21,7 +21,7 @@ class ContinuingJournal:
         """The events that the arm must repeat, each with the number of its equals that come after it."""
         is_stopped = False
         for event in record:
-            if key := _content_of(event):
+            if key := content_of(event):
                 self._unrepeated[key] += 1
                 if not is_stopped:  # How far a stopped arm gets as it winds up is a matter of chance.
                     self._required.append((key, self._unrepeated[key], event))
@@ -40,7 +40,7 @@ class ContinuingJournal:
             self._journal.append(event)
 
     def append(self, event: RunEvent) -> None:
-        if self._unrepeated and (key := _content_of(event)) in self._unrepeated:
+        if self._unrepeated and (key := content_of(event)) in self._unrepeated:
             self._unrepeated[key] -= 1
             if not self._unrepeated[key]:
                 del self._unrepeated[key]
@@ -53,7 +53,7 @@ class ContinuingJournal:
         await self._journal.durable()
 
 
-def _content_of(event: RunEvent) -> Hashable | None:
+def content_of(event: RunEvent) -> Hashable | None:
     """Return what an event must have for it to be a repeat, or None if it is no event that an arm makes itself."""
     match event:
         case events.ToolUsed() | events.WorkEnded():

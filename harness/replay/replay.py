@@ -99,14 +99,14 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
             if not is_resumable(record):
                 # It has no tool descriptions, so get them from the recorded arm, if that still loads.
                 with suppress(BadInput):
-                    await _drive(recorded_arm(key.arm), plan, backend, record)
+                    await drive(recorded_arm(key.arm), plan, backend, record)
             arm, frozen = changed[key.arm]
             plan = replace(plan, arm=frozen)
             backend = ReplayBackend(record, backend.tools)
         else:
             arm = recorded_arm(key.arm)
         driven += 1
-        if difference := await _drive(arm, plan, backend, record):
+        if difference := await drive(arm, plan, backend, record):
             divergences.append(f"{key}: {difference}")
     _warn_of_skipped(imported, "imported")
     _warn_of_skipped(programs, "run by an outside program")
@@ -123,7 +123,7 @@ def _warn_of_skipped(runs: list[str], reason: str) -> None:
         _log.warning(printable_lines(f"skipped {len(runs)} runs ({reason}): {listed(runs, MAX_NAMES_SHOWN)}"))
 
 
-async def _drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[RunEvent]) -> str | None:
+async def drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[RunEvent]) -> str | None:
     """Run the arm on one record. Return how it first diverges, or None if it does not."""
     solved = anyio.Event()
     ending = record[-1]

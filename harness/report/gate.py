@@ -18,6 +18,8 @@ Requirement = Literal["supported", "not-refuted"]
 
 def check(report: Report, required: Requirement) -> list[str]:
     """Raise CheckFailed unless the report meets the requirement, and return the lines that go with a pass."""
+    if report.experiments:
+        raise CheckFailed(f"--require {required}: the experiments of `why` give no verdict on a claim.")
     if not report.comparisons:
         raise CheckFailed(f"--require {required}: the trial has only one arm, so it has no verdict.")
     claimed = [comparison for comparison in report.comparisons if comparison.claim]

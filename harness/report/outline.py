@@ -11,6 +11,7 @@ from harness.report.document import Block, Document, Facts, Headline, Leads, Not
 from harness.report.notes import notes, warnings
 from harness.report.ranking import ranking_blocks, ranking_headline, spend_blocks
 from harness.report.sentences import headline, short_headline
+from harness.report.why import why_decision, why_headlines, why_sections
 
 RANKING = "Ranking"
 
@@ -26,14 +27,15 @@ _INTERVAL_DEFINITIONS = {
 def outline(report: Report, *, full: bool = True) -> Document:
     """Lays a report out as a document. Unless it is `full`, it ends after the decision."""
     sections = []
-    for section in _sections(report) if full else ():
+    all_sections = why_sections(report) if report.experiments else _sections(report)
+    for section in all_sections if full else ():
         blocks = [block for block in section.blocks if _has_content(block)]
         if blocks:
             sections.append(Section(section.title, blocks, section.detail))
     return Document(
-        headlines=_headlines(report, full),
+        headlines=why_headlines(report) or _headlines(report, full),
         warnings=list(warnings(report)),
-        decision=decide(report),
+        decision=why_decision(report) if report.experiments else decide(report),
         sections=sections,
         footer=list(_footer(report, full)),
     )

@@ -8,10 +8,10 @@ import random
 import re
 import shlex
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from harness.config.protocol import FrozenTrial
-from harness.config.tables import Simulation
+from harness.config.tables import Role, Simulation
 from harness.config.task import Task
 from harness.simulator.gold_patch import Change, SimulatedTask
 from harness.simulator.script import Reply, Request, bash
@@ -20,47 +20,40 @@ DIFFICULTY_SPREAD = 1.0
 """The standard deviation of tasks' log-odds of being solved."""
 VISIBLE_TEST_RATE = 0.25
 """The share of coders that run the visible test. It is low because the test takes most of a run's CPU time."""
+TESTING_REVIEW_SKILL = 0.9
+"""The least chance that a reviewer sees what is wrong, if its role's instructions speak of testing."""
 
 _REMINDER = "Only tool calls change files: code in a reply is not applied."
+_CUT_OFF = "[This command was cut off before it finished"
 
 Steps = Generator[Reply, list[str], str]
 """An agent's behaviour: a generator that yields tool calls, is sent their results, and returns its answer."""
 
 
-@dataclass
-class _Progress:
-    """One agent's running behaviour, with the step that it last answered and the reply that it gave."""
-
-    steps: Steps
-    step: int
-    reply: Reply
-
-
 class SimulatedAgents:
-    """A script for the simulated endpoint that plays every agent of a trial."""
+    """A script for the simulated endpoint that plays every agent of a trial.
+
+    Like a model, it answers from the request alone, so a run that is resumed goes on as it would have.
+    """
 
     def __init__(self, protocol: FrozenTrial, tasks: Mapping[str, Task]) -> None:
         self._protocol = protocol
         self._tasks = {id: SimulatedTask(task) for id, task in tasks.items()}
-        self._progress: dict[tuple[str, str], _Progress] = {}
 
     def __call__(self, request: Request) -> Reply:
-        agent = _Agent(self._protocol, self._tasks[request.run.rsplit("/", 2)[0]], request)
-        last = self._progress.get((request.run, request.agent))
-        if last and last.step == request.step:  # The call is being retried.
-            return last.reply
-        if last and _is_reminded(request):
+        if _is_reminded(request):
             return Reply("No change is needed.")
-        continuing = last and last.reply.calls and request.step == last.step + 1
-        steps = last.steps if last and continuing else agent.act()
+        agent = _Agent(self._protocol, self._tasks[request.run.rsplit("/", 2)[0]], request)
+        steps = agent.act()
         try:
-            reply = steps.send(request.results) if continuing else next(steps)
+            reply = next(steps)
+            for results in request.rounds:
+                if not any(_CUT_OFF in result for result in results):
+                    reply = steps.send(results)
         except StopIteration as end:
             reply = Reply(end.value)
         pace = agent.rng(f"pace/{request.agent}/{request.step}").uniform(0.5, 1.5)
-        reply = replace(reply, seconds=agent.settings.latency_seconds * pace)
-        self._progress[request.run, request.agent] = _Progress(steps, request.step, reply)
-        return reply
+        return replace(reply, seconds=agent.settings.latency_seconds * pace)
 
 
 def _is_reminded(request: Request) -> bool:
@@ -80,7 +73,9 @@ class _Agent:
         self._instructions = "\n".join(self._request.asked)
         self._task_seed = f"{protocol.seed}/{task_id}"
         shared = random.Random(f"{self._task_seed}/{repeat}/shared").random() < self.settings.shared_luck
-        self._seed = f"{self._task_seed}/{repeat}/{'' if shared else arm}"
+        # Each branch of an experiment is a fresh draw, as it would be with a real model.
+        self._seed = f"{self._task_seed}/{repeat}/{'' if shared and not protocol.why else arm}"
+        self._role = protocol.arms[arm].roles.get(request.role, Role())
 
     def rng(self, purpose: str) -> random.Random:
         """Returns a random generator that depends only on the run and on `purpose`, not on the order of calls."""
@@ -171,8 +166,7 @@ class _Agent:
             if results[0].startswith("wrong\n"):
                 wrong.append(f"Mend: {change.path}\n")
         if wrong and self._is_alert():
-            lost = [text for text in self._task.requirements if text not in self._restated_task()]
-            quoted = [f"{text}\n" for text in lost if text in self._instructions]
+            quoted = [f"{text}\n" for text in self._task.requirements if text in self._instructions]
             return f"This does not do all that was asked.\n{''.join(quoted + wrong)}VERDICT: CHANGES"
         return "The change does what was asked.\nVERDICT: APPROVE"
 
@@ -186,7 +180,10 @@ class _Agent:
 
     def _is_alert(self) -> bool:
         """Draws whether a reviewer or a selector notices what is wrong this time."""
-        return self.rng(f"alert/{len(self._request.asked)}").random() < self.settings.review_skill
+        skill = self.settings.review_skill
+        if "test" in (self._role.instructions or "").lower():
+            skill = max(skill, TESTING_REVIEW_SKILL)
+        return self.rng(f"alert/{len(self._request.asked)}").random() < skill
 
     def _write_test(self, folder: str = "tests") -> Steps:
         name = re.sub(r"\W", "_", self._request.agent.rpartition("/")[2])

@@ -21,6 +21,7 @@ class Request:
         asked: The text of each user message so far.
         results: The tool results since the last reply.
         tools: The names of the tools that the model is offered.
+        rounds: The tool results of each reply since the latest user message.
     """
 
     body: dict[str, Any]
@@ -32,6 +33,7 @@ class Request:
     asked: list[str]
     results: list[str]
     tools: list[str]
+    rounds: list[list[str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The public functions that write to a trial folder: freeze, run and judge."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from errno import EDQUOT, ENOSPC
@@ -55,8 +55,8 @@ def freeze_trial(trial_file: str | Path, out: str | Path, *, reuse: Folders = ()
     out = Path(out)
     sources = as_paths(reuse)
     loaded = load_trial(Path(trial_file), out).hiding(sources)
-    with _open_resources(loaded, out) as (work_area, progress):
-        _work_on(loaded, lambda _: freeze(loaded, out, work_area, progress, sources))
+    with open_resources(loaded, out) as (work_area, progress):
+        work_on(loaded, lambda _: freeze(loaded, out, work_area, progress, sources))
     return out / "protocol.json"
 
 
@@ -94,8 +94,8 @@ def run_trial(
     sources = as_paths(reuse)
     loaded = load_trial(Path(trial_file), out).hiding(sources)
     check_keys(loaded)
-    with _open_resources(loaded, out, verbose) as (work_area, progress):
-        _work_on(loaded, _Launch(loaded, out, work_area, progress, ray, sources, retry).run)
+    with open_resources(loaded, out, verbose) as (work_area, progress):
+        work_on(loaded, Launch(loaded, out, work_area, progress, ray, sources, retry).run)
     return load_report(out)
 
 
@@ -119,16 +119,18 @@ def judge_trial(folder: str | Path, *, again: bool = False, trial_file: str | Pa
     """
     folder = Path(folder)
     ledger = read_ledger(folder)
+    if ledger.protocol.why:
+        raise BadInput(f"{folder}: holds the experiments of `why`, which grades them itself. Run that again.")
     if ledger.closed and not again:
         return load_report(folder)
-    loaded = load_trial(Path(trial_file) if trial_file else _last_trial_file(ledger), folder)
+    loaded = load_trial(Path(trial_file) if trial_file else last_trial_file(ledger), folder)
     refuse_changed_tasks(ledger, loaded)
-    with _open_resources(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
-        _work_on(loaded, lambda _: _judge_as_frozen(writer, loaded, work_area, progress, again))
+    with open_resources(loaded, folder) as (work_area, progress), open_writer(folder) as writer:
+        work_on(loaded, lambda _: _judge_as_frozen(writer, loaded, work_area, progress, again))
     return load_report(folder)
 
 
-def _work_on(loaded: LoadedTrial, work: Callable[[Interrupts], Awaitable[object]]) -> None:
+def work_on(loaded: LoadedTrial, work: Callable[[Interrupts], Awaitable[object]]) -> None:
     """Run `work` to its end, with every plug-in file as it was when the trial was loaded."""
 
     async def with_sources(interrupts: Interrupts) -> None:
@@ -139,7 +141,7 @@ def _work_on(loaded: LoadedTrial, work: Callable[[Interrupts], Awaitable[object]
 
 
 @contextmanager
-def _open_resources(
+def open_resources(
     loaded: LoadedTrial, out: Path, verbose: bool = False
 ) -> Iterator[tuple[WorkArea, Progress]]:
     """Lock `out`, and open a work area and the progress display. Disk and sandbox faults become Halted."""
@@ -163,22 +165,22 @@ def _open_resources(
 
 
 @dataclass(frozen=True)
-class _Launch:
-    """One call of `run_trial`. A trial that halts and is resumed has several launches."""
+class Launch:
+    """One call of `run_trial` or `explain_losses`. A trial that halts and is resumed has several launches."""
 
     loaded: LoadedTrial
     out: Path
     work_area: WorkArea
     progress: Progress
-    ray: str | None
-    reuse: list[Path]
-    retry: bool
+    ray: str | None = None
+    reuse: Sequence[Path] = ()
+    retry: bool = False
 
     async def run(self, interrupts: Interrupts) -> None:
         frozen = await freeze(self.loaded, self.out, self.work_area, self.progress, self.reuse)
-        await replace(self, loaded=frozen)._run_and_judge(interrupts)
+        await replace(self, loaded=frozen).run_and_judge(interrupts)
 
-    async def _run_and_judge(self, interrupts: Interrupts) -> None:
+    async def run_and_judge(self, interrupts: Interrupts) -> None:
         with open_writer(self.out) as writer:
             if self.retry:
                 for key in runs_to_retry(writer.ledger):
@@ -251,7 +253,7 @@ async def _judge(writer: LedgerWriter, grader: Grader, progress: Progress) -> No
         writer.append(TrialClosed())
 
 
-def _last_trial_file(ledger: Ledger) -> Path:
+def last_trial_file(ledger: Ledger) -> Path:
     """Return the trial file that the last launch recorded."""
     if ledger.protocol.imported:
         raise BadInput(f"{ledger.folder}: holds imported results, which have no patches to grade.")

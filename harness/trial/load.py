@@ -1,8 +1,10 @@
 """Loading and checking a trial file, and everything that it names, before anything is spent."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from harness.agents.arm import Arm, prompts_of, source_files
 from harness.config.equipment import Equipment
@@ -76,13 +78,20 @@ def load_trial(path: Path, out: Path | None = None) -> LoadedTrial:
     If `out` holds the trial already, it keeps the defaults and the prices with which it was frozen.
     """
     frozen = read_ledger(out).protocol if out and holds_trial(out) else None
+    return load_edited_trial(path, frozen, None)
+
+
+def load_edited_trial(
+    path: Path, frozen: FrozenTrial | None, edit: Callable[[dict[str, Any]], None] | None
+) -> LoadedTrial:
+    """Load a trial file with the defaults and prices of `frozen`, once `edit` has changed its tables."""
     sources: dict[Path, bytes] = {}
     with holding_sources(sources):
-        return _load(path, frozen, sources)
+        file = read_trial_file(path, frozen.format if frozen else FORMAT_VERSION, edit)
+        return _load(path, _with_prices(file, frozen), frozen, sources)
 
 
-def _load(path: Path, frozen: FrozenTrial | None, sources: dict[Path, bytes]) -> LoadedTrial:
-    file = _with_prices(read_trial_file(path, frozen.format if frozen else FORMAT_VERSION), frozen)
+def _load(path: Path, file: TrialFile, frozen: FrozenTrial | None, sources: dict[Path, bytes]) -> LoadedTrial:
     if frozen:
         file = with_earlier_settings(file, frozen, path)
     arms = {name: load_arm(name, table, path) for name, table in file.arms.items()}

@@ -22,6 +22,7 @@ write_page
 AgentOptions Answer ArmReport CommandResult Comparison Conditions Diagnosis DryRun EarlyStopping Exclusion Mechanism
 MinedCommit Model Origin Plan Provenance RunReport TaskSummary TelemetryGap VisibleTask read_events
 FrontArm Location Rank RankingBasis
+explain_losses forecast_why Experiment WhyForecast
 """
 
 

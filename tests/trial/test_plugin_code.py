@@ -100,7 +100,7 @@ def test_a_module_that_is_first_imported_after_an_edit_runs_as_it_was_frozen(tmp
 
 def test_a_trial_in_format_1_goes_on_by_the_old_rule(tmp_path, packaged):
     protocol = json.loads(harness.freeze_trial(packaged, tmp_path / "new").read_text()) | {"format": 1}
-    del protocol["api_code"]
+    del protocol["api_code"], protocol["claims"][0]["cost_rule"]
     for arm in protocol["arms"].values():
         del arm["source_modules"]
         for table in ("budget", "model"):

@@ -126,7 +126,7 @@ def explain(evidence: Evidence, comparisons: list[Comparison], arms: list[str]) 
         observations=[observation for side in sides for observation in side.observations()],
         lost_pairs=[pair for side in sides for pair in side.lost_pairs()],
         changes={arm: suggested_changes(frozen[arm], list(own.values())) for arm, own in lost.items()},
-        not_teams=list(not_teams({arm: frozen[arm] for arm in arms}, runs)),
+        not_teams=[] if evidence.protocol.why else list(not_teams({arm: frozen[arm] for arm in arms}, runs)),
     )
 
 

@@ -60,7 +60,7 @@ class Ranking(NamedTuple):
 def rank_arms(evidence: Evidence, dropped: set[str], common_tasks: bool) -> Ranking:
     """Rank a trial's arms. Imported arms that ran unequal work are ranked only with `common_tasks`."""
     protocol = evidence.protocol
-    if len(protocol.arms) < FEWEST_ARMS and not protocol.race:
+    if protocol.why or (len(protocol.arms) < FEWEST_ARMS and not protocol.race):
         return Ranking([], [], None)
     standard = _standard(evidence)
     basis = RankingBasis(standard, protocol.race)

@@ -62,12 +62,13 @@ def withheld(ratio: Ratio) -> Ratio:
 
 def own_attempts(ledger: Ledger) -> list[Attempt]:
     """Return the attempts that this trial paid for."""
-    copied = ledger.protocol.reuse.by_key if ledger.protocol.reuse else {}
-    return [
-        attempt
-        for attempt in ledger.attempts.values()
-        if attempt.key not in copied or attempt.number > copied[attempt.key].attempts
-    ]
+    protocol = ledger.protocol
+    copied: dict[tuple[str, str, int], int] = {}
+    if protocol.reuse:
+        copied = {key: run.attempts for key, run in protocol.reuse.by_key.items()}
+    elif protocol.why:
+        copied = {key: 1 for key, branching in protocol.why.branches.items() if branching.inherits}
+    return [attempt for attempt in ledger.attempts.values() if attempt.number > copied.get(attempt.key, 0)]
 
 
 def provenance_of(ledger: Ledger) -> Provenance | None:
@@ -82,7 +83,7 @@ def provenance_of(ledger: Ledger) -> Provenance | None:
         if runs := Counter(run.arm for run in reuse.runs if run.origin.trial == trial_id):
             others = [url for url in trial.endpoints if url not in endpoints] if own else []
             trials.append(ReusedTrial(trial.name, trial.digest, dict(sorted(runs.items())), others))
-    spent = Spend.sum(Spend.of(_calls_of(ledger, attempt)) for attempt in own)
+    spent = Spend.sum(Spend.of(calls_of(ledger, attempt)) for attempt in own)
     baselines = {claim.baseline for claim in ledger.protocol.claims}
     return Provenance(
         runs=len(reuse.runs),
@@ -93,7 +94,7 @@ def provenance_of(ledger: Ledger) -> Provenance | None:
     )
 
 
-def _calls_of(ledger: Ledger, attempt: Attempt) -> list[Call]:
+def calls_of(ledger: Ledger, attempt: Attempt) -> list[Call]:
     events = list(ledger.events_of(attempt))
     ends = {event.call: event for event in events if isinstance(event, CallEnded)}
     return [(event, ends.get(event.call)) for event in events if isinstance(event, CallStarted)]

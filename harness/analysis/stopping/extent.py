@@ -36,6 +36,8 @@ class Extent:
 
     def includes(self, key: RunKey) -> bool:
         """Say whether a run is part of the trial, and not past its arm's stop."""
+        if self.protocol.why and key not in self.protocol.why.branches:
+            return False
         return key.task in self._places and self._places[key.task] < self.tasks_of(key.arm)
 
     def runs_of(self, task: str) -> list[RunKey]:
@@ -52,7 +54,7 @@ class Extent:
     def graded_prefix(self, graded: Container[RunKey]) -> int:
         """Count the tasks, from the start of the frozen order, that have a grade for each of their runs."""
         for task, place in self._places.items():
-            runs = self.runs_of(task)
-            if not runs or any(key not in graded for key in runs):
+            has_ended = all(self.tasks_of(arm) <= place for arm in self.protocol.arms)
+            if has_ended or any(key not in graded for key in self.runs_of(task)):
                 return place
         return len(self._places)

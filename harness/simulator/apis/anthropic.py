@@ -9,17 +9,23 @@ def read(body: Json) -> Json:
     messages = body["messages"]
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     latest = messages[replies[-1] + 1 :] if replies else []
-    blocks = []
-    for message in latest:
-        if isinstance(message["content"], list):
-            blocks += message["content"]
+    rounds: list[list[str]] = []
+    for message in messages:
+        if message["role"] == "user":
+            rounds = [] if text_of(message["content"]) else [*rounds, _results_in(message)]
     user_texts = [text_of(message["content"]) for message in messages if message["role"] == "user"]
     return {
         "step": len(replies),
         "asked": [text for text in user_texts if text],
-        "results": [text_of(block.get("content")) for block in blocks if block["type"] == "tool_result"],
+        "results": [result for message in latest for result in _results_in(message)],
         "tools": [tool["name"] for tool in body.get("tools") or ()],
+        "rounds": rounds,
     }
+
+
+def _results_in(message: Json) -> list[str]:
+    blocks = message["content"] if isinstance(message["content"], list) else []
+    return [text_of(block.get("content")) for block in blocks if block["type"] == "tool_result"]
 
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:

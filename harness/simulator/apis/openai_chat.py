@@ -11,8 +11,17 @@ def read(body: Json) -> Json:
     messages = body["messages"]
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     latest = messages[replies[-1] + 1 :] if replies else []
+    rounds: list[list[str]] = []
+    for message in messages:
+        if message["role"] == "user":
+            rounds = []
+        elif message["role"] == "assistant":
+            rounds.append([])
+        elif message["role"] == "tool" and rounds:
+            rounds[-1].append(text_of(message["content"]))
     return {
         "step": len(replies),
+        "rounds": rounds,
         "asked": [text_of(message["content"]) for message in messages if message["role"] == "user"],
         "results": [text_of(message["content"]) for message in latest if message["role"] == "tool"],
         "tools": [tool["function"]["name"] for tool in body.get("tools") or ()],

@@ -14,7 +14,14 @@ def read(body: Json) -> Json:
         (from_model, list(group)) for from_model, group in itertools.groupby(_items(body), _is_from_model)
     ]
     latest = turns[-1][1] if turns else []
+    rounds: list[list[str]] = []
+    for from_model, items in turns:
+        if any(item.get("role") == "user" for item in items):
+            rounds = []
+        elif not from_model:
+            rounds.append([text_of(item["output"]) for item in items if "output" in item])
     return {
+        "rounds": rounds,
         "step": sum(from_model for from_model, _ in turns),
         "asked": [text_of(item["content"]) for item in _items(body) if item.get("role") == "user"],
         "results": [text_of(item["output"]) for item in latest if "output" in item],

@@ -141,6 +141,11 @@ def _read_source(folder: Path) -> Source:
             f"--reuse {folder}: holds imported results, which do not record the settings that made them. "
             "Leave that --reuse out."
         )
+    if ledger.protocol.why:
+        raise BadInput(
+            f"--reuse {folder}: holds the experiments of `why`, whose runs were chosen for having lost. "
+            "Reuse the trial that they are about."
+        )
     if ledger.protocol.format < 2:
         raise BadInput(
             f"--reuse {folder}: has ledger format 1, which pins neither a task's packages nor the code of its "

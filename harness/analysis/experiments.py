@@ -1,0 +1,202 @@
+"""The verdicts of `why`: whether each change mends the lost runs more often than its control does."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.analysis.reuse.provenance import calls_of, own_attempts
+from harness.analysis.runs import RunSummary
+from harness.analysis.spend import Spend
+from harness.analysis.stopping.extent import Extent
+from harness.config.why import Branching, FrozenExperiment, Why
+from harness.ledger.reader import Attempt, Ledger
+from harness.ledger.tally import Tally
+from harness.ledger.trial_events import RunKey
+from harness.stats.effects import binary_interval, effect_sequence
+from harness.stats.interval import Interval
+
+ALPHA = 0.05
+"""The chance that any change which does nothing is confirmed, however many are tried."""
+LEAST_WORTHWHILE = 0.2
+"""A change is ruled out once it is shown to mend less than this share of the losses."""
+MENDED_FILE = "mended.toml"
+"""The trial file, beside the ledger, that tests the most promising change in full."""
+
+ExperimentVerdict = Literal["confirmed", "ruled_out", "unclear"]
+
+
+@dataclass(frozen=True)
+class Branches:
+    """A lost run that went on twice. A result is None while its run is pending or has no grade."""
+
+    task: str
+    repeat: int
+    parts_at: str
+    resolved_with: bool | None
+    resolved_without: bool | None
+
+    def gain(self, *, at_best: bool) -> float:
+        """Return 1 if only the changed run was resolved, and -1 if only the control. Doubt goes as asked."""
+        with_change = at_best if self.resolved_with is None else self.resolved_with
+        without = not at_best if self.resolved_without is None else self.resolved_without
+        return float(with_change - without)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One change that `explain_losses` tried.
+
+    Attributes:
+        arm: The arm that lost.
+        change: KEY=VALUE, as it was typed.
+        pairs: The lost pairs. After an early stop, only those that were run or needed no run.
+        resolved_with: How many of them the changed arm resolved.
+        resolved_without: How many its control did.
+        interval: The share of the losses that the change mends, beyond what a second draw does.
+        verdict: "confirmed" if it mends these losses, "ruled_out" if under a fifth of them, or else "unclear".
+        p: The one-sided p-value of the exact sign test, times the number of changes tried.
+        stopped_early: Whether it was given up as hopeless.
+        changed_arm: The name of the changed arm in `runs`.
+        control_arm: The name of its control.
+        branches: The lost runs that the change altered. The others stay as they were.
+        inherited_tokens: What both branches took from the lost runs, and did not pay for.
+        inherited_cost_usd: The same in dollars.
+        new_tokens: What both branches spent.
+        new_cost_usd: The same in dollars.
+    """
+
+    arm: str
+    change: str
+    pairs: int
+    resolved_with: int
+    resolved_without: int
+    interval: Interval
+    verdict: ExperimentVerdict
+    p: float
+    stopped_early: bool
+    changed_arm: str
+    control_arm: str
+    branches: list[Branches]
+    inherited_tokens: Tally
+    inherited_cost_usd: Tally
+    new_tokens: Tally
+    new_cost_usd: Tally
+
+
+def pairs_to_confirm(changes: int) -> int:
+    """Return the fewest mended pairs that can confirm one of so many changes."""
+    return math.ceil(math.log2(changes / ALPHA))
+
+
+def most_promising(experiments: Sequence[Experiment]) -> Experiment | None:
+    """Return the change with the strongest evidence, among those that beat their control and are not ruled out."""
+    ahead = [each for each in experiments if each.resolved_with > each.resolved_without]
+    promising = [each for each in ahead if each.verdict != "ruled_out"]
+    return min(promising, key=lambda each: (each.p, each.resolved_without - each.resolved_with), default=None)
+
+
+def branches_of(
+    experiment: FrozenExperiment, branchings: Sequence[Branching], resolved: Mapping[RunKey, bool | None]
+) -> list[Branches]:
+    return [
+        Branches(
+            task=each.task,
+            repeat=each.repeat,
+            parts_at=each.parts_at,
+            resolved_with=resolved.get(RunKey(each.task, experiment.changed_arm, each.repeat)),
+            resolved_without=resolved.get(RunKey(each.task, experiment.control_arm, each.repeat)),
+        )
+        for each in branchings
+    ]
+
+
+def highest_at_any_time(branches: Sequence[Branches]) -> float:
+    """Return the most that a change may mend of the runs that it alters, by a bound that holds at every look."""
+    return effect_sequence([each.gain(at_best=True) for each in branches], ALPHA).high
+
+
+def experiments_of(ledger: Ledger, runs: Sequence[RunSummary], interim: bool) -> list[Experiment]:
+    """Return the result of each experiment. An ordinary trial has none."""
+    why = ledger.protocol.why
+    if why is None:
+        return []
+    resolved = {run.key: run.resolved for run in runs}
+    return [_result(ledger, why, experiment, resolved, interim) for experiment in why.experiments]
+
+
+def _result(
+    ledger: Ledger,
+    why: Why,
+    experiment: FrozenExperiment,
+    resolved: Mapping[RunKey, bool | None],
+    interim: bool,
+) -> Experiment:
+    extent = Extent.of(ledger)
+    altered = experiment.branchings
+    run = [
+        each for each in altered if extent.includes(RunKey(each.task, experiment.changed_arm, each.repeat))
+    ]
+    branches = branches_of(experiment, run, resolved)
+    stopped_early = len(run) < len(altered)
+    changes = len(why.experiments)
+    among_altered = _interval(branches, changes, stopped_early)
+    share = len(altered) / why.pairs  # In the other pairs the gain is known to be zero.
+    interval = Interval(share * among_altered.low + 0.0, share * among_altered.high)
+    p = 1.0 if stopped_early else min(1.0, changes * _sign_test(branches))
+    verdict: ExperimentVerdict = "unclear"
+    if p <= ALPHA and not interim:
+        verdict = "confirmed"
+    elif interval.high < LEAST_WORTHWHILE and (stopped_early or not (interim and altered)):
+        verdict = "ruled_out"
+
+    own = {attempt.file for attempt in own_attempts(ledger)}
+    arms = (experiment.changed_arm, experiment.control_arm)
+    attempts = [attempt for attempt in ledger.attempts.values() if attempt.key.arm in arms]
+    new = _spend(ledger, [attempt for attempt in attempts if attempt.file in own])
+    begun = {attempt.key for attempt in attempts if attempt.file in own}
+    inherited = _spend(ledger, [each for each in attempts if each.file not in own and each.key in begun])
+    return Experiment(
+        arm=why.arm,
+        change=experiment.change,
+        pairs=why.pairs - len(altered) + len(run),
+        resolved_with=sum(each.resolved_with is True for each in branches),
+        resolved_without=sum(each.resolved_without is True for each in branches),
+        interval=interval,
+        verdict=verdict,
+        p=p,
+        stopped_early=stopped_early,
+        changed_arm=experiment.changed_arm,
+        control_arm=experiment.control_arm,
+        branches=branches,
+        inherited_tokens=inherited.tokens,
+        inherited_cost_usd=inherited.cost_usd,
+        new_tokens=new.tokens,
+        new_cost_usd=new.cost_usd,
+    )
+
+
+def _interval(branches: Sequence[Branches], changes: int, stopped_early: bool) -> Interval:
+    """Return the gain among altered runs. Each end is one-sided at the test's level, so the two agree."""
+    if not branches:
+        return Interval(0.0, 0.0)
+    worst, best = ([each.gain(at_best=at_best) for each in branches] for at_best in (False, True))
+    if stopped_early:
+        return Interval(effect_sequence(worst, ALPHA).low, highest_at_any_time(branches))
+    low, high = (
+        binary_interval(gains.count(-1), gains.count(1), len(gains), 2 * ALPHA / changes)
+        for gains in (worst, best)
+    )
+    return Interval(low.low, high.high)
+
+
+def _sign_test(branches: Sequence[Branches]) -> float:
+    """Return the chance of so many wins for the change, if each pair that differs were a toss of a fair coin."""
+    gains = [each.gain(at_best=False) for each in branches]
+    wins = gains.count(1)
+    tosses = wins + gains.count(-1)
+    return sum(math.comb(tosses, heads) for heads in range(wins, tosses + 1)) / (1 << tosses)
+
+
+def _spend(ledger: Ledger, attempts: Sequence[Attempt]) -> Spend:
+    return Spend.sum(Spend.of(calls_of(ledger, attempt)) for attempt in attempts)
