@@ -111,11 +111,17 @@ def import_(
     scorer: Annotated[
         str | None, typer.Option(metavar="NAME", help="The scorer of Inspect logs that gives the grades.")
     ] = None,
+    tasks: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The benchmark's task IDs, for the SWE-bench leaderboard's results.json."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a ledger from results recorded elsewhere."""
     result = harness.import_results(
-        files, out, name=name, credit=credit, decimal=decimal, encoding=encoding, scorer=scorer
+        files, out, name=name, credit=credit, decimal=decimal, encoding=encoding, scorer=scorer, tasks=tasks
     )
     show(result, as_json)
 

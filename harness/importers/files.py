@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.errors import BadInput
 from harness.importers.inspect_logs.log import LISTINGS, is_inspect_log
+from harness.importers.swebench import TALLIES
 from harness.importers.tables import JSON_SUFFIXES, WORKBOOK_SUFFIXES
 from harness.ledger.writer import holds_trial
 from harness.text import listed, printable
@@ -44,6 +45,7 @@ def _files_in(folder: Path) -> list[Path]:
     except OSError as error:
         raise BadInput(f"{folder}: cannot be read: {error.strerror}. Check its permissions.") from None
     files = [path for path in entries if path.suffix.lower() in _RESULT_SUFFIXES and not os.path.isdir(path)]
+    files = [path for path in files if path.name not in TALLIES]
     if any(is_inspect_log(path) for path in files if path.name not in LISTINGS):
         entries = [path for path in entries if path.name not in LISTINGS]
         files = [path for path in files if path.name not in LISTINGS]

@@ -17,6 +17,7 @@ from harness.importers.inspect_logs.log import is_inspect_log
 from harness.importers.inspect_logs.runs import inspect_runs
 from harness.importers.rows import COLUMNS, ImportedRun, gather_runs
 from harness.importers.tables import read_table
+from harness.importers.task_list import read_task_list
 from harness.ledger.reader import TRANSCRIPTS_FOLDER
 from harness.ledger.trial_events import SealedFile, TrialClosed, TrialEvent
 from harness.ledger.writer import create_ledger, lock_folder, run_file_name
@@ -34,6 +35,7 @@ def import_results(
     decimal: str | None = None,
     encoding: str | None = None,
     scorer: str | None = None,
+    tasks: str | Path | None = None,
 ) -> Report:
     """Import results into a new ledger. If any row is refused, nothing is imported.
 
@@ -50,6 +52,7 @@ def import_results(
         encoding: The encoding of CSV and TSV files that have no byte order mark, such as "cp1252". The
             default is UTF-8.
         scorer: The scorer of Inspect logs that gives the grades. The default is the one that the logs lead with.
+        tasks: A file that lists the benchmark's tasks, which the SWE-bench leaderboard's results.json needs.
 
     Returns:
         The report of the new ledger.
@@ -68,10 +71,11 @@ def import_results(
     logs = [path for path in paths if is_inspect_log(path)]
     if scorer is not None and not logs:
         raise BadInput("Only Inspect logs have scorers, and none of these files is one. Leave out --scorer.")
+    tried = read_task_list(Path(tasks)) if tasks else []
     first = Path(files[0])
     name = name or (first.resolve().name if first.is_dir() else paths[0].stem)
     with tempfile.TemporaryDirectory() as drafts:
-        runs = _table_runs([path for path in paths if path not in logs], decimal, encoding)
+        runs = _table_runs([path for path in paths if path not in logs], decimal, encoding, tried)
         runs += inspect_runs(logs, scorer, Path(drafts))
         runs.sort(key=lambda run: run.key)
         for run, following in pairwise(runs):
@@ -83,8 +87,10 @@ def import_results(
     return load_report(out)
 
 
-def _table_runs(paths: list[Path], decimal: str | None, encoding: str | None) -> list[ImportedRun]:
-    tables = [read_table(path, encoding) for path in paths]
+def _table_runs(
+    paths: list[Path], decimal: str | None, encoding: str | None, tried: list[str]
+) -> list[ImportedRun]:
+    tables = [read_table(path, encoding, tried) for path in paths]
     columns = {column for table in tables for column in table.columns}
     unread = sorted(columns - {*COLUMNS, ""})
     if unread:

@@ -4,12 +4,19 @@ SWE-bench's own score counts whatever is not resolved as a failure. Here an inst
 empty or was tested, because a stopped or broken evaluation says nothing about the arm.
 """
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.config.reader import read_text
 from harness.errors import BadInput
 from harness.ledger.outcomes import Outcome
+from harness.text import listed
+
+TALLIES = ("resolved_by_repo.json", "resolved_by_time.json")
+"""These lie beside the leaderboard's results.json, and hold only counts."""
 
 _COMMON_NAMES = ("results", "report", "per_instance_details")
 
@@ -55,7 +62,7 @@ _LISTS = {
 }
 
 
-def swebench_results(path: Path, content: dict[str, Any]) -> dict[str, Result] | None:
+def swebench_results(path: Path, content: dict[str, Any], tried: Sequence[str]) -> dict[str, Result] | None:
     """Read an evaluation's summary or a map from instance to result. Return None for any other JSON."""
     entries = content.values()
     if all(isinstance(entry, dict) for entry in entries) and any("resolved" in entry for entry in entries):
@@ -63,12 +70,30 @@ def swebench_results(path: Path, content: dict[str, Any]) -> dict[str, Result] |
     lists = {key: content[key] for key in _LISTS if isinstance(content.get(key), list)}
     if not lists.keys() & {"resolved_ids", "resolved"}:
         return None
-    if not lists.keys() & {"submitted_ids", "unresolved_ids", "generated"}:
+    results = {str(task): _LISTS[key] for key, tasks in lists.items() for task in tasks}
+    if lists.keys() & {"submitted_ids", "unresolved_ids", "generated"}:
+        return results
+    _check_task_list(path, results, tried)
+    return dict.fromkeys(tried, _FAILED) | results
+
+
+def _check_task_list(path: Path, results: dict[str, Result], tried: Sequence[str]) -> None:
+    """Refuse a list that is not the one on which a leaderboard entry ran, since the rest count as its failures."""
+    if not tried:
         raise BadInput(
             f"{path}: lists what was resolved but not what was tried, so there is no denominator. "
-            "Import the evaluation's own report, or per_instance_details.json."
+            "Name a file that lists the benchmark's tasks (--tasks), or import per_instance_details.json."
         )
-    return {str(task): _LISTS[key] for key, tasks in lists.items() for task in tasks}
+    cure = "Give the tasks of the split that it ran on (--tasks)."
+    if strays := sorted(results.keys() - {*tried}):
+        raise BadInput(f"{path}: has results for tasks that the list lacks: {listed(strays, 3)}. {cure}")
+    tally = path.with_name(TALLIES[0])
+    try:
+        total = sum(counts["total"] for counts in json.loads(read_text(tally)).values())
+    except (BadInput, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return  # The results were taken without their tally.
+    if total != len(tried):
+        raise BadInput(f"{tally}: counts {total:,} tasks, but the list has {len(tried):,}. {cure}")
 
 
 def arm_name(path: Path, results: dict[str, Result]) -> str:

@@ -53,8 +53,8 @@ class Table:
         return {name for row in self.rows for name in row.cells}
 
 
-def read_table(path: Path, encoding: str | None = None) -> Table:
-    """Read a file of results. `encoding` is that of delimited text, and is UTF-8 by default."""
+def read_table(path: Path, encoding: str | None = None, tried: Sequence[str] = ()) -> Table:
+    """Read a file of results. `encoding` is that of delimited text. `tried` is the list of tasks, if any."""
     if os.path.isfile(path):
         _check_size(path, path.stat().st_size)
     check_file(path, MAX_TABLE_BYTES)
@@ -63,7 +63,7 @@ def read_table(path: Path, encoding: str | None = None) -> Table:
     else:
         text = _read_text(path, encoding)
         is_json = text.lstrip().startswith(("{", "[{", "[\n", "[ ", "[]"))
-        table = Table(_read_json(path, text)) if is_json else _read_delimited(path, text)
+        table = Table(_read_json(path, text, tried)) if is_json else _read_delimited(path, text)
     if not table.rows:
         raise BadInput(f"{path}: has no rows of results.")
     return table
@@ -170,7 +170,7 @@ def _rows_under_header(place: str, lines: Iterator[tuple[int, Sequence[object]]]
     return rows
 
 
-def _read_json(path: Path, text: str) -> list[Row]:
+def _read_json(path: Path, text: str, tried: Sequence[str]) -> list[Row]:
     try:
         whole = _parse_json(path, text)
     except ValueError as error:
@@ -178,7 +178,7 @@ def _read_json(path: Path, text: str) -> list[Row]:
             raise BadInput(f"{path}: is not valid JSON: {error}.") from None
         lines = [(f"{path}: line {number}", line) for number, line in enumerate(text.split("\n"), 1)]
         return _objects((place, _parse_line(place, line)) for place, line in lines if line.strip())
-    results = swebench_results(path, whole) if isinstance(whole, dict) else None
+    results = swebench_results(path, whole, tried) if isinstance(whole, dict) else None
     if results is not None:
         return _swebench_rows(path, results)
     items = whole if isinstance(whole, list) else [whole]
