@@ -20,7 +20,7 @@ from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
 from harness.grading.run_tests import JudgeFault, TestRun, gold_patch, run_tests
-from harness.grading.unstable_ids import golds_own, varying_families, with_numbers
+from harness.grading.unstable_ids import golds_own, unnamed_new_files, varying_families, with_numbers
 from harness.host import SandboxFault, cache_folder
 from harness.plugin_code import code_of
 from harness.sandbox.install.manifests import changed_dependencies
@@ -196,6 +196,9 @@ def _ungradeable(reason: str) -> Calibration:
 
 def _cache_file(environment: str, task: Task) -> Path:
     """Return the cache entry, whose name changes with the task, the sandbox, the judge and the grading code."""
+    if not task.judge and task.gold_patch:
+        # This is all that the usual judges take from a prompt, so completing or editing one seldom costs a run.
+        task = task.model_copy(update={"prompt": str(unnamed_new_files(task, read_gold(task)))})
     parts = [
         task.digest().encode(),
         environment.encode(),

@@ -10,6 +10,7 @@ from harness.config.task import Task
 from harness.grading.judge import Findings
 
 _PARAMETERS = re.compile(r"\[.*", re.DOTALL)
+_NEW_FILE = re.compile(rb"^(new file mode |rename to |copy to |--- /dev/null)", re.MULTILINE)
 _WORD_WITH_DIGIT = re.compile(r"\b[^\W\d]*\d[\w.]*")
 
 
@@ -48,6 +49,16 @@ def with_numbers(findings: Findings, families: Collection[str]) -> Findings:
     )
 
 
+def unnamed_new_files(task: Task, gold: bytes) -> list[str]:
+    """Return the files that the gold patch adds and the prompt does not name."""
+    added = [diff.path for diff in parse_patch(gold) if _NEW_FILE.search(diff.header)]
+    return [
+        path
+        for path in added
+        if not re.search(rf"\b{re.escape(PurePosixPath(path).stem)}\b", task.prompt, re.I)
+    ]
+
+
 def golds_own(task: Task, gold: bytes, start: Findings, tests: Collection[str]) -> set[str]:
     """Return those of the tests that exist only because of how the gold patch is written.
 
@@ -58,15 +69,14 @@ def golds_own(task: Task, gold: bytes, start: Findings, tests: Collection[str]) 
     failing = {family(test) for test, passed in start.passed.items() if not passed}
     passing = {family(test) for test in start.passed} - failing
     own: set[str] = set()
+    unnamed = unnamed_new_files(task, gold)
     for diff in parse_patch(gold):
         file = PurePosixPath(diff.path)
         module = diff.path.removesuffix(".py").replace("/", ".")
         if any(re.search(r">>>|```", line) for line in diff.added) and module not in start.passed:
             doctest = re.compile(rf"{re.escape(module)}::\w+(\.\w+)+$|(.*::)?{re.escape(diff.path)} - ")
             own.update(filter(doctest.match, new))
-        if b"\nnew file mode " in diff.header and not re.search(
-            rf"\b{re.escape(file.stem)}\b", task.prompt, re.I
-        ):
+        if diff.path in unnamed:
             parameter = re.compile(rf"\b{re.escape(file.name)}\b")
             own.update(test for test in new if family(test) in passing and parameter.search(test))
     return own

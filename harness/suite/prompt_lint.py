@@ -11,8 +11,13 @@ from harness.config.task import Task
 
 THIN = "thin prompt"
 REVEALING = "gives the fix away"
+DOUBTFUL = "unchecked names"
 MIN_WORDS = 6
 MIN_QUOTED_CHARACTERS = 20
+
+# These sentences open the lists that close a mined prompt.
+NEEDED = "The tests rely on these new names and exact texts."
+UNCHECKED = "The tests may rely on these new names and exact texts."
 
 _REFERENCE = re.compile(
     r"\b(fix(e[sd])?|close[sd]?|resolve[sd]?|see|issue|pr)\b\W*(?=#|\d)|https?://\S+", re.I
@@ -20,23 +25,32 @@ _REFERENCE = re.compile(
 # A lone character counts as a word in the scripts that put no spaces between words.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d]\w+")
 # The list that closes a mined prompt names things, but explains nothing.
-_LISTED_NAMES = re.compile(r"\n\n.*:\n(\n- `.*`)+\s*$")
+_LISTED_NAMES = re.compile(rf"\n\n(?:.*:\n\n?- `.*`(?:\n- `.*`)*|{NEEDED}|{UNCHECKED})(?=\n|$)")
+# Neither does a remark on a commit's tests, documents or review, which runs to the end of its clause.
+_HOUSEKEEPING = re.compile(
+    r"\b(add|updat|fix|improv|adjust|address|appl|mov|remov|writ|more)\w* (\w+ ){0,2}"
+    r"(tests?|docs|documentation|changelog|changes entry|typos?|lint\w*|review|feedback)\b"
+    r"( (to|for|of|in|on|from|comments|cases?|entry)\b.*?)?(?=[.;,] |[.;]?$| and )",
+    re.I | re.M,
+)
 _LOGIC = re.compile(r"[=<>(]")
 _DECLARATION = re.compile(r"\s*(#|//|\*|>>>|(export |pub |async )*(def|class|function|func|fn)\b)")
 _CODE_SPAN = re.compile(r"`([^`\n]{5,})`")
 _EXPRESSION = re.compile(r"(?![\"']).*[=<>!?+*|&\\]")  # a name or a quoted text only says what is wanted
-_PROSE_FILE = re.compile(r"(\.(md|rst|txt|adoc)|(^|/)[A-Z]+)$")
+PROSE_FILE = re.compile(r"(\.(md|rst|txt|adoc)|(^|/)[A-Z]+)$")
 
 
 def prompt_flags(task: Task) -> list[str]:
     """Return the flags that apply to the task's prompt."""
     text = _LISTED_NAMES.sub("", task.prompt)
-    code_files = [file for file in parse_patch(read_gold(task)) if not _PROSE_FILE.search(file.path)]
+    code_files = [file for file in parse_patch(read_gold(task)) if not PROSE_FILE.search(file.path)]
     flags = []
-    if len(_WORD.findall(_REFERENCE.sub("", text))) < MIN_WORDS:
+    if len(_WORD.findall(_REFERENCE.sub("", _HOUSEKEEPING.sub("", text)))) < MIN_WORDS:
         flags.append(THIN)
     if _quotes_fix(text, code_files):
         flags.append(REVEALING)
+    if UNCHECKED in task.prompt:
+        flags.append(DOUBTFUL)
     return flags
 
 

@@ -1,26 +1,26 @@
 """Writes the prompt of a mined task."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from collections import defaultdict
+from collections.abc import Sequence
 
 from anyio.to_thread import run_sync
 
-from harness.checkout.patch import parse_patch
 from harness.config.protocol import Calibration
 from harness.config.task import Task
-from harness.grading.restore import hidden_files
-from harness.host import read_plain_file
+from harness.grading.run_tests import JudgeFault, gold_patch, run_tests
+from harness.grading.score import score
 from harness.sandbox.work_area import WorkArea
+from harness.suite.fairness.choice import Choice, alter
+from harness.suite.fairness.commit import Commit, read_commit
+from harness.suite.fairness.names import file_choices, name_choices
+from harness.suite.fairness.probe import Needs, find_needs
+from harness.suite.fairness.texts import text_choices
+from harness.suite.prompt_lint import NEEDED, UNCHECKED
 
-MAX_NAMES = 20
+MAX_LISTED = 30
 
-_MAX_FILE_BYTES = 2**22
 _TRAILER = re.compile(r"^([\w-]+-by|Change-Id|git-svn-id):.*$|^\(cherry picked from .*$", re.I | re.M)
-_NAME = re.compile(r"[^\W\d][\w$]{2,}")
-_STRING = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\])*)\1""")
-_COMMENT = re.compile(r"(^|\s)(#|//|/?\*|--)\s.*|\"\"\".*")
-_PROSE_FILE = re.compile(r"(\.(md|rst|txt|adoc)|(^|/)[A-Z]+)$")
 
 
 def draft_prompt(message: str) -> str:
@@ -31,33 +31,55 @@ def draft_prompt(message: str) -> str:
 async def complete_prompt(work_area: WorkArea, task: Task, calibration: Calibration) -> str | None:
     """Add what the tests need to the prompt.md of a calibrated task, or return why the task must be dropped."""
     assert task.folder
-    starting_files = await work_area.starting_files(task)
-    sources = [starting_files.files / path for path in work_area.sources(task)]
-    if names := await run_sync(_new_names, task, sources):
-        listed = "".join(f"- `{name}`\n" for name in names)
-        prompt = f"{task.prompt}\n\nThe tests rely on these new names and texts:\n\n{listed}"
-        (task.folder / "prompt.md").write_text(prompt, encoding="utf-8")
+    needs = await _needs_of(work_area, task, calibration)
+    listed = needs.needed + needs.unchecked
+    if len(listed) > MAX_LISTED:
+        return (
+            f"its tests may need {len(listed)} new names and texts, and a prompt lists at most {MAX_LISTED}"
+        )
+    parts = [task.prompt, *_section(NEEDED, needs.needed), *_section(UNCHECKED, needs.unchecked)]
+    (task.folder / "prompt.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8", errors="replace")
     return None
 
 
-def _new_names(task: Task, sources: list[Path]) -> list[str]:
-    """Return the new names and strings that both the fix and its tests use. No agent could guess them."""
-    fix = [file for file in parse_patch(task.gold_patch or b"") if not _PROSE_FILE.search(file.path)]
-    added = _without_comments(line for file in fix for line in file.added)
-    tests = _without_comments(_text_of(hidden_files(task).values()).splitlines())
-    used = set(_NAME.findall(tests))
-    names = set(_NAME.findall(_STRING.sub("", added))) & used
-    names |= {PurePosixPath(file.path).stem for file in fix if not file.deleted} & used
-    texts = {text for _, text in _STRING.findall(added) if _NAME.search(text) and text in tests}
-    old = _text_of(sources)
-    shared = sorted(names) + sorted(texts - names)
-    return [name for name in shared if not re.search(rf"\b{re.escape(name)}\b", old)][:MAX_NAMES]
+async def _needs_of(work_area: WorkArea, task: Task, calibration: Calibration) -> Needs:
+    gold = await gold_patch(work_area, task)
+    assert gold
+    commit = await run_sync(read_commit, task, await work_area.starting_files(task), gold)
+
+    async def notices(choices: Sequence[Choice]) -> bool | None:
+        try:
+            run = await run_tests(
+                work_area, task, gold, lambda checkout: alter(checkout.path, commit, choices)
+            )
+        except JudgeFault:
+            return None
+        if run.trouble or run.disk_was_full:
+            return None
+        return not score(calibration, run.findings).resolved
+
+    return await find_needs(await run_sync(_choices, commit), notices)
 
 
-def _text_of(files: Iterable[Path]) -> str:
-    contents = (read_plain_file(file, _MAX_FILE_BYTES) or b"" for file in files)
-    return b"\n".join(contents).decode(errors="replace")
+def _choices(commit: Commit) -> list[Choice]:
+    """Return each spelling once. A name covers the strings that hold nothing else."""
+    choices: dict[str, Choice] = {}
+    for choice in [*name_choices(commit), *file_choices(commit), *text_choices(commit)]:
+        choices.setdefault(choice.spelling, choice)
+    return list(choices.values())
 
 
-def _without_comments(lines: Iterable[str]) -> str:
-    return "\n".join(_COMMENT.sub("", line) for line in lines)
+def _section(opening: str, choices: list[Choice]) -> list[str]:
+    """Return the paragraphs that list these choices under their headings."""
+    bullets: defaultdict[str, list[str]] = defaultdict(list)
+    for choice in choices:
+        bullets[choice.heading].append(f"- {_as_code(choice.spelling)}")
+    paragraphs = [f"{heading}:\n" + "\n".join(lines) for heading, lines in bullets.items()]
+    return [opening, *paragraphs] if choices else []
+
+
+def _as_code(text: str) -> str:
+    """Return a Markdown code span, whatever backticks the text holds."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"

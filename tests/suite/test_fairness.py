@@ -1,0 +1,190 @@
+"""A mined prompt lists what the tests need from the fix, and nothing else."""
+
+import pytest
+
+import harness
+from harness.suite.fairness import probe
+from harness.suite.fairness.choice import Choice
+from support.prompts import listed_in, mine_one
+
+TEST = "python -S tests/check.py"
+SHOP = """
+import os
+
+class Box:
+    def size(self):
+        return 0
+
+class Cart(Box):
+    def __init__(self, items):
+        self.items = items
+"""
+
+
+def mined(folder, after, check, before=None, **options):
+    files = {"shop/__init__.py": "", "shop/cart.py": SHOP, "tests/check.py": "", **(before or {})}
+    return mine_one(folder, files, after | {"tests/check.py": check}, TEST, **options)
+
+
+def test_names_are_listed_with_their_place_but_no_local_inherited_or_borrowed_one(tmp_path):
+    added = """
+        self.coupon = None
+
+    def size(self):
+        return len(self.items)
+
+    def total(self, rounding, *, with_tax=False):
+        subtotal = _add_up(self.items)
+        return rounding(subtotal * (2 if with_tax else 1))
+
+def _add_up(items):
+    return sum(int(os.path.splitext(item.casefold())[0]) for item in items)
+
+LIMIT = 3
+"""
+    check = """
+import os
+from shop.cart import Cart, LIMIT
+def _add_up(): return 6
+rounding = round
+cart = Cart(["1.A".casefold(), os.path.splitext("2.b")[0]])
+subtotal = cart.total(rounding, with_tax=True)
+assert subtotal == _add_up() and cart.coupon is None and cart.size() < LIMIT
+"""
+    _, prompt = mined(tmp_path, {"shop/cart.py": SHOP + added}, check)
+    assert listed_in(prompt) == {
+        "Names in shop/cart.py": {"LIMIT"},
+        "Names in `Cart` of shop/cart.py": {"coupon", "total"},
+        "Names in `Cart.total()` of shop/cart.py": {"with_tax"},
+    }
+
+
+def test_a_new_module_and_a_new_export_are_listed_but_no_module_that_tests_never_import(tmp_path):
+    after = {
+        "shop/__init__.py": "from .cart import Cart\n",
+        "shop/tax/__init__.py": "from shop.rates import HALF\nrate = HALF\n",
+        "shop/rates.py": "HALF = 0.5\n",
+    }
+    check = "import shop.tax\nrates = [shop.tax.rate]\nassert shop.Cart(rates).items == [0.5]\n"
+    _, prompt = mined(tmp_path, after, check)
+    assert listed_in(prompt) == {
+        "Names in shop/__init__.py": {"Cart"},
+        "Names in shop/tax/__init__.py": {"rate"},
+        "Files": {"shop/tax/__init__.py"},
+    }
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_texts_are_listed_however_tests_match_them_but_none_that_could_be_reworded(tmp_path, line_end):
+    old = 'def old():\n    return "Unknown item"\n'
+    new = '''
+import re
+
+def old():
+    return "Unknown item, so look again"
+
+def check(name):
+    """The name is reserved for the shop."""
+    if re.fullmatch(r"[a-z]+ [a-z]+", name):
+        raise ValueError("Two words are too many")
+    if name.isdigit():
+        raise ValueError("digits are forbidden")
+    if not name:
+        raise ValueError("Say something")
+    if name == "é":
+        raise ValueError("名前が不正です")
+    raise ValueError(
+        f"The name {name!r} is reserved "
+        "for the shop.\\n"
+    )
+
+def summary():
+    return {"item_count": 0, "unread": 1}
+
+RECEIPT = """
+    Thank you for coming
+    Keep this slip
+"""
+'''
+    check = r"""
+import re
+from shop import texts
+def error(name):
+    try:
+        texts.check(name)
+    except ValueError as problem:
+        return str(problem)
+assert re.search(r"name 'x' is .* the shop\.", error("x"))
+assert "forbidden" in error("1") and error("a b") != "too many" and error("") and "不正" in error("é")
+assert texts.summary()["item_count"] == 0 and "Keep this slip" in texts.RECEIPT
+assert texts.old().startswith("Unknown item")
+"""
+    stubs = "check = summary = RECEIPT = None\n"
+    before, after = ({"shop/texts.py": text.replace("\n", line_end).encode()} for text in (stubs + old, new))
+    _, prompt = mined(tmp_path, after, check, before)
+    assert listed_in(prompt) == {
+        "Texts": {
+            r"The name {name!r} is reserved for the shop.\n",
+            "digits are forbidden",
+            "名前が不正です",
+            "item_count",
+            "Keep this slip",
+        }
+    }
+    assert harness.list_tasks(tmp_path / "suite")[0].flags == []
+
+
+def test_a_text_in_a_template_that_a_file_of_expected_output_holds_is_listed(tmp_path):
+    after = {
+        "shop/page.html": "<h1>Your cart is empty</h1>\n<p>Come back again soon</p>\n",
+        "tests/expected.out": "Your cart is empty\n",
+    }
+    check = "assert open('tests/expected.out').read().strip() in open('shop/page.html').read()\n"
+    _, prompt = mined(tmp_path, after, check, {"shop/page.html": ""})
+    assert listed_in(prompt) == {"Texts": {"Your cart is empty"}}
+
+
+def constants(count):
+    names = [f"PRICE_{number}" for number in range(count)]
+    fix = {"shop/__init__.py": "".join(f"{name} = 1\n" for name in names)}
+    return fix, f"from shop import {', '.join(names)}\n"
+
+
+def test_what_the_runs_do_not_reach_is_listed_as_unchecked_and_flagged_until_edited(tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "MAX_RUNS", 1)
+    outcome, prompt = mined(tmp_path, *constants(2))
+    checked, _, unchecked = prompt.partition("The tests may rely")
+    assert "PRICE_0" in checked and "PRICE_1" in unchecked
+    assert harness.list_tasks(tmp_path / "suite")[0].flags == ["unchecked names"]
+    (tmp_path / "suite" / outcome.task / "prompt.md").write_text(checked)
+    assert harness.list_tasks(tmp_path / "suite")[0].flags == []
+
+
+def test_a_commit_whose_tests_need_too_many_names_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "MAX_RUNS", 1)
+    outcome, _ = mined(tmp_path, *constants(31))
+    assert outcome.task is None and "may need 31 new names" in outcome.reason
+
+
+def test_a_completed_prompt_does_not_cost_a_second_calibration(tmp_path, monkeypatch):
+    mined(tmp_path, *constants(1))
+    monkeypatch.delattr("harness.grading.calibration.run_tests")
+    assert harness.check_tasks(tmp_path / "suite")[0].calibration.status == "calibrated"
+
+
+@pytest.mark.parametrize("likely", [0, 5, 20])
+@pytest.mark.parametrize("needed", [set(), {7}, {0, 19}, set(range(20))])
+@pytest.mark.parametrize("hangs_at", [None, 3])
+async def test_the_runs_are_bounded_and_no_need_is_ever_lost(likely, needed, hangs_at):
+    choices = [Choice(str(number), "", {}, likely=number < likely) for number in range(20)]
+    runs = []
+
+    async def notices(group):
+        runs.append(group)
+        return None if len(runs) == hangs_at else any(int(choice.spelling) in needed for choice in group)
+
+    needs = await probe.find_needs(choices, notices)
+    found, unchecked = ({int(choice.spelling) for choice in each} for each in (needs.needed, needs.unchecked))
+    assert len(runs) <= (hangs_at or probe.MAX_RUNS)
+    assert found <= needed <= found | unchecked
+    assert not unchecked or len(runs) == (hangs_at or probe.MAX_RUNS)
