@@ -1,6 +1,6 @@
 """Measures how often `why` confirms a planted cause and a sham, and what it costs. Every trial is simulated.
 
-Each trial runs solo and a flawed arm through the product, then tries two changes on the pairs that the arm lost:
+Each trial runs one flawed arm through the product, and then tries two changes on the runs that it lost:
 the one that takes the flaw away, and a sham that alters requests but nothing that the simulated agents do.
 """
 
@@ -14,7 +14,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pairtrial
-from harness.analysis.mechanism.changes import TESTING_REVIEWER
+from harness.analysis.mechanism.changes import TESTING_REVIEWER, suggested_changes
+from harness.ledger.reader import read_ledger
+from harness.why.losses import lost_runs
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,20 @@ class Cause:
 
 
 CAUSES = {
-    "dropped requirements": Cause(22, "skill = 0.9\nbrief_loss = 0.4", 'policy = "split"', "share_task=true"),
+    "dropped requirements": Cause(
+        18, "skill = 0.9\nbrief_loss = 0.45", 'policy = "split"', "share_task=true"
+    ),
     "a lax reviewer": Cause(
-        40,
-        "skill = 0.6\nreview_skill = 0.0",
-        'policy = "team"',
+        36,
+        "skill = 0.65\nreview_skill = 0.0",
+        'policy = "team"\nfix_rounds = 2',
         f"roles.reviewer.instructions={json.dumps(TESTING_REVIEWER)}",
     ),
     "too few fix rounds": Cause(
-        40, "skill = 0.6\nreview_skill = 0.9", 'policy = "team"\nfix_rounds = 0', "fix_rounds=2"
+        32, "skill = 0.65\nreview_skill = 0.9", 'policy = "team"\nfix_rounds = 0', "fix_rounds=2"
     ),
     "a low limit": Cause(
-        14,
+        9,
         "skill = 0.9",
         'policy = "split"\nshare_task = true\nroles.coder.max_steps = 1',
         "roles.coder.max_steps=2",
@@ -57,9 +61,6 @@ shared_luck = 0.0
 [tasks]
 path = "{tasks}"
 sample = {cause.tasks}
-
-[arms.solo]
-policy = "solo"
 
 [arms.flawed]
 {cause.arm}
@@ -103,7 +104,9 @@ def one_trial(name: str, seed: int, tasks: Path, sandbox: str) -> Result:
         folder = Path(temporary)
         trial = folder / "trial.toml"
         trial.write_text(TRIAL.format(cause=cause, seed=seed, tasks=tasks, sandbox=sandbox))
-        source = pairtrial.run_trial(trial, folder / "source")
+        pairtrial.run_trial(trial, folder / "source")
+        source = read_ledger(folder / "source")
+        suggested = suggested_changes(source.protocol.arms["flawed"], lost_runs(source, "flawed")[1])
         report = pairtrial.explain_losses(
             folder / "source", folder / "why", arm="flawed", changes=[cause.cure, cause.sham]
         )
@@ -112,7 +115,7 @@ def one_trial(name: str, seed: int, tasks: Path, sandbox: str) -> Result:
         cause=name,
         seed=seed,
         lost_pairs=cure.pairs,
-        suggested=cause.cure in source.mechanism.changes.get("flawed", ()),
+        suggested=cause.cure in suggested,
         cure=cure.verdict,
         sham=sham.verdict,
         new_tokens=int(cure.new_tokens.known),
