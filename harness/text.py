@@ -1,9 +1,19 @@
 """Helpers for wording messages and reports."""
 
 import difflib
+import json
+import re
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 _MOST_QUOTED = 160
+_CONTEXT = 20
+_MOST_CONTRASTED = 60
+# These are control characters, line separators, overrides and isolates of direction, and unpaired surrogates.
+_OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+STYLE_CODE = re.compile(r"\x1b(?:\[([0-9;:]{0,60})m|\[0?K|\(B)")
+"""A colour code, or the "erase to the end of the line" and "back to ASCII" that programs send along with one."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -24,18 +34,20 @@ def listed(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
 
 
 def printable(text: str) -> str:
-    """Returns the text as one line, with control characters escaped so that no terminal or browser obeys them."""
-    if text.isprintable():
-        return text
-    return "".join(map(_printable_character, text))
+    """Returns the text as one line, spelling out the characters that a terminal or a browser would obey.
+
+    All else stays as written, such as joiners, the marks of right-to-left text and emoji newer than Python.
+    """
+    return _OBEYED.sub(_spelt_out, text)
 
 
-def _printable_character(character: str) -> str:
-    if character.isprintable():
-        return character
-    if character.isspace():
-        return " "
-    return ascii(character)[1:-1]
+def _spelt_out(match: re.Match[str]) -> str:
+    return " " if match[0].isspace() else ascii(match[0])[1:-1]
+
+
+def uncoloured(text: str) -> str:
+    """Drops the colour codes from a program's output."""
+    return STYLE_CODE.sub("", text)
 
 
 def printable_lines(text: str) -> str:
@@ -50,6 +62,22 @@ def some(number: int, noun: str) -> str:
 
 
 def clipped(text: str, most: int = _MOST_QUOTED) -> str:
-    """Collapses white space, and cuts the text to `most` characters with an ellipsis if it is longer."""
-    text = " ".join(text.split())
+    """Drops colours, collapses white space, and cuts the text to `most` characters with an ellipsis."""
+    text = " ".join(uncoloured(text).split())
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def both_ends(text: str, most: int) -> str:
+    """Shortens a text as `clipped` does, but in the middle, as a program may give the cause first or last."""
+    text = clipped(text, len(text))
+    half = most // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
+
+
+def contrasted(before: str, after: str) -> str:
+    """Quotes two long texts from just before the place where they first differ, as in "…a b" → "…a c"."""
+    unlike = (place for place, (one, other) in enumerate(zip_longest(before, after)) if one != other)
+    start = max(0, next(unlike, 0) - _CONTEXT)
+    end = start + _MOST_CONTRASTED
+    excerpts = (f"{'…' * bool(start)}{text[start:end]}{'…' * (len(text) > end)}" for text in (before, after))
+    return " → ".join(json.dumps(excerpt, ensure_ascii=False) for excerpt in excerpts)

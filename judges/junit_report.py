@@ -10,6 +10,7 @@ _MAX_SUITE_DEPTH = 50
 
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)")
 _FORBIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_COLOUR = re.compile("\x1b\\[[0-9;]{0,60}m")
 _REFERENCE = re.compile(r"&#(?:x([0-9a-fA-F]{1,4})|([0-9]{1,5}));")
 
 
@@ -109,13 +110,16 @@ def _refuse_entities(*_: object) -> None:
 
 
 def _well_formed(report: bytes) -> bytes:
-    """Return a report as UTF-8, with bad bytes and the characters that XML forbids spelt out, as in `\\x1b`."""
+    """Return a report as UTF-8, with bad bytes and the characters that XML forbids spelt out, as in `\\x00`.
+
+    Colour codes are dropped, as XML cannot hold them either.
+    """
     declared = _DECLARED_ENCODING.match(report)
     encoding = declared[1].decode() if declared else "utf-8-sig"
     if report.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     text = _REFERENCE.sub(_allowed_reference, report.decode(encoding, errors="backslashreplace").lstrip())
-    return _FORBIDDEN.sub(lambda found: ascii(found[0])[1:-1], text).encode()
+    return _FORBIDDEN.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text)).encode()
 
 
 def _allowed_reference(reference: re.Match[str]) -> str:

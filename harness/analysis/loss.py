@@ -6,7 +6,7 @@ from typing import Literal
 from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
 from harness.ledger.run_events import AgentFailed, RunEnded, RunEvent
 from harness.ledger.trial_events import Graded
-from harness.text import clipped, listed, some
+from harness.text import both_ends, clipped, listed, some
 
 Owner = Literal["arm", "limit", "environment"]
 
@@ -118,13 +118,18 @@ def loss_with_grade(outcome: str | None, obstacle: Loss | None, grade: Graded | 
         return Loss("arm", outcome, "the model refused")
     if outcome == Outcome.MALFORMED_REPLY:
         return Loss("arm", outcome, "the server could not parse what the model wrote, several times in a row")
-    if grade and grade.reason:
-        return Loss("arm", "tests_failed", grade.reason)
-    if grade and grade.failed:
-        return Loss(
-            "arm", "tests_failed", f"{some(len(grade.failed), 'test')} failed: {listed(grade.failed, 3)}"
-        )
+    if grade and (grade.reason or grade.failed):
+        return Loss("arm", "tests_failed", _failure(grade))
     return Loss("arm", "tests_failed", "its work was graded, and fell short")
+
+
+def _failure(grade: Graded) -> str:
+    """Say which tests failed, and what the first of them said unless the judge's reason already quotes it."""
+    reason = grade.reason or f"{some(len(grade.failed), 'test')} failed: {listed(grade.failed, 3)}"
+    message = next(iter(grade.messages.values()), "")
+    if message.strip()[-_MOST_DETAIL:] in reason:
+        return reason
+    return f"{reason}. The first message: {both_ends(message, _MOST_DETAIL)}"
 
 
 def _met(cause: str, detail: str) -> Loss:

@@ -129,7 +129,10 @@ def import_(
 def export(
     folder: Folder,
     format: Annotated[
-        Literal["csv", "otel", "otel-proto", "swebench"], typer.Option(help="What to write.")
+        Literal["csv", "csv-totals", "otel", "otel-proto", "swebench"],
+        typer.Option(
+            help="What to write. csv has a row for each role of a run, and csv-totals one for each run."
+        ),
     ] = "csv",
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where to. By default DIR/exports.")

@@ -14,6 +14,7 @@ from harness.config.tables import Budget, Claim, Faults, Pooling, Race, Role, Si
 from harness.config.task import Pins
 from harness.config.why import Why
 from harness.plugin_code import changed_names
+from harness.text import contrasted
 
 FORMAT_VERSION = 2
 """Each format only adds events and fields, and a field's default always means what earlier formats did."""
@@ -205,5 +206,7 @@ def differences(before: Any, after: Any, at: str = "") -> Iterator[str]:
         yield f"{at}: added"
     elif after is None and isinstance(before, dict):
         yield f"{at}: removed"
+    elif before != after and f"{before!r:.60}" == f"{after!r:.60}":
+        yield f"{at}: {contrasted(str(before), str(after))}"
     elif before != after:
         yield f"{at}: {before!r:.60} → {after!r:.60}"

@@ -33,14 +33,23 @@ def write_csv(ledger: Ledger, runs: list[RunSummary], simulated: bool, folder: P
     sheets = [("runs.csv", run_columns, _run_rows(runs, reported))]
     if ledger.attempts:
         sheets.append(("calls.csv", CALL_COLUMNS, _call_rows(ledger)))
-    for name, columns, rows in sheets:
-        with (folder / name).open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, columns.split())
-            writer.writeheader()
-            for row in rows:
-                row["simulated"] = simulated
-                writer.writerow({key: _cell(value) for key, value in row.items()})
-    return [folder / name for name, _, _ in sheets]
+    return [_write(folder / name, columns, rows, simulated) for name, columns, rows in sheets]
+
+
+def write_totals(runs: list[RunSummary], simulated: bool, folder: Path) -> list[Path]:
+    """Write totals.csv. It has one row for each finished run, so that any of its columns can be summed."""
+    rows = (_run_row(run, run.tokens, run.cost_usd) for run in runs if run.finished)
+    return [_write(folder / "totals.csv", RUN_COLUMNS.replace(" role ", " "), rows, simulated)]
+
+
+def _write(path: Path, columns: str, rows: Iterable[Row], simulated: bool) -> Path:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns.split())
+        writer.writeheader()
+        for row in rows:
+            row["simulated"] = simulated
+            writer.writerow({key: _cell(value) for key, value in row.items()})
+    return path
 
 
 def _cell(value: object) -> object:
@@ -57,28 +66,32 @@ def _run_rows(
     for run in runs:
         if not run.finished:
             continue
-        grade = {
-            key: getattr(run.grade, key, None) for key in ("tests_passed", "tests_total", "visible_passed")
-        }
         for role, spend in sorted(run.roles.items()) or [("all", Spend(tokens=Tally(), cost_usd=Tally()))]:
-            tokens = spend.tokens
             yield {
-                **run.key._asdict(),
-                **grade,
+                **_run_row(run, spend.tokens, spend.cost_usd),
                 **reported.get((run.key, role), {}),
                 "role": role,
-                "tokens": tokens.total,
-                "known_tokens": tokens.known if tokens.missing else None,
-                "unknown_calls": tokens.missing or None,
-                "max_tokens": tokens.high if tokens.missing else None,
-                "cost_usd": spend.cost_usd.total,
-                "wall_seconds": run.wall_seconds.total,
-                "outcome": run.outcome,
-                "gradeable": run.gradeable,
-                "resolved": run.grade and run.grade.resolved,
-                "score": run.grade and run.grade.score,
-                "review_verdict": run.review,
             }
+
+
+def _run_row(run: RunSummary, tokens: Tally, cost_usd: Tally) -> Row:
+    """Describe a run, with the spend of one of its roles or of them all."""
+    grade = {key: getattr(run.grade, key, None) for key in ("tests_passed", "tests_total", "visible_passed")}
+    return {
+        **run.key._asdict(),
+        **grade,
+        "tokens": tokens.total,
+        "known_tokens": tokens.known if tokens.missing else None,
+        "unknown_calls": tokens.missing or None,
+        "max_tokens": tokens.high if tokens.missing else None,
+        "cost_usd": cost_usd.total,
+        "wall_seconds": run.wall_seconds.total,
+        "outcome": run.outcome,
+        "gradeable": run.gradeable,
+        "resolved": run.grade and run.grade.resolved,
+        "score": run.grade and run.grade.score,
+        "review_verdict": run.review,
+    }
 
 
 def _call_rows(ledger: Ledger) -> Iterator[Row]:

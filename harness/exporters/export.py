@@ -4,13 +4,13 @@ from pathlib import Path
 
 from harness.analysis.runs import summarise
 from harness.errors import BadInput
-from harness.exporters.csv import write_csv
+from harness.exporters.csv import write_csv, write_totals
 from harness.exporters.otel import write_binary_spans, write_spans
 from harness.exporters.swebench import write_predictions
 from harness.ledger.reader import read_ledger
 from harness.text import suggest
 
-FORMATS = ("csv", "otel", "otel-proto", "swebench")
+FORMATS = ("csv", "csv-totals", "otel", "otel-proto", "swebench")
 
 
 def export_trial(folder: str | Path, format: str = "csv", out: str | Path | None = None) -> list[Path]:
@@ -18,8 +18,9 @@ def export_trial(folder: str | Path, format: str = "csv", out: str | Path | None
 
     Args:
         folder: The trial's folder.
-        format: "csv" for tables of runs and calls, "otel" or "otel-proto" for OpenTelemetry spans in JSON
-            or protobuf, or "swebench" for SWE-bench predictions.
+        format: "csv" for tables of runs by role and of calls, "csv-totals" for a table with one row for each run,
+            "otel" or "otel-proto" for OpenTelemetry spans in JSON or protobuf, or "swebench" for SWE-bench
+            predictions.
         out: The folder to write into. The default is `exports` inside the trial's folder.
 
     Returns:
@@ -33,7 +34,7 @@ def export_trial(folder: str | Path, format: str = "csv", out: str | Path | None
     if format not in FORMATS:
         raise BadInput(f'The format "{format}" is not known (--format). {suggest(format, FORMATS)}')
     ledger = read_ledger(Path(folder))
-    if ledger.protocol.imported and format != "csv":
+    if ledger.protocol.imported and format not in ("csv", "csv-totals"):
         raise BadInput(
             f"{folder}: holds imported results, which have no calls or patches. Export them as CSV (--format csv)."
         )
@@ -44,6 +45,8 @@ def export_trial(folder: str | Path, format: str = "csv", out: str | Path | None
         target.mkdir(parents=True, exist_ok=True)
         if format == "csv":
             return write_csv(ledger, runs, simulated, target)
+        if format == "csv-totals":
+            return write_totals(runs, simulated, target)
         if format == "swebench":
             return write_predictions(ledger, simulated, target)
         if format == "otel":

@@ -12,6 +12,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from harness.config.protocol import FrozenArm
+from harness.config.tables import models_by_role
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
 from harness.ledger.records import all_records
@@ -24,6 +26,9 @@ _INTERNAL = 1
 _CLIENT = 3
 _STATUS_ERROR = 2
 _RUN = ""
+_PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+"""The providers for which the conventions have a name other than ours."""
+_API_MAKERS = {"openai-chat": "openai", "openai-responses": "openai", "anthropic": "anthropic"}
 _USAGE = {
     "input": "input_tokens",
     "output": "output_tokens",
@@ -83,7 +88,7 @@ def _requests(ledger: Ledger, simulated: bool) -> Iterator[Json]:
     for record in all_records(ledger):
         started = starts[record.attempts[0].file]
         attempt = record.last
-        spans = _spans(started, [*record.events, *record.lost])
+        spans = _spans(started, [*record.events, *record.lost], ledger.protocol.arms[started.arm])
         grade = grades.get(attempt.key)
         if attempt.finished and grade and grade.resolved is not None:
             spans[_RUN].attributes |= {
@@ -97,7 +102,7 @@ def _requests(ledger: Ledger, simulated: bool) -> Iterator[Json]:
         yield {"resourceSpans": [{"resource": {"attributes": _attributes(resource)}, "scopeSpans": [scope]}]}
 
 
-def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
+def _spans(run: AttemptStarted, events: list[RunEvent], arm: FrozenArm) -> dict[str, _Span]:
     """Build one run's spans. A run or a call is marked as interrupted until its end is seen."""
     about = {f"pairtrial.{key}": value for key, value in run.key._asdict().items()}
     about["gen_ai.workflow.name"] = run.arm
@@ -119,6 +124,7 @@ def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
                 key = f"call {event.call}"
                 model = models.get(event.agent)
                 asked = {
+                    "gen_ai.provider.name": _provider(arm, event.role),
                     "gen_ai.request.model": model,
                     "pairtrial.role": event.role,
                     "pairtrial.usage.known": False,
@@ -150,6 +156,17 @@ def _spans(run: AttemptStarted, events: list[RunEvent]) -> dict[str, _Span]:
             spans[key].end = event.t
     _nest(spans)
     return spans
+
+
+def _provider(arm: FrozenArm, role: str) -> str:
+    """Name the provider of a role's model. As in the providers' own clients, an unknown one is named by its API."""
+    models = models_by_role(arm.model, arm.roles)
+    model = models.get(role, arm.model)
+    if model is None:
+        return "unknown"
+    if model.provider == "generic":
+        return _API_MAKERS.get(model.api, "unknown")
+    return _PROVIDER_NAMES.get(model.provider, model.provider)
 
 
 def _nest(spans: dict[str, _Span]) -> None:

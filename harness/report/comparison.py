@@ -22,7 +22,7 @@ from harness.report.numbers import (
     times,
 )
 from harness.report.sentences import claim_sentence, gain, look_name, setting
-from harness.text import some
+from harness.text import contrasted, some
 
 Fact = tuple[str, str]
 """A label and its text. An empty label continues the line above."""
@@ -58,8 +58,11 @@ def facts_of(comparison: Comparison) -> Iterator[Fact]:
 def _differences(comparison: Comparison) -> Iterator[str]:
     for difference in comparison.differences:
         name = difference.setting
-        if name.startswith(("prompts.", "source_modules.")) or name == "source_digest":
+        values = (difference.baseline, difference.candidate)
+        if name.startswith("source_modules.") or name == "source_digest":
             yield f"{name} differs"
+        elif name.startswith("prompts.") and None in values:
+            yield f"{name} is {'added' if difference.candidate else 'removed'}"
         elif name.startswith("files.") and _is_digest(difference.baseline or difference.candidate):
             if difference.baseline and difference.candidate:
                 yield f"{name} differs"
@@ -67,8 +70,21 @@ def _differences(comparison: Comparison) -> Iterator[str]:
                 yield f"{name} is {'added' if difference.candidate else 'removed'}"
         elif difference.baseline is None:
             yield f"{name} = {setting(difference.candidate)}"
+        elif None not in values and any(_is_cut(value) for value in values):
+            yield f"{name} {contrasted(*map(_as_text, values))}"
         else:
             yield f"{name} {setting(difference.baseline)} → {setting(difference.candidate)}"
+
+
+def _as_text(value: object) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _is_cut(value: object) -> bool:
+    """Returns whether `setting` would leave out part of a value, which may be the part that differs."""
+    if isinstance(value, list):
+        return any(map(_is_cut, value))
+    return isinstance(value, str) and setting(value) != value
 
 
 def _is_digest(value: object) -> bool:

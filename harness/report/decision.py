@@ -4,6 +4,7 @@ The terminal, Markdown and the page all render this one `Decision`, so they use 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness.analysis.comparison import Comparison
 from harness.analysis.ranking.ranking import RankingBasis
@@ -14,6 +15,7 @@ from harness.report.ranking import has_results
 from harness.report.results import chart_of, remarks_on, results_of
 
 _MOST_STEPS = 2
+_MOST_ROWS = 10
 
 
 def decide(report: Report) -> Decision:
@@ -25,6 +27,22 @@ def decide(report: Report) -> Decision:
         remarks=list(remarks_on(report, comparisons)),
         chart=chart_of(report),
         advice=list(_advice(report, comparisons, basis)),
+    )
+
+
+def abridged(decision: Decision) -> Decision:
+    """Leave out the last rows of a long table, so that the advice stays on the first screen."""
+    results = decision.results
+    rest = len(results.rows) - _MOST_ROWS
+    if rest <= 1:
+        return decision
+    chart = decision.chart
+    dots = [dot for dot in chart.dots if dot.place <= _MOST_ROWS] if chart else []
+    return replace(
+        decision,
+        results=replace(results, rows=results.rows[:_MOST_ROWS]),
+        remarks=[f"The full report has the other {rest:,} arms.", *decision.remarks],
+        chart=replace(chart, dots=dots) if chart and dots else None,
     )
 
 

@@ -84,11 +84,12 @@ class Dot(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    """Quality against cost. The cost runs from zero to that of the dearest arm, which `dearest` writes out."""
+    """Quality against cost. The cost runs from zero to `dearest`, which `dearest_label` writes out."""
 
     title: str
     dots: list[Dot]
-    dearest: str
+    dearest: float
+    dearest_label: str
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from harness.analysis.mechanism.totals import ArmMechanism, Assurances
 from harness.analysis.report import Report
 from harness.report.document import PART, Block, Facts, Lead, Leads, Notes, Table
 from harness.report.numbers import UNKNOWN, seconds, tally
-from harness.text import clipped, listed, some
+from harness.text import both_ends, clipped, listed, some
 
 _HINT = " (hint)"
 _MOST_PAIRS = 4
@@ -38,7 +38,7 @@ def findings(report: Report) -> list[Block]:
         found for found in mechanism.findings if (found.arm, found.against, found.cause) not in observed
     ]
     leads = [_observation(report, found) for found in mechanism.observations]
-    leads += _failed_tests(mechanism.lost_pairs)
+    leads += _failed_tests(report)
     leads += [Lead(found.kind, found.sentence, [], found.command) for found in others]
     leads.sort(key=lambda lead: lead.label != "fact")
     notes = []
@@ -65,13 +65,14 @@ def _observation(report: Report, finding: MechanismFinding) -> Lead:
     return Lead(finding.kind, finding.sentence, details, finding.command)
 
 
-def _failed_tests(lost_pairs: list[LostPair]) -> Iterator[Lead]:
+def _failed_tests(report: Report) -> Iterator[Lead]:
+    messages = {(run.task, run.arm, run.repeat): run.failed_tests for run in report.runs}
     sides: dict[tuple[str, str], list[LostPair]] = {}
-    for pair in lost_pairs:
+    for pair in report.mechanism.lost_pairs:
         if pair.tests_failed_only_here:
             sides.setdefault((pair.arm, pair.against), []).append(pair)
     for (arm, against), pairs in sides.items():
-        details = _by_pair(pairs, _test_names)
+        details = _by_pair(pairs, lambda pair: _tests(pair, messages[pair.task, pair.arm, pair.repeat]))
         yield Lead("fact", f"These hidden tests failed for {arm}, and not for {against}.", details, None)
 
 
@@ -86,8 +87,14 @@ def _quoted_clauses(run: RunMechanism) -> list[str]:
     return [f'"{clipped(clause, 120)}"' for clause in run.dropped_clauses or ()]
 
 
-def _test_names(pair: LostPair) -> list[str]:
-    return [clipped(test.rpartition("::")[2], 80) for test in pair.tests_failed_only_here]
+def _tests(pair: LostPair, messages: dict[str, str]) -> list[str]:
+    """Names the tests that failed only in this run, each with what it said."""
+    tests = []
+    for test in pair.tests_failed_only_here:
+        name = clipped(test.rpartition("::")[2], 80)
+        said = both_ends(messages.get(test, ""), 120)
+        tests.append(f"{name} ({said})" if said else name)
+    return tests
 
 
 def _name(pair: LostPair) -> str:

@@ -16,8 +16,8 @@ from harness.report.numbers import (
     percent,
     recorded,
     seconds,
-    span,
     tally,
+    tokens_used,
 )
 from harness.report.reuse import reuse_notes, reuse_warnings
 from harness.report.sentences import setting
@@ -184,11 +184,10 @@ def _grade(resolved: bool | None, score: float | None) -> str:
 
 def _spend_notes(report: Report) -> Iterator[str]:
     for name, arm in report.arms.items():
-        if bound := arm.tokens_bound:
-            yield (
-                f"{name} has {some(arm.tokens.missing, 'call')} of unknown usage. "
-                f"The bound on its tokens is {span(bound.low, bound.high, count)}."
-            )
+        if arm.tokens_bound:
+            roles = {role: spend.tokens for role, spend in arm.roles.items() if spend.tokens.missing}
+            for role, tokens in list(roles.items())[:_MOST_LISTED] if len(arm.roles) > 1 else ():
+                yield f"In {name}, the role {role} used {tokens_used(tokens)}."
         interrupted = arm.interrupted
         if interrupted.attempts:
             usd = f" ({tally(interrupted.cost_usd, dollars)})" if recorded(interrupted.cost_usd) else ""

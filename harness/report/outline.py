@@ -6,7 +6,7 @@ from harness.analysis.comparison import Comparison
 from harness.analysis.report import Report
 from harness.report import mechanism, tables
 from harness.report.comparison import facts_of
-from harness.report.decision import decide, leading_comparisons
+from harness.report.decision import abridged, decide, leading_comparisons
 from harness.report.document import Block, Document, Facts, Headline, Leads, Notes, Section, Table
 from harness.report.notes import notes, warnings
 from harness.report.ranking import ranking_blocks, ranking_headline, spend_blocks
@@ -32,10 +32,11 @@ def outline(report: Report, *, full: bool = True) -> Document:
         blocks = [block for block in section.blocks if _has_content(block)]
         if blocks:
             sections.append(Section(section.title, blocks, section.detail))
+    decision = why_decision(report) if report.experiments else decide(report)
     return Document(
         headlines=why_headlines(report) or _headlines(report, full),
         warnings=list(warnings(report)),
-        decision=why_decision(report) if report.experiments else decide(report),
+        decision=decision if full else abridged(decision),
         sections=sections,
         footer=list(_footer(report, full)),
     )

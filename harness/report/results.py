@@ -151,7 +151,8 @@ def chart_of(report: Report) -> Chart | None:
     return Chart(
         title=f"{basis.standard.metric.capitalize()} against {COST_NAMES[cost]} per run; up and left is better",
         dots=dots,
-        dearest=amount(dearest, cost),
+        dearest=dearest,
+        dearest_label=amount(dearest, cost),
     )
 
 
@@ -162,7 +163,7 @@ def remarks_on(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
     if len({rank.tasks for rank in report.ranking}) > 1:
         yield "Some arms stopped early, so do not compare rows whose numbers of tasks differ."
     unknown = {
-        name: arm.tokens for name, arm in report.arms.items() if arm.tokens.missing and arm.tokens.known
+        name: arm.tokens for name, arm in report.arms.items() if arm.tokens.missing and recorded(arm.tokens)
     }
     if len(unknown) > 2:
         yield f"Some usage of {listed(list(unknown))} is unknown."

@@ -53,7 +53,7 @@ def totals(arms: Arms) -> Table:
         if len(arm.roles) <= 1:
             continue
         for role, spend in arm.roles.items():
-            share = f"{spend.tokens.known / arm.tokens.total:.0%}" if arm.tokens.total else ""
+            share = f"{spend.tokens.known / arm.tokens.total:.0%}" if arm.tokens.total else UNKNOWN
             spent = [tally(spend.tokens), share, tally(spend.cost_usd, dollars), ""]
             rows.append([PART + role, *[""] * len(quality), *spent])
     return table_of("arm|runs|resolved|score|tokens|share|cost|wall time", rows)
@@ -70,15 +70,19 @@ def outcomes(arms: Arms) -> Facts:
 
 
 def unit_costs(arms: Arms) -> Table:
-    """Returns each arm's tokens and dollars per run, per resolved run and per test passed."""
+    """Returns each arm's tokens and dollars per run and per resolved run.
+
+    Spend per test passed is left out: tasks differ in their number of tests, so it can favour the dearer arm.
+    """
     rows = []
     for name, arm in arms.items():
-        tokens = arm.unit_tokens
-        usd = arm.unit_cost_usd
-        units = zip(vars(tokens).values(), vars(usd).values(), strict=True)
-        cells = [" · ".join(filter(None, (_cell(used, count), _cell(paid, dollars)))) for used, paid in units]
-        rows.append([name, *cells, _cell(arm.median_wall_seconds, seconds)])
-    return table_of("spend|per run|per resolved|per test passed|median time", rows)
+        spends = ((arm.unit_tokens, count), (arm.unit_cost_usd, dollars))
+        per_run = [maybe(unit.per_run, form) for unit, form in spends]
+        per_resolved = [maybe(unit.per_resolved, form) for unit, form in spends]
+        if not (arm.resolved or arm.ungraded):
+            per_resolved = [UNKNOWN if cell == UNKNOWN else "none resolved" for cell in per_run]
+        rows.append([name, *per_run, *per_resolved, maybe(arm.median_wall_seconds, seconds)])
+    return table_of("arm|tokens per run|cost per run|tokens per resolved|cost per resolved|median time", rows)
 
 
 def token_parts(arms: Arms) -> Table:

@@ -80,17 +80,16 @@ def chart_lines(chart: Chart) -> Iterator[str]:
     best = max(dot.quality for dot in chart.dots) * 100
     worst = min(dot.quality for dot in chart.dots) * 100
     step = next(step for step in (2, 5, 10, 20, 25) if round(best / step) - round(worst / step) < _CHART_ROWS)
-    dearest = max(dot.cost for dot in chart.dots)
     yield chart.title
     for row in range(round(best / step), round(worst / step) - 1, -1):
         marks = ""
         for dot in sorted(chart.dots, key=lambda dot: dot.cost):
             if round(dot.quality * 100 / step) == row:
-                column = round(dot.cost / dearest * (_CHART_COLUMNS - 1))
+                column = round(dot.cost / chart.dearest * (_CHART_COLUMNS - 1))
                 marks = f"{marks}," if marks and column <= len(marks) else marks.ljust(column)
                 marks += str(dot.place)
         yield f"{row * step:3}% |{marks}"
-    yield f"     0{'-' * (_CHART_COLUMNS - 1)}+ {chart.dearest}"
+    yield f"     0{'-' * (_CHART_COLUMNS - 1)}+ {chart.dearest_label}"
 
 
 def _block(block: Block) -> Iterator[str]:

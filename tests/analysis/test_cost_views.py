@@ -29,7 +29,7 @@ def test_an_arm_pays_for_all_its_agents_and_its_failures(tmp_path):
     assert (arms["team"]["main_share"], arms["team"]["median_wall_seconds"]) == (0.25, 10)
     assert "2.00× (1,600 over 800; 4 attempted pairs)" in text
     assert "it would read 0.50× if the workers were forgotten" in text
-    assert "solo 200 · $0.50 200 · $0.50 40 · $0.10 10.0 s" in text
+    assert "solo 200 $0.50 200 $0.50 10.0 s" in text
 
 
 def test_a_call_that_never_ended_or_has_no_usage_is_unknown_and_bounded(tmp_path):

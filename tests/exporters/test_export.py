@@ -7,9 +7,13 @@ from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import harness
+from harness.config.model import Model
+from harness.config.protocol import FrozenArm
+from harness.config.tables import Role
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
-from support.trials import FIX, make_task, make_trial, pairtrial
+from support import ledgers_by_hand as by_hand
+from support.trials import FIX, lines, make_task, make_trial, pairtrial
 
 FORMULA = "=SUM(1+1)"
 
@@ -48,6 +52,42 @@ def test_the_runs_table_imports_back_to_the_same_figures(trial, tmp_path):
         old["ratios"]["tokens"],
     )
     assert {run["task"] for run in after["runs"]} == {FORMULA, "t1", "t2"}
+
+
+def test_the_totals_have_one_row_for_each_run_so_that_every_column_can_be_summed(trial, tmp_path):
+    done = pairtrial("export", trial[0], "--format", "csv-totals", "--out", tmp_path)
+    rows = list(csv.DictReader((tmp_path / "totals.csv").read_text().splitlines()))
+    team = [row for row in rows if row["arm"] == "supervisor"]
+    served = trial[1].tokens_by_role()
+
+    assert done.returncode == 0 and (len(rows), len(team)) == (6, 3)
+    assert sum(int(row["tokens"]) for row in team) == served["supervisor"] + served["worker"]
+    assert sum(float(row["wall_seconds"]) for row in rows) == pytest.approx(
+        sum(line["wall_seconds"] for line in lines(trial[0], event="run_ended"))
+    )
+    assert {row["tokens"] for row in rows if row["arm"] == "solo"} == {""}
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ({"provider": "azure"}, "azure.ai.openai"),
+        ({"provider": "gemini"}, "gcp.gemini"),
+        ({"provider": "vllm"}, "vllm"),
+        ({"api": "anthropic"}, "anthropic"),
+    ],
+)
+def test_every_chat_span_names_the_provider_of_its_own_roles_model(tmp_path, model, name):
+    roles = {"worker": Role(model=Model(name="w", **model))}
+    arms = {"team": FrozenArm(policy="team", model=Model(name="m"), roles=roles)}
+    with by_hand.trial(tmp_path / "out", 1, claims=(), arms=arms) as made:
+        made.run("t0", "team", True, by_hand.agent("lead", 9) + by_hand.agent("worker", 9, first_call=2))
+    (path,) = harness.export_trial(tmp_path / "out", "otel")
+
+    spans = json.loads(path.read_text())["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    chats = [span["attributes"] for span in spans if span["name"].startswith("chat")]
+    named = [each["value"] for chat in chats for each in chat if each["key"] == "gen_ai.provider.name"]
+    assert named == [{"stringValue": "openai"}, {"stringValue": name}]
 
 
 def test_calls_match_the_server_and_no_cell_is_a_formula(trial, tmp_path):

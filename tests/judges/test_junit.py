@@ -85,7 +85,7 @@ async def findings_in(tmp_path, reports, test="cp 0.xml {junit}"):
 @pytest.mark.parametrize(
     ("report", "message"),
     [
-        (b'<all>%b<testcase name="b"><failure message="\x1b[1m\0"/></testcase></all>', "\\x1b[1m\\x00"),
+        (b'<all>%b<testcase name="b"><failure message="\x1b[1m\0"/></testcase></all>', "\\x00"),
         (
             b'\xef\xbb\xbf<all>%b<testcase name="b"><error>caf\xe9&#27;</error></testcase></all>',
             "caf\\xe9\\x1b",

@@ -82,7 +82,7 @@ async def test_nodes_tests_are_told_apart_and_each_failure_counts(tmp_path):
         (False, 0, ["holds #2"]),
         (False, 0, ["(a hook or a parent test)"]),
     ]
-    assert grades[2].messages["times::is right"].startswith("\\x1b[31mred")
+    assert grades[2].messages["times::is right"].startswith("red")
 
 
 async def test_a_trial_frozen_with_the_first_ids_is_still_graded_by_them(tmp_path):

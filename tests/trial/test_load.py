@@ -170,7 +170,7 @@ def test_a_changed_trial_is_refused_and_the_change_is_named(server, tmp_path, fi
     edit(tmp_path / file, old, new)
     with pytest.raises(harness.BadInput) as refusal:
         harness.run_trial(trial, tmp_path / "out")
-    assert named in str(refusal.value)
+    assert named in str(refusal.value) and "--reuse" in str(refusal.value) and "{" not in str(refusal.value)
     assert (tmp_path / "out/protocol.json").read_bytes() == frozen
 
 

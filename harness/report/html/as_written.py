@@ -4,12 +4,10 @@ import re
 
 from markupsafe import Markup
 
-from harness.text import printable
+from harness.text import STYLE_CODE, printable
 
 _LINE_OR_COLUMN = re.compile(r"[^\n\t]+")
 _QUOTATION = re.compile(r'("[^"]*"|“[^”]*”)')
-# Programs send "erase to the end of the line" and "back to ASCII" along with their colours.
-_STYLE_CODE = re.compile(r"\x1b(?:\[([0-9;:]{0,60})m|\[0?K|\(B)")
 _EXTENDED_COLOUR = re.compile(r"\b([345]8)(;5;[0-9]+|;2(;[0-9]+){3})")
 _COLOURS = {"1": "red", "2": "green", "3": "yellow", "4": "blue", "5": "magenta", "6": "cyan"}
 
@@ -21,7 +19,7 @@ def spelt_out(text: str) -> str:
 
 def coloured(output: str) -> Markup:
     """Shows a program's output as a terminal would, in bold and the six basic colours. Other styles are dropped."""
-    first, *rest = _STYLE_CODE.split(output)
+    first, *rest = STYLE_CODE.split(output)
     pieces = [Markup.escape(spelt_out(first))]
     colour = ""
     weight = ""
