@@ -14,6 +14,8 @@ from harness.report.sentences import headline, short_headline
 from harness.report.why import why_decision, why_headlines, why_sections
 
 RANKING = "Ranking"
+TWO_AT_A_TIME = "Two arms at a time"
+AT_EQUAL_SPEND = "At equal spend"
 
 _MOST_LONG_HEADLINES = 2
 
@@ -69,8 +71,8 @@ def _sections(report: Report) -> Iterator[Section]:
     leading = leading_comparisons(report)
     if not (report.ranking_basis and report.ranking_basis.race):
         others = [headline(report, each) for each in report.comparisons if each not in leading]
-        yield Section("Two arms at a time", [Notes(others)])
-    yield Section("At equal spend", spend_blocks(report))
+        yield Section(TWO_AT_A_TIME, [Notes(others)])
+    yield Section(AT_EQUAL_SPEND, spend_blocks(report))
     yield Section("Why the arms differ", mechanism.findings(report))
     if report.runs:
         yield Section("Arms", [tables.totals(arms), tables.outcomes(arms)])

@@ -99,7 +99,9 @@ def test_an_arm_dropped_on_easy_tasks_is_not_ranked_by_its_mean_on_them(tmp_path
     assert ranking[-1]["quality"]["value"] > ranking[0]["quality"]["value"]
     assert "do not compare rows whose tasks differ" in printed(tmp_path / "out")
     harness.write_page(tmp_path / "out", tmp_path / "page.html")
-    assert "Runs resolved" not in (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text()
+    assert "<title>best</title>" in page and "<title>first-out</title>" not in page
+    assert "Not drawn, for having run fewer tasks: first-out." in page
 
 
 def test_a_missing_grade_never_helps_to_drop_its_arm(tmp_path):

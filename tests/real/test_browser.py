@@ -1,25 +1,30 @@
 """The page in real Chromium."""
 
+import math
+import re
 import shutil
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
+from io import BytesIO
+from itertools import permutations
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from pypdf import PdfReader
 
 import harness
 from harness.config.protocol import Calibration, FrozenTask
 from harness.ledger import run_events as events
 from harness.ledger.trial_events import Graded
 from harness.ledger.writer import is_being_written
-from harness.report.sentences import headline
+from harness.report.outline import outline
 from harness.simulator.script import Reply, bash
 from harness.simulator.server import Simulator
-from support.ledgers_by_hand import trial
-from support.pages import MARKUP, PLACES, as_shown, hostile_table, hostile_trial, talk, viewing
+from support.ledgers_by_hand import imported, trial
+from support.pages import MARKUP, PLACES, as_shown, hostile_table, hostile_trial, six_arms, talk, viewing
 from support.trials import FIX, PAIRTRIAL, make_trial, pairtrial
 
 pytestmark = pytest.mark.real
@@ -66,14 +71,17 @@ def written(folder, tmp_path):
 def assert_fits_a_phone(page):
     page.set_viewport_size(PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    assert page.locator(".wide").evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
 
 
 def assert_whole(browser, folder, address):
     report = harness.load_report(folder)
     with opened(browser, address) as page:
-        assert page.locator("h1").text_content() == headline(report, report.comparisons[0])
-        expect(page.locator(".gauge svg").first).to_be_in_viewport()
-        assert page.locator(".cell .grade:not(.not-run, .unfinished)").count() == len(report.runs)
+        assert page.locator("h1").text_content() == outline(report).headlines[0].sentence
+        expect(page.locator(".results tbody tr").last).to_be_in_viewport()
+        assert page.locator(".cell .grade:not(.not-run, .stopped-early, .unfinished)").count() == len(
+            report.runs
+        )
         ids = page.evaluate("[...document.querySelectorAll('[id]')].map(one => one.id)")
         assert len(ids) == len(set(ids))
         page.evaluate(OPEN_ALL)
@@ -106,6 +114,74 @@ def test_a_transcript_opens_by_keyboard_without_javascript(browser, demo_page):
 
         expect(page.locator(".pair[open] .timeline")).to_have_count(2)
         expect(page.locator(".pair[open] .agent-log[open] .reply").first).to_be_visible()
+
+
+@pytest.mark.parametrize("resolved", [(28, 30, 25), (0, 0), (0,) * 12], ids=str)
+def test_each_number_of_a_plot_is_on_its_own_dot_or_joined_to_it_and_covers_no_other(
+    browser, tmp_path, resolved
+):
+    rows = [
+        {"task": f"t{task}", "arm": f"a{arm}", "resolved": task < wins, "tokens": 5000 + 100 * (arm % 3)}
+        for arm, wins in enumerate(resolved)
+        for task in range(max(resolved) + 20)
+    ]
+    measure = """(plot) => {
+        const middle = (shape) => {
+            const {x, y, width, height} = shape.getBoundingClientRect();
+            return [x + width / 2, y + height / 2];
+        };
+        return [...plot.querySelectorAll(".marker")].map((marker) => ({
+            arm: marker.querySelector("title").textContent,
+            key: marker.querySelector("text").textContent,
+            dot: middle(marker.querySelector("circle")),
+            number: middle(marker.querySelector(".number")),
+            joined: marker.querySelector("line") !== null,
+        }));
+    }"""
+    with opened(browser, written(imported(tmp_path / "out", rows), tmp_path)) as page:
+        plot = page.locator(".plot").first
+        for size in (DESK, PHONE):
+            page.set_viewport_size(size)
+            markers, box = plot.evaluate(measure), plot.bounding_box()
+            key = [line.split()[:2] for line in plot.locator(".numbered li").all_inner_texts()]
+
+            assert key == [[each["key"], each["arm"]] for each in markers] and len(key) == len(resolved)
+            for each in markers:
+                assert each["joined"] or each["dot"] == each["number"]
+                assert 0 < each["number"][0] - box["x"] < box["width"] and each["number"][1] > box["y"]
+            for one, other in permutations(markers, 2):
+                assert min(math.dist(one["number"], other[part]) for part in ("dot", "number")) > 19
+                if resolved[int(one["arm"][1:])] > resolved[int(other["arm"][1:])]:
+                    assert one["dot"][1] < other["dot"][1]
+
+
+def test_300_pairs_of_six_arms_can_be_filtered_and_keep_their_names_on_a_phone_and_in_print(
+    browser, tmp_path
+):
+    with opened(browser, written(six_arms(tmp_path / "out", 300), tmp_path)) as page:
+
+        def shown():
+            names = page.locator(".pair:visible").evaluate_all("all => all.map(one => one.dataset.task)")
+            assert page.locator("output").inner_text() == f"{len(names)} of 300 match."
+            return sorted(int(name.split("-")[1]) for name in names)
+
+        sheets = [sheet.extract_text() for sheet in PdfReader(BytesIO(page.pdf())).pages]
+        with_pairs = [sheet for sheet in sheets if re.search(r"(django|Sympy|click)-\d+ 1,000", sheet)]
+        assert len(with_pairs) > 2 and all("a0 a1 a2 a3 a4 a5" in sheet for sheet in with_pairs)
+
+        page.get_by_label("Task", exact=True).fill("sYMPY")
+        assert shown() == list(range(1, 300, 3))  # some of them were in closed groups
+        page.get_by_label("Arm that lost").select_option("a4")
+        assert shown() == [n for n in range(1, 300, 3) if n % 10 >= 7]
+        page.get_by_label("Cause").select_option(label="met max_steps")
+        assert shown() == [n for n in range(1, 300, 3) if n % 10 in (7, 9)]
+
+        assert_fits_a_phone(page)
+        page.locator(".pair:visible").last.scroll_into_view_if_needed()
+        marks = page.locator(".pair:visible").last.locator("> summary .grade").all()
+        for name, mark in zip(page.locator(".heading .arm").all(), marks, strict=True):
+            expect(name).to_be_in_viewport(ratio=1)
+            assert name.bounding_box()["x"] == pytest.approx(mark.bounding_box()["x"], abs=4)
 
 
 def test_dark_is_dark_on_screen_and_print_is_on_white_with_the_methods_open(browser, demo_page):
@@ -193,6 +269,22 @@ def test_a_row_that_is_only_looked_at_keeps_its_place_as_it_moves_into_a_closed_
             expect(row).to_be_visible()
             assert row.bounding_box()["y"] == pytest.approx(top, abs=2)
             expect(page.locator(".pair > summary:focus")).to_have_count(1)
+
+
+def test_a_filter_holds_while_the_trial_goes_on(browser, tmp_path):
+    with trial(out := tmp_path / "out", 60) as made:
+        made.pairs([(True, True)] * 44)
+        made.run("t50", "team", False, outcome="step_limit")
+        with viewing(out) as address, opened(browser, address) as page:
+            page.get_by_label("Cause").select_option("step_limit")
+            page.get_by_label("Task", exact=True).fill("t5")
+            made.run("t51", "team", False)  # a cause that the list gains above the chosen one
+            made.run("t52", "solo", False, outcome="step_limit")
+            made.run("t49", "solo", False, outcome="step_limit")
+
+            expect(page.locator("output")).to_have_text("2 of 48 match.")
+            expect(page.locator(".pair:visible .task")).to_have_text(["t50", "t52"])
+            expect(page.get_by_label("Task", exact=True)).to_be_focused()
 
 
 def test_a_pair_opened_while_view_is_down_loads_once_it_is_back(browser, tmp_path):

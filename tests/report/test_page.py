@@ -2,17 +2,21 @@
 
 import json
 import re
+from html import unescape
 
 import pytest
 
 import harness
+from harness.config.tables import Race
 from harness.ledger import run_events as events
 from harness.ledger.reader import read_ledger
+from harness.ledger.trial_events import ArmStopped
 from harness.report.html.transcript import Transcript
+from harness.report.outline import outline
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.ledgers_by_hand import agent, imported, trial
-from support.pages import PLACES, WrittenPage, as_shown, hostile_trial, talk
+from support.pages import PLACES, WrittenPage, as_shown, hostile_trial, six_arms, talk
 from support.programs import arms, run_programs
 from support.trials import FIX, make_trial, pairtrial
 
@@ -50,14 +54,74 @@ def test_the_charts_stand_where_their_axes_say(out):
     assert (cost, most) == pytest.approx((tick("2×"), (tick("1×") + tick("2×")) / 2), abs=0.02)
 
 
-@pytest.mark.parametrize("count", [2, 6, 20])
-def test_the_labels_of_arms_that_resolve_nothing_stay_above_the_axis_and_inside_the_plot(out, count):
-    rows = [{"task": "t", "arm": f"a{n}", "resolved": False, "tokens": 5} for n in range(count)]
-    page = WrittenPage(imported(out, rows))
+def test_the_page_opens_with_the_decision_and_folds_no_warning(out):
+    page, report = WrittenPage(six_arms(out, 60)), harness.load_report(out)
+    document = outline(report)
+    opening = " ".join(unescape(re.sub("<[^>]*>", " ", page.html.split("</header>")[0])).split())
 
-    (axis,) = page.numbers(r'class="plot"[\s\S]*?<line class="axis" x2="100%" y1="([\d.]+)"')
-    heights = [float(y) for y in re.findall(r'<svg x="[\d.]+%" y="(-?[\d.]+)"', page.html)]
-    assert len(heights) == count and min(heights) > 0 and max(heights) + 16 < axis  # two lines of text
+    assert len(document.warnings) > 4 and "<details" not in page.html.split("</header>")[0]
+    expected = [*document.warnings, *(" ".join(row) for row in document.decision.results.rows)]
+    expected += [part for advice in document.decision.advice for part in advice if part]
+    assert [words for words in expected if words not in opening] == []
+    assert (
+        opening.index("1. a5") < opening.index("up and left is better") < opening.index(document.warnings[-1])
+    )
+
+
+def test_each_arms_curve_stands_where_the_axes_say(out):
+    rows = [
+        {"task": f"t{n}", "arm": arm, "resolved": n < wins, "tokens": 2000 if n % 2 else dear}
+        for arm, wins, dear in (("a", 8, 5000), ("b", 4, 20_000), ("c", 0, 2000))
+        for n in range(10)
+    ]
+    figure = WrittenPage(imported(out, rows)).html.split("(log scale)")[2]
+    down = {label: float(y) - 4 for y, label in re.findall(r'y="([\d.]+)" text-anchor="end">([^<]+)', figure)}
+    across = {label: float(x) for x, label in re.findall(r'<text x="([\d.]+)%"[^>]*>([^<]+)', figure)}
+    curves = re.findall('<polyline class="curve" points="([^"]+)', figure)
+
+    for curve, shares in zip(curves, ([40, 80, 80, 80], [20, 20, 20, 40], [0] * 4), strict=True):
+        drawn = [tuple(map(float, point.split(","))) for point in curve.split()]
+        amounts = ["2k", "5k", "10k", "20k"]
+        assert drawn == [
+            (across[amount], down[f"{share}%"]) for amount, share in zip(amounts, shares, strict=True)
+        ]
+
+
+def test_a_race_shows_how_far_each_arm_has_run_and_a_dropped_arm_leaves_no_pair_incomplete(out):
+    with trial(out, 40, [], ("a", "b", "poor"), race=Race(by="quality")) as made:
+        for n in range(30):
+            for arm in ("a", "b", "poor")[: 3 if n < 10 else 2]:
+                made.run(f"t{n}", arm, arm != "poor")
+        made.append(ArmStopped(arm="poor", tasks=10, cause="beaten", by=["a", "b"]))
+    page = WrittenPage(out)
+
+    assert "a still in, after 30 of 40 tasks" in page.text
+    assert "poor dropped after 10 of 40 tasks; lost to a, b" in page.text
+    assert re.findall(r'class="tint-\d" x="0.0%" width="([\d.]+)%" y="0" height="10"', page.html) == [
+        "75.0",
+        "75.0",
+        "25.0",
+    ]
+    assert "The arms differ 10" in page.text and "Resolved by all 20" in page.text
+
+
+def test_losses_are_counted_by_owner_and_a_flagged_pass_leads_to_its_pair(out):
+    with trial(out, 5) as made:
+        made.run("t0", "solo", False)
+        made.run("t1", "solo", False, outcome="step_limit")
+        made.run("t2", "solo", False, outcome="step_limit")
+        made.run("t3", "solo", None, outcome="endpoint_failed")
+        made.run("t4", "solo", True, flags=["it patches the runner"])
+    page = WrittenPage(out)
+
+    assert re.findall(r'<rect class="by-(\w+)" x="[^"]*" width="([\d.]+)%', page.html) == [
+        ("arm", "20.0"),
+        ("limit", "40.0"),
+        ("environment", "20.0"),
+    ]
+    assert "lost 4 of 5 runs" in page.text and "limit: 2 met max_steps" in page.text
+    assert "unresolved: met max_steps" in page.text and "t4, solo: it patches the runner" in page.text
+    assert 'id="{}" data-task="t4"'.format(re.search('href="#(pair-[^"]+)', page.html)[1]) in page.html
 
 
 def test_a_reply_that_met_the_output_cap_says_so(out):
@@ -74,7 +138,7 @@ def test_unknown_spend_is_drawn_up_to_its_bound_and_never_as_a_figure(out):
         made.run("t0", "team", True, agent("team", 1000, None, most=3000))
     page = WrittenPage(out)
 
-    assert page.numbers(r'<rect class="unknown" x="([\d.]+)%" width="([\d.]+)%" y="1"') == [25, 75]
+    assert page.numbers(r'<rect class="unknown" x="([\d.]+)%" width="([\d.]+)%" y="0"') == [25, 75]
     assert "unknown, up to 4,000 in all" in page.text and "1,000 to 4,000" in page.text
     assert page.html.count('class="estimate"') == 1  # the effect's: the ratio has none
 

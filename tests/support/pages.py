@@ -7,11 +7,12 @@ import signal
 import subprocess
 from contextlib import contextmanager
 from html.parser import HTMLParser
+from itertools import product
 
 import harness
 from harness.config.protocol import Calibration, FrozenTask
 from harness.ledger import run_events as events
-from support.ledgers_by_hand import agent, trial
+from support.ledgers_by_hand import agent, imported, trial
 from support.trials import PAIRTRIAL
 
 MARKUP = """</pre></title></style>"'><img src=x onerror=alert(1)><script>alert(2)</script><!--{{ 7*7 }}&lt;"""
@@ -107,6 +108,25 @@ def hostile_table(folder):
         [folder / "runs.csv"], folder / "out", name=f"name:{MARKUP}", credit=f"credit:{MARKUP}"
     )
     return folder / "out"
+
+
+def six_arms(folder, tasks):
+    """An import in which arm aN resolves N + 3 tasks in ten. It loses the others to a limit if N + task is odd."""
+    rows = []
+    for task, arm in product(range(tasks), range(6)):
+        resolved = task % 10 < arm + 3
+        outcome = "step_limit" if not resolved and (task + arm) % 2 else "delivered"
+        name = f"{('django', 'Sympy', 'click')[task % 3]}-{task}"
+        rows.append(
+            {
+                "task": name,
+                "arm": f"a{arm}",
+                "resolved": resolved,
+                "outcome": outcome,
+                "tokens": 3**arm * 1000,
+            }
+        )
+    return imported(folder, rows)
 
 
 def talk(name, steps, words=400):

@@ -12,10 +12,12 @@ from markupsafe import Markup
 
 from harness.report import document, numbers, sentences
 from harness.report.html.as_written import coloured, quotes_apart, spelt_out
-from harness.report.html.axis import Axis
+from harness.report.html.charts.axis import Axis
+from harness.report.html.charts.plots import HEIGHT
+from harness.report.html.losses import OWNER_NAMES, cause_in_words
 from harness.report.html.transcript import Span
 from harness.report.mechanism import run_facts
-from harness.text import clipped, listed, some
+from harness.text import clipped, some
 
 Item = TypeVar("Item")
 
@@ -62,7 +64,9 @@ def environment() -> jinja2.Environment:
         sentences=sentences,
         PART=document.PART,
         run_facts=run_facts,
-        listed=listed,
+        PLOT_HEIGHT=HEIGHT,
+        OWNER_NAMES=OWNER_NAMES,
+        cause_in_words=cause_in_words,
         asset=asset,
         content_policy=content_policy,
     )

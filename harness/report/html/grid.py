@@ -8,10 +8,20 @@ from typing import Literal, get_args
 
 from harness.analysis.report import Report, RunReport
 from harness.analysis.runs import Metric
+from harness.analysis.stopping.extent import Extent
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.trial_events import Graded, RunKey
 
-State = Literal["resolved", "unresolved", "no grade", "excluded", "unfinished", "not run"]
+State = Literal[
+    "resolved",
+    "unresolved",
+    "no grade",
+    "not graded yet",
+    "excluded",
+    "unfinished",
+    "not run",
+    "stopped early",
+]
 Group = Literal["The arms differ", "Not complete", "Alike, and unresolved", "Resolved by all", "Excluded"]
 
 
@@ -23,16 +33,29 @@ class Cell:
     run: RunReport | None = None
     grade: Graded | None = None
     attempts: list[Attempt] = field(default_factory=list)
+    planned: bool = True
+    """It is false if the arm stopped before this task, as in a race."""
 
     @property
     def state(self) -> State:
+        if self.run is None and not self.planned:
+            return "stopped early"
         if self.run is None:
             return "unfinished" if self.attempts else "not run"
         if not self.run.gradeable:
             return "excluded"
         if self.run.resolved is None:
-            return "no grade"
+            return "no grade" if self.grade or self.run.loss else "not graded yet"
         return "resolved" if self.run.resolved else "unresolved"
+
+    @property
+    def causes(self) -> list[str]:
+        """The words by which the filter finds this run."""
+        run = self.run
+        if run is None:
+            return []
+        lost = ["lost", f"by-{run.loss.owner}", run.loss.cause] if run.loss else []
+        return [*lost, "flagged"] if run.flags else lost
 
 
 @dataclass(frozen=True)
@@ -54,11 +77,14 @@ class Row:
 def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
     """Returns the grid's rows by group, and within a group with the largest differences first."""
     prompts = {task.id: task.prompt for task in ledger.protocol.tasks}
+    extent = Extent.of(ledger)
     rows = []
     for task, by_arm in _cells(report, ledger).items():
         by_repeat = _line_up(by_arm, imported=report.imported is not None)
         has_repeats = len(by_repeat) > 1 or ledger.protocol.repeats > 1
         for repeat, cells in by_repeat.items():
+            for cell in cells:
+                cell.planned = cell.arm not in extent.stops or extent.includes(RunKey(task, cell.arm, repeat))
             digest = sha256(f"{repeat} {task}".encode(errors="replace")).hexdigest()
             group, lead = _group_and_lead(cells, metric)
             row = Row(
@@ -131,6 +157,7 @@ def _line_up(by_arm: dict[str, dict[int, Cell]], imported: bool) -> dict[int, li
 
 
 def _group_and_lead(cells: list[Cell], metric: Metric) -> tuple[Group, float]:
+    cells = [cell for cell in cells if cell.state != "stopped early"]
     states = {cell.state for cell in cells}
     if "excluded" in states:
         return "Excluded", 0
@@ -138,7 +165,7 @@ def _group_and_lead(cells: list[Cell], metric: Metric) -> tuple[Group, float]:
     known = [float(value) for value in values if value is not None]
     if len(set(known)) > 1:
         return "The arms differ", max((value - known[0] for value in known[1:]), key=abs)
-    if len(known) < len(cells):
+    if len(known) < len(cells) or not cells:
         return "Not complete", 0
     if states == {"resolved"}:
         return "Resolved by all", 0

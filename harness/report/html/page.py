@@ -24,17 +24,19 @@ from harness.ledger.reader import (
     read_ledger,
 )
 from harness.ledger.records import records_of
-from harness.report.comparison import facts_of
-from harness.report.html import charts
+from harness.report.advice.steps import finish
 from harness.report.html.activity import last_activity
-from harness.report.html.axis import Axis
-from harness.report.html.differences import text_differences
+from harness.report.html.charts.axis import Axis
+from harness.report.html.charts.bars import race_progress, spend_by_role
+from harness.report.html.charts.measures import metric_of
+from harness.report.html.charts.plots import quality_against_cost, resolved_within_spend
+from harness.report.html.contrasts import contrasts_of
 from harness.report.html.environment import SERVED_SCRIPTS, environment
-from harness.report.html.gauges import gauges_of
 from harness.report.html.grid import Row, alternate_wins_and_losses, rows_of
+from harness.report.html.losses import causes_by_owner, losses_by_owner
 from harness.report.html.lost import lost_run
 from harness.report.html.transcript import Transcript
-from harness.report.outline import RANKING, outline, title_of
+from harness.report.outline import AT_EQUAL_SPEND, RANKING, TWO_AT_A_TIME, outline
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class PageLimits:
     """The characters shown of one message or tool output."""
     patch_lines: int
 
+
+FEW_ROWS = 40
+"""With more rows than this, groups start closed and the page has a filter."""
 
 FILE_LIMITS = PageLimits(rows=2_000, transcript_bytes=3_000_000, steps=160, characters=2_000, patch_lines=400)
 SERVED_LIMITS = PageLimits(
@@ -82,7 +87,7 @@ class Page:
 
     @cached_property
     def rows(self) -> dict[str, Row]:
-        return {row.id: row for row in rows_of(self.report, self.ledger, charts.metric_of(self.report))}
+        return {row.id: row for row in rows_of(self.report, self.ledger, metric_of(self.report))}
 
     @cached_property
     def scored(self) -> bool:
@@ -107,23 +112,29 @@ class Page:
         report = self.report
         document = outline(report)
         rows = list(self.rows.values())[: self.limits.rows]
-        titles = {title_of(comparison) for comparison in report.comparisons}
-        comparisons = [
-            (each, title_of(each), list(facts_of(each)), gauges_of(report, each), text_differences(each))
-            for each in report.comparisons
-        ]
+        many = len(rows) > FEW_ROWS
+        contrasts = contrasts_of(report)
+        drawn = {RANKING, TWO_AT_A_TIME, *(contrast.title for contrast in contrasts)}
+        file_scripts = ("filter.js",) if many else ()
         return self._render(
             "page.html",
             document=document,
-            comparisons=comparisons,
-            leading=[section for section in document.sections[:1] if section.title == RANKING],
-            sections=[section for section in document.sections if section.title not in titles],
-            plot=charts.quality_against_cost(report),
-            spend=charts.spend_by_role(report),
+            ranking=next((section for section in document.sections if section.title == RANKING), None),
+            contrasts=contrasts,
+            sections=[section for section in document.sections if section.title not in drawn],
+            plot=quality_against_cost(report),
+            curves={AT_EQUAL_SPEND: resolved_within_spend(report)},
+            race=race_progress(report, self.ledger),
+            spend=spend_by_role(report),
+            losses=losses_by_owner(report),
+            causes=causes_by_owner(report),
+            flagged=[(row, cell.run) for row in rows for cell in row.cells if cell.run and cell.run.flags],
+            resume=finish(report),
+            many=many,
             groups=[(group, list(members)) for group, members in groupby(rows, lambda row: row.group)],
             sizes=Counter(row.group for row in self.rows.values()),
             pairs=self._embedded_pairs(rows),
-            scripts=SERVED_SCRIPTS if self.served else (),
+            scripts=SERVED_SCRIPTS if self.served else file_scripts,
         )
 
     def pair(self, row: Row) -> Markup:

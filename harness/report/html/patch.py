@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 Kind = Literal["file", "header", "added", "removed", "context"]
 
 _KIND_OF_SIGN: dict[str, Kind] = {"+": "added", "-": "removed", "@": "header"}
+# Elsewhere on the page these are shown as spaces.
+_ODD_BREAK = re.compile(r"[\v\f\x1c-\x1f\x85\u2028\u2029]")
 _QUOTED_NAME = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\([23][0-7]{2})|\\.")
 
@@ -21,6 +23,7 @@ class PatchLine(NamedTuple):
 
 def lines_of(patch: bytes) -> Iterator[PatchLine]:
     text = patch.decode(errors="backslashreplace").replace("\r", "␍").removesuffix("\n")
+    text = _ODD_BREAK.sub(lambda found: ascii(found[0])[1:-1], text)
     in_header = False
     for line in text.split("\n") if text else ():
         starts_file = line.startswith("diff --git ")

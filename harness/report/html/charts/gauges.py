@@ -9,8 +9,8 @@ from harness.analysis.report import Report
 from harness.analysis.runs import Cost
 from harness.analysis.verdict import ClaimStatus, in_scope
 from harness.report import numbers
-from harness.report.html.axis import Axis, Extent, Tick
-from harness.report.html.charts import cost_to_draw
+from harness.report.html.charts.axis import Axis, Extent, Tick
+from harness.report.html.charts.measures import cost_to_draw
 from harness.report.numbers import COST_NAMES, maybe, points, span, times
 from harness.report.sentences import gain
 from harness.text import some

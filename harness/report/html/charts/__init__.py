@@ -1,0 +1,1 @@
+"""Lays out the charts of the page. The templates draw them."""
