@@ -10,14 +10,20 @@ from harness.report.numbers import COST_FORMS
 from harness.text import some
 
 
-def cap_sentence(comparison: Comparison) -> str:
-    """Return the sentence that a headline ends with if its verdict holds only up to a cap, or else nothing."""
+def proven_cap(comparison: Comparison) -> tuple[str, str] | None:
+    """Return an arm and the spend per run of it up to which the verdict holds, if it holds only so far."""
     claim = comparison.claim
     cap = comparison.cost_proven_up_to
     if not (claim and cap and _rests_on_cost(comparison)):
-        return ""
+        return None
     arm = comparison.candidate if comparison.verdict == "supported" else comparison.baseline
-    return f" The cost is proven for runs of {arm} capped at {_amount(cap, claim.cost)}."
+    return arm, _amount(cap, claim.cost)
+
+
+def cap_sentence(comparison: Comparison) -> str:
+    """Return the sentence that a headline ends with if its verdict holds only up to a cap, or else nothing."""
+    cap = proven_cap(comparison)
+    return " The cost is proven for runs of {} capped at {}.".format(*cap) if cap else ""
 
 
 def cure_sentence(comparison: Comparison) -> str:

@@ -11,6 +11,7 @@ from harness.analysis.ranking.ranking import RankingBasis
 from harness.analysis.report import Report
 from harness.report.advice import claims, ranked, steps
 from harness.report.document import Advice, Decision
+from harness.report.notes import SIMULATED, warnings
 from harness.report.ranking import has_results
 from harness.report.results import chart_of, remarks_on, results_of
 
@@ -70,9 +71,12 @@ def _advice(report: Report, comparisons: list[Comparison], basis: RankingBasis |
         following = [ranked.next_step(report, basis)]
     else:
         action = "Decide nothing from this: one arm gives no verdict."
-        sure = "There is nothing to compare it with."
+        sure = "Not at all: there is nothing to compare it with."
         following = [steps.extend(report, "a second arm")]
     yield Advice("What to do", f"If this were not simulated: {action}" if report.simulated else action)
+    # An answer that opens with "Not" claims nothing that a warning could take back.
+    if not sure.startswith("Not") and any(warning != SIMULATED for warning in warnings(report)):
+        sure += " This does not allow for the warnings above."
     yield Advice("How sure", sure)
 
     if report.interim:

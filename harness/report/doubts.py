@@ -19,17 +19,22 @@ def caveat(report: Report, arms: list[str]) -> str:
 def doubt_warnings(report: Report) -> Iterator[str]:
     """Yield what each result hangs on, and any other obstacle that most of an arm's runs met."""
     named = set()
+    # Every arm's comparison with one baseline may hang on the same runs of it, which is said once.
+    directions: dict[str, list[str]] = {}
     for comparison in report.comparisons:
         for doubt in comparison.hangs_on:
-            yield _hangs_on(f"The verdict on {comparison.candidate}", doubt, comparison.hangs_on)
+            yield f"The verdict on {comparison.candidate} {_hangs_on(doubt, comparison.hangs_on)}"
         for doubt in comparison.direction_hangs_on:
-            yield _hangs_on(f"How {comparison.candidate} compares", doubt, comparison.direction_hangs_on)
+            reason = _hangs_on(doubt, comparison.direction_hangs_on)
+            directions.setdefault(reason, []).append(comparison.candidate)
         named |= {(doubt.arm, doubt.cause) for doubt in comparison.hangs_on + comparison.direction_hangs_on}
         if comparison.verdict_as_delivered not in (None, comparison.verdict):
             yield (
                 f"The verdict on {comparison.candidate} hangs on patches that passed only without some of their "
                 f"new files. As delivered, it would be {comparison.verdict_as_delivered}. Read those patches."
             )
+    for reason, arms in directions.items():
+        yield f"How {listed(arms)} {'compares' if len(arms) == 1 else 'compare'} {reason}"
     for common in report.conditions.common_obstacles:
         if (common.arm, common.cause) not in named:
             yield f"{_how_often(common)}. {OBSTACLES[common.cause].cure}"
@@ -79,17 +84,17 @@ def _how_often(common: CommonObstacle) -> str:
     return f"{common.arm} {OBSTACLES[common.cause].happened} in {common.runs:,} of {some(common.of, 'run')}"
 
 
-def _hangs_on(subject: str, doubt: HangsOn, doubts: list[HangsOn]) -> str:
+def _hangs_on(doubt: HangsOn, doubts: list[HangsOn]) -> str:
     runs = some(doubt.runs, "run")
     if doubt.cause == FLAGGED:
         return (
-            f"{subject} hangs on {runs} of {doubt.arm} flagged as possibly forged. "
+            f"hangs on {runs} of {doubt.arm} flagged as possibly forged. "
             f"Counted as failed, it would be {doubt.otherwise}. Read those patches."
         )
     obstacle = OBSTACLES[doubt.cause]
     stopped = sum(other.runs for other in doubts if other.arm == doubt.arm and other.cause != FLAGGED)
     which = "those" if stopped == doubt.runs else f"all {stopped:,} of its stopped runs"
     return (
-        f"{subject} hangs on {runs} in which {doubt.arm} {obstacle.happened}. "
+        f"hangs on {runs} in which {doubt.arm} {obstacle.happened}. "
         f"With {which} resolved, it would be {doubt.otherwise}. {obstacle.cure}"
     )

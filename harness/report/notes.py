@@ -23,6 +23,8 @@ from harness.report.reuse import reuse_notes, reuse_warnings
 from harness.report.sentences import setting
 from harness.text import clipped, listed, some
 
+SIMULATED = "The model was simulated: these figures say nothing about real agents."
+
 _MOST_LISTED = 5
 
 
@@ -34,7 +36,7 @@ def warnings(report: Report) -> Iterator[str]:
     yield from unproven_cost_warnings(report)
     yield from team_warnings(report.mechanism)
     if report.simulated:
-        yield "The model was simulated: these figures say nothing about real agents."
+        yield SIMULATED
     if report.interim:
         yield f"Interim: {some(report.pending_runs, 'run')} pending, and {report.pending_grades:,} not yet graded."
     if conditions.halted:

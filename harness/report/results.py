@@ -111,7 +111,7 @@ def _ranked(report: Report, basis: RankingBasis) -> Table:
                 f"{place}. {rank.arm}",
                 _quality(report, rank, standard.metric == "resolved"),
                 _cost_per_run(report, rank, standard.cost),
-                f"beaten by {listed(winners, 1)}" if winners else "not beaten",
+                f"beaten by {listed(winners, 2)}" if winners else "not beaten",
             ]
         )
     return Table(["arm", standard.metric, f"{COST_NAMES[standard.cost]} per run", "standing"], rows)

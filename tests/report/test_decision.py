@@ -75,14 +75,14 @@ CASES = {
     "refuted on cost": (
         two_arms([WIN] * 20 + [BOTH] * 10, (100, 900)),
         "refuted",
-        "Keep solo. team costs more than the claim allows. It does better work",
+        "Keep solo. team costs more than your claim allows. It does better work",
         "--full",
     ),
     "refuted on quality": (two_arms([LOSS] * 20), "refuted", "Keep solo. team is worse.", "--full"),
     "inconclusive": (
         two_arms([WIN] * 4 + [LOSS] + [BOTH] * 5),
         "inconclusive",
-        "Do not switch on this evidence, and do not read it as a tie.",
+        "Do not switch yet, and do not read this as a tie.",
         "--reuse",
     ),
     "one claim of two is refuted": (
@@ -108,7 +108,7 @@ CASES = {
     "unfinished": (two_arms([WIN] * 20, tasks=30), "inconclusive", "Decide nothing yet", "run"),
     "no claim": (two_arms([WIN] * 20, claims=()), "exploratory", "Lean towards team", "run"),
     "unequal work": (unequal, "cannot compare", "Do not choose from these totals", "--common-tasks"),
-    "six arms": (many_arms(SIX), "exploratory", "Choose by budget: solo is the cheapest", "--reuse"),
+    "six arms": (many_arms(SIX), "exploratory", "Drop c, b, d. Choose among", "--reuse"),
     "six arms and five claims": (many_arms(SIX, FIVE_CLAIMS), "supported", "Met the claim", "--full"),
     "one arm beats all": (
         many_arms({"solo": (60, 100), "a": (20, 300), "b": (10, 400)}),
@@ -177,6 +177,15 @@ def test_a_verdict_on_cost_gives_the_quality_too(reports):
 
     assert "It resolved 30 of 30, and solo 10." in text
     assert "solo 10 of 30 (33%) 3,030 team 30 of 30 (100%) 27,030" in text
+
+
+def test_how_sure_gives_the_range_that_the_verdict_read_and_defers_to_warnings(reports):
+    report = reports("inconclusive")
+    gap = report.comparisons[0].effect.across_tasks
+    sure = decide(report).advice[1].sentence
+
+    assert f"from {-gap.low * 100:.1f} points worse to {gap.high * 100:.1f} points better than solo" in sure
+    assert sure.startswith("95% sure") and sure.endswith("This does not allow for the warnings above.")
 
 
 def test_arms_that_resolve_nothing_are_not_sent_for_more_pairs(reports):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum, auto
 
 from harness.analysis.comparison import Comparison
+from harness.analysis.loss import OBSTACLES
 from harness.analysis.report import Report
 from harness.analysis.sensitivity import FLAGGED
 from harness.report.advice import steps
@@ -120,8 +121,10 @@ def _doubt(report: Report, comparison: Comparison) -> str:
     opening = "Do not act on this result yet."
     if obstacles := _obstacles(report, comparison):
         arm, cause = obstacles[0]
-        culprit = "a fault in its code" if cause in ("crashed", "stalled") else "a limit of the trial"
-        return f"{opening} {arm} was cut short by {culprit}, so this may not show what it can do."
+        obstacle = OBSTACLES[cause]
+        limit = f"the trial's limit on {obstacle.setting}" if obstacle.setting else "a limit of the trial"
+        how = obstacle.happened if obstacle.owner == "arm" else f"was cut short by {limit}"
+        return f"{opening} In some runs {arm} {how}, so this may not show what it can do."
     return f"{opening} It rests on runs that may not be fair passes: see the warning above."
 
 
@@ -131,8 +134,10 @@ def _switch(comparison: Comparison) -> str:
     where = " on these very tasks" if claim.scope == "within_tasks" else ""
     arms = f"{comparison.candidate} in place of {comparison.baseline}{where}"
     if claim.max_cost_ratio is None:
-        return f"Use {arms}, if {_price(comparison)} suits you. It met the claim, which set no limit on cost."
-    return f"Use {arms}. It met the claim on both quality and {COST_NAMES[claim.cost]}."
+        return (
+            f"Use {arms}, if {_price(comparison)} suits you. It met your claim, which set no limit on cost."
+        )
+    return f"Use {arms}. It met your claim on both quality and {COST_NAMES[claim.cost]}."
 
 
 def _price(comparison: Comparison) -> str:
@@ -146,33 +151,33 @@ def _keep(comparison: Comparison) -> str:
     keep = f"Keep {comparison.baseline}."
     candidate = comparison.candidate
     if comparison.findings["effect"] == "fails":
-        how = {"worse": "is worse", "better": "is better, but by less than the claim needs"}
-        return f"{keep} {candidate} {how.get(comparison.direction, 'falls short of what the claim needs')}."
+        how = {"worse": "is worse", "better": "is better, but by less than your claim needs"}
+        return f"{keep} {candidate} {how.get(comparison.direction, 'falls short of what your claim needs')}."
     quality = {
-        "better": "It does better work, so think again only if you would pay more for that.",
+        "better": "It does better work, so take it only if you now accept that price.",
         "worse": "It also does worse work.",
         "unclear": "Whether it does better work is not settled.",
     }
-    return f"{keep} {candidate} costs more than the claim allows. {quality[comparison.direction]}"
+    return f"{keep} {candidate} costs more than your claim allows. {quality[comparison.direction]}"
 
 
 def _hold(comparison: Comparison) -> str:
-    hold = "Do not switch on this evidence, and do not read it as a tie."
     candidate = comparison.candidate
     if comparison.findings.get("effect") == "holds":
-        return f"Do not switch yet. {candidate} is good enough, but may cost more than the claim allows."
+        return f"Do not switch yet. {candidate} is good enough, but may cost more than your claim allows."
     if comparison.direction == "better":
-        return f"Do not switch yet. {candidate} is better, but perhaps by less than the claim needs."
+        return f"Do not switch yet. {candidate} is better, but perhaps by less than your claim needs."
     if comparison.direction == "worse":
-        return f"Do not switch yet. {candidate} is worse, and perhaps by more than the claim allows."
-    return f"{hold} {candidate} could be better or worse than {comparison.baseline}."
+        return f"Do not switch yet. {candidate} is worse, and perhaps by more than your claim allows."
+    return f"Do not switch yet, and do not read this as a tie. {candidate} could be better or worse."
 
 
 def _lead(comparison: Comparison) -> str:
     reason = "no claim was fixed before these results were seen"
     if comparison.direction == "unclear":
         return (
-            f"Do not choose on quality from this, and do not read it as a tie. It is no verdict, as {reason}."
+            "Neither arm is shown to be better, which is not a tie. If you must choose now, go by cost. "
+            f"This is no verdict, as {reason}."
         )
     better = comparison.candidate if comparison.direction == "better" else comparison.baseline
     return f"Lean towards {better} for quality, and weigh its cost. This is no verdict, as {reason}."
@@ -187,11 +192,9 @@ def how_sure(report: Report, comparisons: list[Comparison]) -> str:
         return "Not yet: short runs finish first, so the figures so far can mislead."
     if len(chosen) > 1:
         alpha = max(comparison.alpha for comparison in chosen)
-        return (
-            f"Each result is at least {level(alpha)} sure, on its own tasks. The full report has the ranges."
-        )
+        return f"What is settled above is at least {level(alpha)} sure. The full report has the ranges."
     if stances == {Stance.IN_DOUBT}:
-        return f"Only of the arms as they ran here: {confidence(chosen[0])}"
+        return "Not sure: once that is put right, the result could differ."
     return confidence(chosen[0])
 
 
@@ -219,10 +222,14 @@ def _next_step(report: Report, comparison: Comparison, stance: Stance) -> Advice
             return steps.read_runs(report, "Read the patches in doubt.")
         case Stance.NOTHING_RESOLVED:
             return steps.change_and_run(report, "Choose a stronger model or easier tasks.")
+        case Stance.REFUTED if comparison.findings["effect"] != "fails" and comparison.direction != "worse":
+            return steps.explain_cost(report, comparison.candidate)
         case Stance.REFUTED:
             return steps.explain(report, comparison.candidate)
         case Stance.OPEN:
             return _settle(report, comparison)
+        case Stance.EXPLORATORY if comparison.claim:
+            return steps.extend(report, "new tasks for a verdict")
         case Stance.EXPLORATORY:
             return steps.state_a_claim(report)
         case Stance.SUPPORTED:

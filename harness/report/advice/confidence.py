@@ -6,6 +6,7 @@ from harness.analysis.comparison import Comparison
 from harness.analysis.effect import Inference
 from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
+from harness.report.cost_proof import proven_cap
 from harness.report.numbers import COST_NAMES, level, span, times
 
 
@@ -28,9 +29,12 @@ def confidence(comparison: Comparison) -> str:
     if effect.missing_grades:
         sentences.append("That holds whatever the missing grades were.")
     if claim:
-        sentences.append(f"The claim {_bar(claim)}.")
+        sentences.append(f"Your claim {_bar(claim)}.")
         if claim.max_cost_ratio is not None:
             sentences.append(_cost(comparison, claim))
+    if cap := proven_cap(comparison):
+        arm, amount = cap
+        sentences.append(f"Rare runs of {arm} over {amount}, if it has any, could change that.")
     return " ".join(sentences)
 
 
@@ -47,14 +51,14 @@ def _range(gap: Inference) -> str:
 def _bar(claim: Claim) -> str:
     margin = f"{abs(claim.min_effect) * 100:.4g}"
     if claim.min_effect > 0:
-        return f"needs at least {margin} better"
-    return f"allows at most {margin} worse" if claim.min_effect else "needs it to be no worse"
+        return f"needs at least {margin} points better"
+    return f"allows at most {margin} points worse" if claim.min_effect else "needs it to be no worse"
 
 
 def _cost(comparison: Comparison, claim: Claim) -> str:
     ratio = comparison.ratios[claim.cost].any_case
     name = COST_NAMES[claim.cost]
-    allowed = f"the claim allows {claim.max_cost_ratio:g}×"
+    allowed = f"your claim allows {claim.max_cost_ratio:g}×"
     if not ratio.low and math.isinf(ratio.high):
         return f"These runs put no limit on its {name}; {allowed}."
     amount = f"at least {times(ratio.low)}" if math.isinf(ratio.high) else span(ratio.low, ratio.high, times)

@@ -17,16 +17,22 @@ def action(report: Report, basis: RankingBasis) -> str:
     if _resolves_nothing(report):
         return "Choose none: no arm resolves anything, so the model or the tasks need changing."
     left = _left(report, basis)
-    stopped = {each.arm for each in report.conditions.common_obstacles}
-    beaten = [rank.arm for rank in report.ranking if rank not in left]
-    sentences = [_choice(left, basis)]
-    if len(left) > 1 and (dropped := [arm for arm in beaten if arm not in stopped]):
-        sentences.append(f"Drop {listed(dropped)}.")
-    if stopped:
-        sentences.insert(
-            0, f"Do not judge {listed(sorted(stopped))} yet: half or more of the runs were cut short."
+    choice = _choice(left, basis)
+    if stopped := sorted({each.arm for each in report.conditions.common_obstacles}):
+        return (
+            f"Do not judge {listed(stopped)} yet: half or more of the runs were cut short. "
+            f"For the arms as they ran here: {choice}"
         )
-    return " ".join(sentences)
+    beaten = [rank.arm for rank in report.ranking if rank not in left]
+    return f"Drop {listed(beaten)}. {choice}" if beaten and len(left) > 1 else choice
+
+
+def _unordered(left: list[Rank]) -> tuple[str, str] | None:
+    """Return the first two arms of which neither is shown to be the better, if there are any."""
+    for one, other in combinations(left, 2):
+        if one.arm not in other.worse_than and other.arm not in one.worse_than:
+            return one.arm, other.arm
+    return None
 
 
 def _left(report: Report, basis: RankingBasis) -> list[Rank]:
@@ -52,7 +58,7 @@ def _choice(left: list[Rank], basis: RankingBasis) -> str:
     if best == cheapest:
         return f"No winner is proven. If you must choose now, take {best}: none left did better or cost less."
     if any(rank.arm == cheapest and best in rank.worse_than for rank in left):
-        return f"Choose by budget: {cheapest} is the cheapest arm left, and {best} is better but costs more."
+        return f"Choose among {names} by budget: {cheapest} is cheapest, and {best} is better but costs more."
     return (
         f"No winner is proven. If you must choose now, {cheapest} is the cheapest arm left. {best} did best, "
         "but its lead may be chance."
@@ -65,8 +71,8 @@ def how_sure(report: Report, basis: RankingBasis) -> str:
     if by_quality(basis):
         rule = "another arm does better"
     sentences = [f'{level(standard.alpha)} sure of every "beaten", which means that {rule}.']
-    if len(_left(report, basis)) > 1:
-        sentences.append("The order of the arms that are left is not proven.")
+    if arms := _unordered(_left(report, basis)):
+        sentences.append(f"It is not proven which of {' and '.join(arms)} is better.")
     limited = {run.arm for run in report.runs if run.loss and run.loss.owner == "limit"}
     if any(lost_to(rank, basis) and rank.arm in limited for rank in report.ranking):
         sentences.append("Some beaten arms lost runs to a limit, and might do better without it.")
@@ -84,9 +90,6 @@ def next_step(report: Report, basis: RankingBasis) -> Advice:
         return steps.remove_obstacle(report, obstacles[0].cause)
     if _resolves_nothing(report):
         return steps.change_and_run(report, "Choose a stronger model or easier tasks.")
-    left = _left(report, basis)
-    unordered = any(
-        one.arm not in other.worse_than and other.arm not in one.worse_than
-        for one, other in combinations(left, 2)
-    )
-    return steps.extend(report, "more tasks to tell the arms apart") if unordered else steps.share(report)
+    if _unordered(_left(report, basis)):
+        return steps.extend(report, "more tasks to tell the arms apart")
+    return steps.share(report)

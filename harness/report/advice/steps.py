@@ -47,7 +47,11 @@ def change_and_run(report: Report, change: str) -> Advice:
     """Suggest a new trial with a change to the trial file, which `change` gives as a sentence."""
     if report.imported:
         return Advice(NEXT, f"{change} Then import the new results.")
-    return Advice(NEXT, f"{change} Then run a new trial:", commands.new_trial(report.location, reuse=False))
+    return Advice(
+        NEXT,
+        f"{change} Then run the edited trial file as a new trial:",
+        commands.new_trial(report.location, reuse=False),
+    )
 
 
 def extend(report: Report, how_many: str = "more tasks") -> Advice:
@@ -68,8 +72,14 @@ def explain(report: Report, arm: str) -> Advice:
     if report.mechanism.changes.get(arm) and report.location.reusable:
         sentence = f"Test which change would mend the runs that {arm} lost (this calls the model):"
         return Advice(NEXT, sentence, commands.why(report.location, arm))
-    sentence = f"See where {arm} lost and what it spent on:"
+    sentence = f"See where {arm} lost:"
     return Advice(NEXT, sentence, commands.about(report.location, "report", "--full"))
+
+
+def explain_cost(report: Report, arm: str) -> Advice:
+    return Advice(
+        NEXT, f"See where {arm}'s extra cost went:", commands.about(report.location, "report", "--full")
+    )
 
 
 def read_runs(report: Report, reason: str) -> Advice:
