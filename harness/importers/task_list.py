@@ -1,12 +1,13 @@
 """Reads the list of a benchmark's tasks, for result files that do not say what was tried."""
 
 import csv
+import io
 import json
 from pathlib import Path
 
 from harness.config.reader import read_text
 from harness.errors import BadInput
-from harness.importers.tables import MAX_TABLE_BYTES, column_name
+from harness.importers.tables import MAX_TABLE_BYTES, MAX_TITLE_ROWS, column_name
 
 _FORMS = "Give one ID a line, or a table or JSON rows with an instance_id."
 
@@ -35,11 +36,12 @@ def _from_json(text: str) -> list[object]:
 
 
 def _from_lines(text: str) -> list[object]:
-    first_line = text.partition("\n")[0]
-    delimiter = max(",;\t", key=first_line.count)
-    rows = [row for row in csv.reader(text.splitlines(True), delimiter=delimiter) if "".join(row).strip()]
-    header = list(map(column_name, rows[0])) if rows else []
-    if "task" in header:
-        column = header.index("task")
-        return [row[column].strip() if column < len(row) else None for row in rows[1:]]
-    return [" ".join(row).strip() for row in rows]
+    """Return the column under a header such as instance_id, or else the lines themselves."""
+    for delimiter in ",;\t":
+        rows = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter) if "".join(row).strip()]
+        for number, row in enumerate(rows[:MAX_TITLE_ROWS], 1):
+            header = list(map(column_name, row))
+            if "task" in header:
+                column = header.index("task")
+                return [row[column].strip() if column < len(row) else None for row in rows[number:]]
+    return [" ".join(row).strip() for row in csv.reader(io.StringIO(text)) if "".join(row).strip()]

@@ -51,7 +51,7 @@ def test_a_missing_list_or_that_of_another_split_is_refused(tmp_path, entries, i
     [
         "\ufeff" + " \r\n\r\n".join([*IDS, IDS[0]]),
         "\n".join(["Instance ID", *IDS]).encode("utf-16"),
-        "repo;instance_id;text\n" + "".join(f'a/x;{id};"one\ntwo"\n' for id in IDS),
+        "The Lite split\n\nrepo;instance_id;text\n" + "".join(f'a/x;{id};"one\ntwo"\n' for id in IDS),
         json.dumps(IDS),
         json.dumps(ROWS, indent=2),
         json.dumps({id: {"resolved": False} for id in IDS}),

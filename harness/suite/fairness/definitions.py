@@ -43,7 +43,7 @@ _MEMBERS = [
         rf"^[ \t]+(?:static |readonly |public )*{_NAME}(?:[ \t]*=[^=]|[ \t]+[\w*\[\].]+[ \t]*$)",
     )
 ]
-_IMPORT = re.compile(r"^(?:import\b[^;]*?\bfrom\b|.*\brequire\(|use .*)", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:import\b[^;]{0,2000}?\bfrom\b|.*\brequire\(|use .*)", re.MULTILINE)
 _READ_MEMBER = re.compile(rf"\.{_NAME}(?![\w(])")
 _RECORD_MAKERS = ("dict", "SimpleNamespace", "update")
 

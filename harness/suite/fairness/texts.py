@@ -13,14 +13,14 @@ TEXTS = "Texts"
 
 # Escapes and placeholders are matched first, so that their letters are not taken for words.
 _WORD = re.compile(
-    r"\\(?:[ux][0-9a-fA-F]+|N\{.*?\}|.)|%(?:\(\w+\))?[-#.\d]*\w|\$?\{\w*[^{} ]*\}|\$\w+|([^\W\d_]+)"
+    r"\\(?:[ux][0-9a-fA-F]+|N\{.*?\}|.)|%(?:\(\w+\))?[-#.\d]*\w|\$?\{[^{} ]*\}|\$\w+|([^\W\d_]+)"
 )
-_SPACED_WORDS = re.compile(r"[^\W\d_]\S* +\S*[^\W\d_]|[\u3040-\u9fff]{2}")
+_SPACED_WORDS = re.compile(r"[^\W\d_][\d_\W]{0,20} [\d_\W]{0,20}[^\W\d_]|[\u3040-\u9fff]{2}")
 _SENTENCE = re.compile(r"\W*[A-Z][a-z]*[:,]? ")
 _BEFORE_MESSAGE = re.compile(r"raise|throw|Error|Exception|warn|log|print|echo|fail|message|msg|help", re.I)
 # The language fixes these strings, and the fix did not choose them.
 _BEFORE_FIXED = re.compile(r"(\b(from|import|require\(|import\(|encoding=|[de]n?e?code\()|typeof .*=)\s*$")
-_PLAIN_PHRASE = re.compile(r"[^\W\d_][\w,']*(?: [\w,']+){2,}")
+_PLAIN_PHRASE = re.compile(r"(?<![\w,'])[^\W\d_][\w,']*(?: [\w,']+){2,}")
 
 
 def text_choices(commit: Commit) -> Iterator[Choice]:
