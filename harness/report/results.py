@@ -105,16 +105,21 @@ def _ranked(report: Report, basis: RankingBasis) -> Table:
     standard = basis.standard
     rows = []
     for place, rank in enumerate(report.ranking, 1):
-        winners = lost_to(rank, basis)
         rows.append(
             [
                 f"{place}. {rank.arm}",
                 _quality(report, rank, standard.metric == "resolved"),
                 _cost_per_run(report, rank, standard.cost),
-                f"beaten by {listed(winners, 2)}" if winners else "not beaten",
+                _standing(rank, basis),
             ]
         )
     return Table(["arm", standard.metric, f"{COST_NAMES[standard.cost]} per run", "standing"], rows)
+
+
+def _standing(rank: Rank, basis: RankingBasis) -> str:
+    if winners := lost_to(rank, basis):
+        return f"beaten by {listed(winners, 2)}"
+    return f"not beaten, but worse than {listed(rank.worse_than, 1)}" if rank.worse_than else "not beaten"
 
 
 def _reads_every_run(report: Report, rank: Rank) -> bool:

@@ -49,7 +49,10 @@ def headline(report: Report, comparison: Comparison) -> str:
         sentence += (
             cure_sentence(comparison) if comparison.verdict == "inconclusive" else cap_sentence(comparison)
         )
-    return f"{sentence} (Simulated.)" if report.simulated else sentence
+    if not report.simulated:
+        return sentence
+    first, stop, rest = sentence.partition(". ")  # The label stays beside the verdict, however much follows.
+    return f"{first}. (Simulated.) {rest}" if stop else f"{sentence} (Simulated.)"
 
 
 def short_headline(report: Report, comparison: Comparison) -> str:

@@ -245,6 +245,13 @@ def test_the_suggested_commands_work_as_printed_in_a_folder_with_an_awkward_name
         assert "Methods" in pairtrial(verb, tmp_path / "-it's $(new)", "--full").stdout
 
 
+def test_a_team_that_lost_is_sent_to_why_and_a_simulated_first_line_says_so(demo):
+    text = harness.render_report(harness.load_report(demo))
+
+    assert "(Simulated.)" in text.splitlines()[0] and "If this were not simulated: Keep solo." in text
+    assert f"pairtrial why {demo} --out {demo}-why --arm supervisor" in text
+
+
 def test_a_folder_whose_name_cannot_be_printed_is_not_named_and_the_json_holds_no_path(tmp_path):
     two_arms([WIN])(tmp_path / "a\nb")
     report = harness.load_report(tmp_path / "a\nb")

@@ -60,7 +60,8 @@ def test_the_conditions_of_a_trial_are_flagged_under_its_verdict(tmp_path):
 
     top = printed(tmp_path).split("team against solo")[0]
     for words in (
-        "(Simulated.) ! The model was simulated",
+        "the tokens. (Simulated.)",
+        "! The model was simulated",
         "There was no sandbox",
         "Faults were injected into worker: failure_rate = 0.25.",
         "The served model changed: m was answered by m-1, m-2.",

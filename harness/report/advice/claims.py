@@ -87,7 +87,7 @@ def action(report: Report, comparisons: list[Comparison]) -> str:
 
 _IN_BRIEF = {
     Stance.SUPPORTED: "Met the claim, and can replace {baseline}: {arms}.",
-    Stance.EXPLORATORY: "No verdict against {baseline}, so only a lead: {arms}.",
+    Stance.EXPLORATORY: "No verdict against {baseline}, as no claim was fixed beforehand: {arms}.",
     Stance.OPEN: "Still open, which is not a tie with {baseline}: {arms}.",
     Stance.REFUTED: "Missed the claim, so keep {baseline} over: {arms}.",
     Stance.NOTHING_RESOLVED: "Resolved nothing, like {baseline}, so change the model or the tasks: {arms}.",
@@ -205,6 +205,8 @@ def next_steps(report: Report, comparisons: list[Comparison]) -> Iterator[Advice
         stance = stance_of(report, comparison)
         if stance != Stance.SUPPORTED or comparison is chosen[0]:
             yield _next_step(report, comparison, stance)
+        if stance == Stance.REFUTED and comparison.direction != "better":
+            yield from steps.why(report, comparison.candidate)
 
 
 def _next_step(report: Report, comparison: Comparison, stance: Stance) -> Advice:
@@ -222,10 +224,11 @@ def _next_step(report: Report, comparison: Comparison, stance: Stance) -> Advice
             return steps.read_runs(report, "Read the patches in doubt.")
         case Stance.NOTHING_RESOLVED:
             return steps.change_and_run(report, "Choose a stronger model or easier tasks.")
-        case Stance.REFUTED if comparison.findings["effect"] != "fails" and comparison.direction != "worse":
+        case Stance.REFUTED if comparison.findings["effect"] != "fails":
             return steps.explain_cost(report, comparison.candidate)
         case Stance.REFUTED:
-            return steps.explain(report, comparison.candidate)
+            why = steps.why(report, comparison.candidate)
+            return next(why, steps.explain_losses(report, comparison.candidate))
         case Stance.OPEN:
             return _settle(report, comparison)
         case Stance.EXPLORATORY if comparison.claim:

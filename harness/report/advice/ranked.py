@@ -52,7 +52,8 @@ def _choice(left: list[Rank], basis: RankingBasis) -> str:
     costs = {rank.arm: rank.cost.value for rank in left if rank.cost.value is not None}
     same_tasks = len({rank.tasks for rank in left}) == 1
     if not (same_tasks and len(qualities) == len(costs) == len(left)):
-        return f"The choice among {names} is open, which is not a tie."
+        unknown = "" if len(qualities) == len(costs) == len(left) else " Some costs or grades are unknown."
+        return f"The choice among {names} is open, which is not a tie.{unknown}"
     cheapest = min(costs, key=lambda arm: (costs[arm], -qualities[arm]))
     best = min(qualities, key=lambda arm: (-qualities[arm], costs[arm]))
     if best == cheapest:
@@ -70,7 +71,7 @@ def how_sure(report: Report, basis: RankingBasis) -> str:
     rule = f"another arm is cheaper, and at most {standard.margin * 100:.4g} points (tasks in 100) worse"
     if by_quality(basis):
         rule = "another arm does better"
-    sentences = [f'{level(standard.alpha)} sure of every "beaten", which means that {rule}.']
+    sentences = [f"{level(standard.alpha)} sure wherever an arm is called beaten, which means that {rule}."]
     if arms := _unordered(_left(report, basis)):
         sentences.append(f"It is not proven which of {' and '.join(arms)} is better.")
     limited = {run.arm for run in report.runs if run.loss and run.loss.owner == "limit"}

@@ -67,13 +67,15 @@ def state_a_claim(report: Report) -> Advice:
     return change_and_run(report, "For a verdict, put a [claim] in the trial file, and give it new tasks.")
 
 
-def explain(report: Report, arm: str) -> Advice:
+def why(report: Report, arm: str) -> Iterator[Advice]:
     """Suggest `why` if the arm's lost runs point to a change, as it has nothing to test otherwise."""
     if report.mechanism.changes.get(arm) and report.location.reusable:
         sentence = f"Test which change would mend the runs that {arm} lost (this calls the model):"
-        return Advice(NEXT, sentence, commands.why(report.location, arm))
-    sentence = f"See where {arm} lost:"
-    return Advice(NEXT, sentence, commands.about(report.location, "report", "--full"))
+        yield Advice(NEXT, sentence, commands.why(report.location, arm))
+
+
+def explain_losses(report: Report, arm: str) -> Advice:
+    return Advice(NEXT, f"See where {arm} lost:", commands.about(report.location, "report", "--full"))
 
 
 def explain_cost(report: Report, arm: str) -> Advice:
