@@ -1,5 +1,6 @@
 """The page shows text, output and patches as they were written."""
 
+import json
 import re
 import subprocess
 from html import unescape
@@ -37,6 +38,25 @@ def text_of(markup):
 )
 def test_colours_are_shown_and_other_control_codes_are_spelt_out(output, shown):
     assert coloured(output) == shown
+
+
+def test_emoji_joiners_and_marks_stay_wherever_text_is_shown(out):
+    words = "🧑\u200d💻 🩷 می\u200cخواهم שלום\u200f! 1\u00a0€"
+    call = events.ToolCall(id="1", name="bash", arguments=json.dumps({"command": f"argument {words}"}))
+    lines = [
+        events.Asked(agent="solo", text=f"asked {words}"),
+        events.CallStarted(call=1, agent="solo", role="solo", max_tokens=9),
+        events.CallEnded(call=1, seconds=1, reply=events.Turn(text=f"reply {words}", tool_calls=[call])),
+        events.ToolUsed(agent="solo", call_id="1", tool="bash", output=f"output {words}", seconds=1),
+    ]
+    ending = events.RunEnded(outcome="delivered", wall_seconds=1, patch=f"+patch {words}\f\r\n".encode())
+    with trial(out, 1) as made:
+        made.run("t0", "solo", False, lines, ending=ending, failed=["t"], messages={"t": f"message {words}"})
+    text = text_of(WrittenPage(out).html)
+
+    for place in ("asked", "reply", "argument", "output", "message"):
+        assert f"{place} {words}" in text
+    assert f"+patch {words}\\x0c␍\n" in text
 
 
 def test_a_patch_is_shown_as_git_would_show_it_to_a_person(out, tmp_path):

@@ -1,6 +1,7 @@
 """Marks where two arms' versions of a long text, such as a prompt, differ."""
 
 import re
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from harness.report.html.lost import Piece
 _WORD_OR_SPACE = re.compile(r"\w+|\s+|.")
 _SHORTEST = 60
 _CONTEXT = 80
+_FEWEST_SHARED = 6
+"""Two texts may share fewer words and spaces in a row by chance."""
 _MOST_WORDS = 3_000
 """Matching takes quadratic time, so in longer stretches all from the first difference to the last is marked."""
 
@@ -28,7 +31,7 @@ def text_differences(comparison: Comparison) -> list[TextDifference]:
     for difference in comparison.differences:
         texts = [text for text in (difference.baseline, difference.candidate) if isinstance(text, str)]
         if len(texts) == 2 and any(len(text) > _SHORTEST and _is_prose(text) for text in texts):
-            found.append(TextDifference(difference.setting, *_marked(*texts)))
+            found.append(TextDifference(difference.setting, *marked(*texts)))
     return found
 
 
@@ -36,7 +39,8 @@ def _is_prose(text: str) -> bool:
     return re.fullmatch("[0-9a-f]+", text) is None  # A digest is not.
 
 
-def _marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
+def marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
+    """Returns both texts with the words that differ marked, and long shared stretches shortened."""
     before = _WORD_OR_SPACE.findall(old)
     after = _WORD_OR_SPACE.findall(new)
     start = _alike(before, after)
@@ -49,12 +53,22 @@ def _marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
     if max(len(before), len(after)) > _MOST_WORDS:
         before = ["".join(before)]
         after = ["".join(after)]
-    sides = ([opening], [opening])
-    for kind, *ends in SequenceMatcher(None, before, after).get_opcodes():
-        for pieces, words in zip(sides, (before[ends[0] : ends[1]], after[ends[2] : ends[3]]), strict=True):
-            text = "".join(words)
-            pieces.append(Piece(_brief(text), marked=False) if kind == "equal" else Piece(text, marked=True))
-    return [*sides[0], closing], [*sides[1], closing]
+    shared = [
+        block for block in SequenceMatcher(None, before, after).get_matching_blocks() if block.size >= _FEWEST_SHARED
+    ]
+    in_old = _pieces(before, [(block.a, block.size) for block in shared])
+    in_new = _pieces(after, [(block.b, block.size) for block in shared])
+    return [opening, *in_old, closing], [opening, *in_new, closing]
+
+
+def _pieces(words: list[str], shared: list[tuple[int, int]]) -> Iterator[Piece]:
+    """Marks all but the shared stretches, each of which is given by its start and its length."""
+    done = 0
+    for start, size in shared:
+        yield Piece("".join(words[done:start]), marked=True)
+        done = start + size
+        yield Piece(_brief("".join(words[start:done])), marked=False)
+    yield Piece("".join(words[done:]), marked=True)
 
 
 def _alike(first: list[str], second: list[str]) -> int:

@@ -1,11 +1,12 @@
 """The task-by-arm grid. It has a row for each task and repeat, and the rows where the arms differ come first."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import groupby, zip_longest
 from typing import Literal, get_args
 
+from harness.analysis.experiments import Experiment
 from harness.analysis.report import Report, RunReport
 from harness.analysis.runs import Metric
 from harness.analysis.stopping.extent import Extent
@@ -22,7 +23,16 @@ State = Literal[
     "not run",
     "stopped early",
 ]
-Group = Literal["The arms differ", "Not complete", "Alike, and unresolved", "Resolved by all", "Excluded"]
+Group = Literal[
+    "The arms differ",
+    "Resolved only with the change",
+    "Resolved only without it",
+    "Not complete",
+    "Alike, and unresolved",
+    "Resolved by all",
+    "Resolved either way",
+    "Excluded",
+]
 
 
 @dataclass
@@ -72,14 +82,69 @@ class Row:
     group: Group
     lead: float
     """The largest difference in grade between another arm and the first. It is negative if the first is ahead."""
+    parts_at: str | None = None
+    """In `why`, what the change first alters in this run."""
 
 
-def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
-    """Returns the grid's rows by group, and within a group with the largest differences first."""
+@dataclass(frozen=True)
+class Grid:
+    """Rows that share their columns. A trial has one grid, and `why` one for each change."""
+
+    arms: list[str]
+    rows: list[Row]
+    change: str | None = None
+
+    @property
+    def groups(self) -> list[tuple[Group, list[Row]]]:
+        return [(group, list(members)) for group, members in groupby(self.rows, lambda row: row.group)]
+
+
+def grids_of(report: Report, ledger: Ledger, metric: Metric) -> list[Grid]:
+    if report.experiments:
+        grids = [_experiments_grid(report, ledger, each) for each in report.experiments]
+    else:
+        compared = [arm for each in report.comparisons for arm in (each.baseline, each.candidate)]
+        arms = list(dict.fromkeys(compared or report.arms))
+        grids = [Grid(arms, _in_order(_rows(report, ledger, arms, metric)))]
+    return [grid for grid in grids if grid.rows]
+
+
+def first_rows(grids: list[Grid], most: int) -> list[Grid]:
+    """Cuts each grid to its share of `most` rows."""
+    return [replace(grid, rows=grid.rows[: most // len(grids)]) for grid in grids]
+
+
+def _experiments_grid(report: Report, ledger: Ledger, experiment: Experiment) -> Grid:
+    arms = [experiment.control_arm, experiment.changed_arm]
+    places = {(each.task, each.repeat): each.parts_at for each in experiment.branches}
+    rows = []
+    for row in _rows(report, ledger, arms, "resolved"):
+        parts_at = places.get((row.task, row.repeat or 1))
+        if parts_at is None:
+            continue  # The change was given up before this pair.
+        group = row.group
+        if group == "The arms differ":
+            group = "Resolved only with the change" if row.lead > 0 else "Resolved only without it"
+        elif group == "Resolved by all":
+            group = "Resolved either way"
+        place = report.experiments.index(experiment) + 1
+        rows.append(replace(row, id=f"{row.id}-change-{place}", group=group, parts_at=parts_at))
+    return Grid(arms, _in_order(rows), experiment.change)
+
+
+def _in_order(rows: list[Row]) -> list[Row]:
+    """Sorts rows by group, and within a group with the largest differences first."""
+    order = get_args(Group)
+    return sorted(
+        rows, key=lambda row: (order.index(row.group), -abs(row.lead), row.lead, row.task, row.repeat)
+    )
+
+
+def _rows(report: Report, ledger: Ledger, arms: list[str], metric: Metric) -> list[Row]:
     prompts = {task.id: task.prompt for task in ledger.protocol.tasks}
     extent = Extent.of(ledger)
     rows = []
-    for task, by_arm in _cells(report, ledger).items():
+    for task, by_arm in _cells(report, ledger, arms).items():
         by_repeat = _line_up(by_arm, imported=report.imported is not None)
         has_repeats = len(by_repeat) > 1 or ledger.protocol.repeats > 1
         for repeat, cells in by_repeat.items():
@@ -97,18 +162,11 @@ def rows_of(report: Report, ledger: Ledger, metric: Metric) -> list[Row]:
                 lead=lead,
             )
             rows.append(row)
-    order = get_args(Group)
-    return sorted(
-        rows, key=lambda row: (order.index(row.group), -abs(row.lead), row.lead, row.task, row.repeat)
-    )
+    return rows
 
 
-def _cells(report: Report, ledger: Ledger) -> dict[str, dict[str, dict[int, Cell]]]:
-    """Returns a cell for every run that has begun, by task, arm and repeat."""
-    compared: list[str] = []
-    for comparison in report.comparisons:
-        compared += [comparison.baseline, comparison.candidate]
-    arms = list(dict.fromkeys(compared or report.arms))
+def _cells(report: Report, ledger: Ledger, arms: list[str]) -> dict[str, dict[str, dict[int, Cell]]]:
+    """Returns a cell for every run of these arms that has begun, by task, arm and repeat."""
     grades = ledger.grades()
     cells: defaultdict[str, dict[str, dict[int, Cell]]] = defaultdict(lambda: {arm: {} for arm in arms})
 
@@ -124,8 +182,14 @@ def _cells(report: Report, ledger: Ledger) -> dict[str, dict[str, dict[int, Cell
     return cells
 
 
-def alternate_wins_and_losses(rows: list[Row]) -> list[Row]:
-    """Interleaves each group's losses and wins, so that the first few rows are not a one-sided sample."""
+def by_turns(grids: list[Grid]) -> list[Row]:
+    """Takes a row from each grid in turn, so that the first few rows are a fair sample."""
+    turns = zip_longest(*(_alternate_wins_and_losses(grid.rows) for grid in grids))
+    return [row for turn in turns for row in turn if row]
+
+
+def _alternate_wins_and_losses(rows: list[Row]) -> list[Row]:
+    """Interleaves each group's losses and wins."""
     ordered: list[Row] = []
     for _, members in groupby(rows, lambda row: row.group):
         group = list(members)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
-from itertools import groupby
 from pathlib import Path
 
 from markupsafe import Markup
@@ -24,7 +23,6 @@ from harness.ledger.reader import (
     read_ledger,
 )
 from harness.ledger.records import records_of
-from harness.report.advice.steps import finish
 from harness.report.html.activity import last_activity
 from harness.report.html.charts.axis import Axis
 from harness.report.html.charts.bars import race_progress, spend_by_role
@@ -32,7 +30,8 @@ from harness.report.html.charts.measures import metric_of
 from harness.report.html.charts.plots import quality_against_cost, resolved_within_spend
 from harness.report.html.contrasts import contrasts_of
 from harness.report.html.environment import SERVED_SCRIPTS, environment
-from harness.report.html.grid import Row, alternate_wins_and_losses, rows_of
+from harness.report.html.experiments import first_alteration, shown_experiments
+from harness.report.html.grid import Grid, Row, by_turns, first_rows, grids_of
 from harness.report.html.losses import causes_by_owner, losses_by_owner
 from harness.report.html.lost import lost_run
 from harness.report.html.transcript import Transcript
@@ -55,6 +54,8 @@ class PageLimits:
 
 FEW_ROWS = 40
 """With more rows than this, groups start closed and the page has a filter."""
+
+_COLOURS = 5
 
 FILE_LIMITS = PageLimits(rows=2_000, transcript_bytes=3_000_000, steps=160, characters=2_000, patch_lines=400)
 SERVED_LIMITS = PageLimits(
@@ -86,8 +87,27 @@ class Page:
         return SERVED_LIMITS if self.served else FILE_LIMITS
 
     @cached_property
+    def grids(self) -> list[Grid]:
+        return grids_of(self.report, self.ledger, metric_of(self.report))
+
+    @cached_property
     def rows(self) -> dict[str, Row]:
-        return {row.id: row for row in rows_of(self.report, self.ledger, metric_of(self.report))}
+        return {row.id: row for grid in self.grids for row in grid.rows}
+
+    @cached_property
+    def branch_names(self) -> dict[str, str]:
+        """What the page calls each arm of `why`."""
+        controls = {each.control_arm: "without the change" for each in self.report.experiments}
+        return controls | {each.changed_arm: "with the change" for each in self.report.experiments}
+
+    @cached_property
+    def colours(self) -> dict[str, int]:
+        """Each arm's colour in the style sheet. The baseline and the controls of `why` are grey, which is 0."""
+        if experiments := self.report.experiments:
+            return {each.control_arm: 0 for each in experiments} | {
+                each.changed_arm: 1 for each in experiments
+            }
+        return {arm: (place - 1) % _COLOURS + 1 if place else 0 for place, arm in enumerate(self.report.arms)}
 
     @cached_property
     def scored(self) -> bool:
@@ -111,10 +131,17 @@ class Page:
         """Renders the whole page."""
         report = self.report
         document = outline(report)
-        rows = list(self.rows.values())[: self.limits.rows]
+        grids = first_rows(self.grids, self.limits.rows)
+        rows = [row for grid in grids for row in grid.rows]
         many = len(rows) > FEW_ROWS
         contrasts = contrasts_of(report)
-        drawn = {RANKING, TWO_AT_A_TIME, *(contrast.title for contrast in contrasts)}
+        experiments = shown_experiments(report, document.sections)
+        drawn = {
+            RANKING,
+            TWO_AT_A_TIME,
+            *(each.title for each in contrasts),
+            *(each.section.title for each in experiments),
+        }
         file_scripts = ("filter.js",) if many else ()
         return self._render(
             "page.html",
@@ -122,18 +149,18 @@ class Page:
             ranking=next((section for section in document.sections if section.title == RANKING), None),
             contrasts=contrasts,
             sections=[section for section in document.sections if section.title not in drawn],
-            plot=quality_against_cost(report),
+            plot=None if report.experiments else quality_against_cost(report),
             curves={AT_EQUAL_SPEND: resolved_within_spend(report)},
             race=race_progress(report, self.ledger),
             spend=spend_by_role(report),
             losses=losses_by_owner(report),
             causes=causes_by_owner(report),
             flagged=[(row, cell.run) for row in rows for cell in row.cells if cell.run and cell.run.flags],
-            resume=finish(report),
+            experiments=experiments,
             many=many,
-            groups=[(group, list(members)) for group, members in groupby(rows, lambda row: row.group)],
-            sizes=Counter(row.group for row in self.rows.values()),
-            pairs=self._embedded_pairs(rows),
+            grids=grids,
+            sizes=[Counter(row.group for row in grid.rows) for grid in self.grids],
+            pairs=self._embedded_pairs(grids),
             scripts=SERVED_SCRIPTS if self.served else file_scripts,
         )
 
@@ -164,15 +191,19 @@ class Page:
                 lost_runs.append(lost_run(run, pairs, row.prompt, events[run.file]))
         longest = max((transcript.seconds for transcript in transcripts.values()), default=0) or 1
         axis = replace(Axis.over(0, longest), high=longest)
+        latest = [transcripts[cell.attempts[-1].file] for cell in row.cells if cell.attempts]
+        altered = first_alteration(*latest) if row.parts_at and len(latest) == len(row.cells) else None
         return Markup(
-            self._render("pair.html", row=row, transcripts=transcripts, axis=axis, lost_runs=lost_runs)
+            self._render(
+                "pair.html", row=row, transcripts=transcripts, axis=axis, lost_runs=lost_runs, altered=altered
+            )
         )
 
-    def _embedded_pairs(self, rows: list[Row]) -> dict[str, Markup]:
+    def _embedded_pairs(self, grids: list[Grid]) -> dict[str, Markup]:
         """Renders pairs in full until the limit on transcripts is reached, and returns them by row ID."""
         pairs = {}
         bytes_left = self.limits.transcript_bytes
-        for row in alternate_wins_and_losses(rows):
+        for row in by_turns(grids):
             if bytes_left > 0 and any(cell.attempts for cell in row.cells):
                 pairs[row.id] = self.pair(row)
                 bytes_left -= len(pairs[row.id].encode())

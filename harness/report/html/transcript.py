@@ -59,6 +59,8 @@ class AgentLog:
     brief: str | None = None
     status: str | None = None
     steps: list[Step] = field(default_factory=list)
+    inherited: int = 0
+    """How many of its first steps `why` copied from a lost run."""
     spans: list[Span] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     children: list["AgentLog"] = field(default_factory=list)
@@ -89,9 +91,19 @@ class Transcript:
         self._callers: dict[int, AgentLog] = {}
         self._pending_tools: dict[tuple[str, str], Step] = {}
         self._now = 0.0
-        for line in lines:
-            self._now = line.t
-            self._read_event(line)
+        self.opening: list[tuple[str, Step]] = []
+        """The steps before the first reply that was not inherited, each with the name of its agent."""
+        self._in_opening = True
+        self.parts_at: float | None = None
+        """When a branch of `why` leaves the run that it was copied from."""
+        self.inherited_tokens = Tally.sum([])
+
+        inherited = _inherited_part(lines)
+        self._read_events(inherited)
+        if inherited:
+            self._part_here()
+        self.has_begun = len(lines) > len(inherited) or not inherited
+        self._read_events(lines[len(inherited) :])
 
     @property
     def agent_logs(self) -> list[AgentLog]:
@@ -109,6 +121,23 @@ class Transcript:
     def patch(self) -> list[PatchLine]:
         return list(lines_of(self.ending.patch)) if self.ending else []
 
+    def _read_events(self, lines: list[events.RunEvent]) -> None:
+        for line in lines:
+            self._now = line.t
+            self._read_event(line)
+
+    def _part_here(self) -> None:
+        """Counts all that has been read as inherited, but for the set-up of agents that have made no call."""
+        self.opening = []
+        for log in self._logs.values():
+            if log.calls or not log.id:
+                log.inherited = len(log.steps)
+            else:
+                self.opening += [(log.name, step) for step in log.steps]
+        self.parts_at = self._now
+        self.inherited_tokens = Tally.sum(log.tokens for log in self._logs.values())
+        self._in_opening = True
+
     def _log_of(self, agent: str | None, parent: str | None = None) -> AgentLog:
         """Returns an agent's log, which is created at the agent's first event. None means the arm's own code."""
         agent = agent or ""
@@ -124,6 +153,8 @@ class Transcript:
 
     def _add_step(self, log: AgentLog, kind: Kind, title: str, text: str = "", aside: str = "") -> Step:
         log.steps.append(Step(len(log.steps), self._now, kind, title, text, aside))
+        if self._in_opening:
+            self.opening.append((log.name, log.steps[-1]))
         return log.steps[-1]
 
     def _add_span(self, log: AgentLog, activity: Activity, duration: float) -> None:
@@ -132,7 +163,7 @@ class Transcript:
 
     def _read_event(self, line: events.RunEvent) -> None:
         match line:
-            case events.RunStarted() if line.resumed:
+            case events.RunStarted() if line.resumed and not line.resumed.branched:
                 self._add_step(self._log_of(None), "note", "interrupted, and resumed from here")
             case events.RunStarted() if line.restart_reason:
                 self._add_step(self._log_of(None), "note", "began again", line.restart_reason)
@@ -194,6 +225,7 @@ class Transcript:
             self._add_step(log, "pending", "waiting for the model" if self.going else "no reply yet")
 
     def _call_ended(self, log: AgentLog, end: events.CallEnded) -> None:
+        self._in_opening = False
         self._add_span(log, "failed" if end.error else "model", end.seconds)
         used = (
             f"{count(end.usage.input)} in, {count(end.usage.output)} out"
@@ -238,6 +270,7 @@ class Transcript:
         if step is None:
             step = self._add_step(log, "tool", used.tool)
         step.output = used.output
+        log.inherited = min(log.inherited, step.number)  # The call may be inherited, but its result is new.
         step.aside = _exit_and_duration(used.seconds, used.exit_code)
         # If a sub-agent was active during the tool call, the time was spent waiting for it.
         began = used.t - used.seconds
@@ -265,6 +298,14 @@ class Transcript:
             paths = f"conflicts: {paths}"
         merged = f"merged: {', '.join(act.merged)}" if act.merged else ""
         step.output = "\n".join(filter(None, (act.text, paths, merged))) or None
+
+
+def _inherited_part(lines: list[events.RunEvent]) -> list[events.RunEvent]:
+    """Returns the events that `why` copied from a lost run. They are all there is until the branch begins."""
+    for place, line in enumerate(lines):
+        if isinstance(line, events.RunStarted) and line.resumed and line.resumed.branched:
+            return lines[:place]
+    return lines if any(isinstance(line, events.Branched) for line in lines) else []
 
 
 def _in_stable_order(siblings: list[AgentLog]) -> list[AgentLog]:

@@ -93,7 +93,7 @@ def _effect_gauge(comparison: Comparison, effect: Effect, axis: Axis) -> Gauge:
         unit=f"bound: {gain(effect)}" if effect.bound else "points",
         caption=f"{caption}, {scope} {some(comparison.pairs.tasks, 'task')}",
         finding=comparison.findings.get("effect"),
-        ticks=axis.ticks(_round_points),
+        ticks=axis.ticks(round_points),
         parity=axis.at(0),
         estimate=None if effect.estimate is None else axis.at(effect.estimate),
         interval=axis.extent(interval.low, interval.high),
@@ -102,7 +102,7 @@ def _effect_gauge(comparison: Comparison, effect: Effect, axis: Axis) -> Gauge:
         claimed=None if min_effect is None else axis.extent(min_effect, math.inf),
         margin=None
         if min_effect is None
-        else Tick(axis.at(min_effect), f"claimed: {_round_points(min_effect)} or more"),
+        else Tick(axis.at(min_effect), f"claimed: {round_points(min_effect)} or more"),
     )
 
 
@@ -137,5 +137,5 @@ def _interval_name(comparison: Comparison) -> str:
     return f"{numbers.level(comparison.alpha)} {'confidence sequence' if sequential else 'interval'}"
 
 
-def _round_points(share: float) -> str:
+def round_points(share: float) -> str:
     return points(share).removesuffix(".0") if share else "0"

@@ -72,7 +72,8 @@ function reveal(element) {
 
 function scrollToKeep(mark, top) {
   const wanted = scrollY + mark.getBoundingClientRect().top - top;
-  document.body.style.minHeight = `${wanted + innerHeight}px`; // The mark may now be near the page's end.
+  const tooShort = wanted + innerHeight > main.offsetHeight + 1; // The mark may now be near the page's end.
+  document.body.style.minHeight = tooShort ? `${wanted + innerHeight}px` : "";
   scrollTo(scrollX, wanted);
 }
 
