@@ -3,11 +3,12 @@
 import json
 import re
 from html import unescape
+from itertools import product
 
 import pytest
 
 import harness
-from harness.config.tables import Race
+from harness.config.tables import Faults, Race
 from harness.ledger import run_events as events
 from harness.ledger.reader import read_ledger
 from harness.ledger.trial_events import ArmStopped
@@ -16,7 +17,7 @@ from harness.report.outline import outline
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.ledgers_by_hand import agent, imported, trial
-from support.pages import PLACES, WrittenPage, as_shown, hostile_trial, six_arms, talk
+from support.pages import PLACES, WrittenPage, as_shown, hostile_trial, talk
 from support.programs import arms, run_programs
 from support.trials import FIX, make_trial, pairtrial
 
@@ -55,7 +56,12 @@ def test_the_charts_stand_where_their_axes_say(out):
 
 
 def test_the_page_opens_with_the_decision_and_folds_no_warning(out):
-    page, report = WrittenPage(six_arms(out, 60)), harness.load_report(out)
+    arms = [f"a{n}" for n in range(6)]
+    faults = {arm: Faults(failure_rate=0.1) for arm in arms}  # a warning for each
+    with trial(out, 6, [], arms, faults=faults) as made:
+        for task, arm in product(range(6), range(6)):
+            made.run(f"t{task}", arms[arm], task < arm, 100 * (arm + 1))
+    page, report = WrittenPage(out), harness.load_report(out)
     document = outline(report)
     opening = " ".join(unescape(re.sub("<[^>]*>", " ", page.html.split("</header>")[0])).split())
 

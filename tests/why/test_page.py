@@ -39,7 +39,7 @@ def test_each_change_stands_beside_its_control_with_the_inherited_part_set_off(l
     replaced, tried = re.findall("<mark>(.*?)</mark>", page.html, re.DOTALL)
     assert replaced.startswith("You review a change") and tried == "Test it"
     assert "fix_rounds=3 alters nothing" in page.text and page.tasks() == ["t1", "t1"]
-    assert "steps inherited from the lost run" in branches(page)[2] and "interrupted" not in page.text
+    assert "steps inherited from the lost run" in branches(page)[2] and "resumed from here" not in page.text
     ids = re.findall(r' id="([^"]+)"', page.html)
     assert len(ids) == len(set(ids)) and "plot" not in re.findall('<figure class="([^"]+)', page.html)
 

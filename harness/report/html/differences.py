@@ -54,7 +54,9 @@ def marked(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
         before = ["".join(before)]
         after = ["".join(after)]
     shared = [
-        block for block in SequenceMatcher(None, before, after).get_matching_blocks() if block.size >= _FEWEST_SHARED
+        block
+        for block in SequenceMatcher(None, before, after).get_matching_blocks()
+        if block.size >= _FEWEST_SHARED
     ]
     in_old = _pieces(before, [(block.a, block.size) for block in shared])
     in_new = _pieces(after, [(block.b, block.size) for block in shared])
