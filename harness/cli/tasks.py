@@ -1,5 +1,6 @@
 """The `pairtrial tasks` commands."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -49,18 +50,38 @@ def check(
 def mine(
     repo: Annotated[str, typer.Argument(metavar="REPO", help="A git repository: its folder or its URL.")],
     test: Annotated[
-        str,
+        str | None,
         typer.Option(
             metavar="COMMAND",
             help="Runs the tests. {junit} is where to write JUnit XML; without it the exit code decides. "
-            "{tests} is the test files that the commit changed.",
+            "{tests} is the test files that the commit changed. By default it is worked out.",
         ),
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tasks.")],
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder for the tasks. The default is NAME-tasks.")
+    ] = None,
+    install: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="Installs the dependencies, with the network. By default it is worked out.",
+        ),
+    ] = None,
+    toolchains: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--toolchain",
+            metavar="NAME",
+            help="A program outside /usr, or its folder, to show read-only. Repeatable.",
+        ),
+    ] = None,
     requirements: Annotated[
         list[str] | None,
         typer.Option(
-            "--requirement", "-r", metavar="PACKAGE", help="A Python package that the tests need. Repeatable."
+            "--requirement",
+            "-r",
+            metavar="PACKAGE",
+            help="A Python package that the tests need, or a file of them. Repeatable.",
         ),
     ] = None,
     setup: Annotated[
@@ -82,10 +103,14 @@ def mine(
     sandbox: Annotated[str, SANDBOX] = "auto",
 ) -> None:
     """Turn a git history into tasks: commits whose tests fail before and pass after. Run again, it resumes."""
+    name = Path(repo).expanduser().resolve().name if Path(repo).expanduser().exists() else repo.rstrip("/")
+    out = out or Path(f"{re.split('[/:]', name)[-1].removesuffix('.git')}-tasks")
     mined = harness.mine_tasks(
         repo,
         out,
         test=test,
+        install=install,
+        toolchains=toolchains or (),
         requirements=requirements or (),
         setup=setup,
         image=image,
@@ -102,7 +127,7 @@ def mine(
     )
     if not kept:
         raise harness.CheckFailed(
-            f"{summary} Check that --test runs with no network, given --requirement or --image."
+            f"{summary} Check that --test runs with no network, given --install, --requirement or --image."
         )
     show_tasks(harness.list_tasks(out), as_json=False)
     print(summary)

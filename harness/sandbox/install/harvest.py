@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 
 from harness.checkout.shed import folders_above
@@ -21,6 +21,8 @@ _DEPENDENCY_NAMES = {"node_modules", "bower_components", "vendor", "deps", ".dep
 _DEPENDENCY_MARKERS = ("pyvenv.cfg", "conda-meta", "*.dist-info")
 # Build tools keep compiled copies of the project's code here.
 _TOOL_CACHES = (".cache", ".vite", ".vite-temp", ".tmp")
+# `vitest --typecheck` has tsc write this file inside Vitest's own package, which is read-only.
+_WRITTEN_IN_PACKAGES = {"node_modules/vitest/dist": "tsconfig.tmp.tsbuildinfo"}
 # These differ between two installations of the same packages.
 _UNSTABLE = re.compile(r"^\.[^/]+$|(^|/)(\.bin|\.cache|__pycache__|build|[^/]+\.dist-info)/")
 
@@ -46,6 +48,7 @@ def harvest(
     if settings.secrets:
         for path in all_paths(environment):
             _hide_secrets(environment / path, settings)
+    _redirect_writes(environment / CHECKOUT_FOLDERS)
     contents = _contents(environment, folders, own_names)
     return Installation(folders, contents, [path for path in added if path not in folders])
 
@@ -90,6 +93,34 @@ def _repoint_links(environment: Path, folder: str, folders: list[str], inside: s
             link.symlink_to(os.path.relpath(kept / relative, link.parent))
         else:
             link.symlink_to(Path(workdir, relative))
+
+
+def _redirect_writes(kept: Path) -> None:
+    """Link each file that a tool is known to write in its own package to the shell's private /tmp."""
+    for place, _, _ in os.walk(kept):
+        for folder, name in _WRITTEN_IN_PACKAGES.items():
+            if place.endswith(f"/{folder}"):
+                remove_tree(Path(place, name))
+                Path(place, name).symlink_to(f"/tmp/{name}")
+
+
+def share_files(kept: Path, store: Path) -> None:
+    """Store each distinct file once. The lock files of a history differ in few packages, but they are many."""
+    store.mkdir(parents=True, exist_ok=True)
+    for path in all_paths(kept):
+        file = kept / path
+        status = file.lstat()
+        # Python's bytecode is tied to the date of its source, which a shared file would not keep.
+        if not stat.S_ISREG(status.st_mode) or path.endswith(".py"):
+            continue
+        with file.open("rb") as content:
+            shared = store / f"{file_digest(content, 'sha256').hexdigest()}-{status.st_mode:o}"
+        with contextlib.suppress(OSError):  # A file system may have no hard links, or limit their number.
+            if not shared.exists():
+                os.link(file, shared)
+            elif not shared.samefile(file):
+                os.link(shared, kept / ".shared")
+                os.replace(kept / ".shared", file)
 
 
 def _hide_secrets(file: Path, settings: RegistrySettings) -> None:

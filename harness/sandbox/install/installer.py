@@ -17,8 +17,8 @@ from harness.checkout.source import all_paths, tag_of
 from harness.config.task import Task
 from harness.host import SandboxFault, cache_entry, cached, remove_tree
 from harness.sandbox.base import Mounts, Provisions, Sandbox
-from harness.sandbox.install.harvest import folders_in, harvest
-from harness.sandbox.install.installation import Installation, link_into
+from harness.sandbox.install.harvest import folders_in, harvest, share_files
+from harness.sandbox.install.installation import CHECKOUT_FOLDERS, Installation, link_into
 from harness.sandbox.install.manifests import manifest_digests, needs_pip
 from harness.sandbox.install.own_code import Project
 from harness.sandbox.install.registries import GLOBAL_NPMRC, RegistrySettings
@@ -29,7 +29,7 @@ MIN_INSTALL_SECONDS = 1800.0
 FAILED = "its install command failed"
 
 _KIND = "installations"
-_FORMAT = 1
+_FORMAT = 2
 _RECORD = "installation.json"
 _NOT_FOUND = 127
 
@@ -107,6 +107,8 @@ class Installer:
         except BaseException:
             remove_tree(entry)  # An unfinished environment may hold a credential.
             raise
+        if self._sandbox.name != "none":  # There, a write to one installation would reach the others.
+            share_files(environment / CHECKOUT_FOLDERS, entry.with_name("files"))
         (entry / _RECORD).write_bytes(msgspec.json.encode(record))
 
     async def _run(self, job: "_Job", environment: Path, settings: RegistrySettings) -> str:

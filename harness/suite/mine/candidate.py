@@ -50,15 +50,15 @@ class Candidate:
         return "-".join([self.commit.id[:8], *words[:5]])[:60]
 
     def write(self, history: History, table: TaskFile, folder: Path) -> None:
-        """Write the task folder. `table` holds the settings that all tasks of the suite share."""
+        """Write the task folder. `table` holds the settings that do not depend on the change."""
         for change in self.tests:
             history.write(change, folder / "hidden")
         (folder / "gold.patch").write_bytes(history.patch(self.commit, self.rest))
         (folder / "prompt.md").write_text(draft_prompt(self.commit.message), encoding="utf-8")
         own = {
-            "test": table.test.replace("{tests}", shlex.join(self._runnable_tests())),
+            "test": table.test.replace("{tests}", shlex.join(self.runnable_tests())),
             "repo": f"../{BUNDLE}",
-            "commit": history.start_of(self.commit),
+            "commit": history.start_of(self.commit.parent),
             "tag": history.tag_at(self.commit.parent),
             "removed": self.removed,
         }
@@ -67,7 +67,7 @@ class Candidate:
             f"# Mined from commit {self.commit.id}\n{settings}", encoding="utf-8"
         )
 
-    def _runnable_tests(self) -> list[str]:
+    def runnable_tests(self) -> list[str]:
         """Return the changed tests, without their data and helpers where the names tell them apart."""
         paths = [change.path for change in self.tests]
         languages = {PurePosixPath(change.path).suffix for change in self.source}

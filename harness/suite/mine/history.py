@@ -1,5 +1,6 @@
 """Reads a repository's history through a scratch clone. The repository itself is never written to."""
 
+import functools
 import os
 import subprocess
 import tempfile
@@ -8,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.checkout.git import GitFailed, git
+from harness.checkout.git import GitFailed, git, split_paths
 from harness.checkout.repositories import nearest_tag, objects_of
 from harness.checkout.submodules import Submodule, submodules
 from harness.errors import BadInput
+from harness.suite.mine.detect.base import Snapshot
 from harness.suite.mine.pull_requests import Logged, message_of, pull_requests
 
 # These are git's file modes.
@@ -114,6 +116,16 @@ class History:
                 commits.append(Commit(id, logged.parents[0], logged.message, changes[id]))
         return commits
 
+    def head_of(self, revisions: str) -> str:
+        return self._git("rev-list", "--max-count=1", "--end-of-options", revisions, "--").decode().strip()
+
+    def snapshot(self, commit: str) -> Snapshot:
+        rows = [row.split("\t", 1) for row in split_paths(self._git("ls-tree", "-r", "-z", commit))]
+        blobs = {path: entry.split()[2] for entry, path in rows if not entry.startswith(_SUBMODULE)}
+        return Snapshot(
+            frozenset(blobs), functools.cache(lambda path: self._git("cat-file", "blob", blobs[path]))
+        )
+
     def with_submodule_files(self, commit: Commit) -> Commit:
         """Return the commit with the files that it changed inside submodules, instead of the submodules."""
         trees = self._tree(commit.parent), self._tree(commit.id)
@@ -148,9 +160,9 @@ class History:
             path.write_bytes(content)
             path.chmod(0o755 if change.mode == _PROGRAM else 0o644)
 
-    def start_of(self, commit: Commit) -> str:
-        """Commit the parent's files without their history, and return the ID, which is the same on any machine."""
-        start = self._git("commit-tree", "-m", "Starting files", self._tree(commit.parent)).decode().strip()
+    def start_of(self, commit: str) -> str:
+        """Commit a commit's files without their history, and return the ID, which is the same on any machine."""
+        start = self._git("commit-tree", "-m", "Starting files", self._tree(commit)).decode().strip()
         self._git("update-ref", _STARTS + start, start)
         return start
 

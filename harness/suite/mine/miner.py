@@ -18,13 +18,14 @@ from harness.config.task import Task, TaskFile
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
 from harness.progress import Progress, show_progress
-from harness.sandbox.base import SandboxFault
 from harness.sandbox.cpus import usable_cpus
+from harness.sandbox.install.installer import FAILED
 from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.fairness.prompt import complete_prompt
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
 from harness.suite.mine.history import History
+from harness.suite.mine.recipe import UNKNOWN_TEST, Recipe, settle_recipe
 
 RECORD = "mined.jsonl"
 MAX_FILES = 1000
@@ -52,7 +53,9 @@ def mine_tasks(
     repo: str | Path,
     out: str | Path,
     *,
-    test: str,
+    test: str | None = None,
+    install: str | None = None,
+    toolchains: Sequence[str] = (),
     requirements: Sequence[str] = (),
     setup: str | None = None,
     image: str | None = None,
@@ -65,14 +68,19 @@ def mine_tasks(
 ) -> list[MinedCommit]:
     """Write a task folder for each commit whose tests fail before it and pass after it.
 
-    The newest commits are tried first. A second call with the same `out` resumes the work.
+    A merged pull request counts as one commit. The commands are first tried on the head commit, and then on the
+    others, newest first. A second call with the same `out` resumes the work.
 
     Args:
         repo: A git repository's folder or URL. It is never written to.
         out: The folder for the tasks.
         test: The command that runs the tests. `{junit}` stands for where to write JUnit XML; without it the
-            exit code decides. `{tests}` stands for the test files that the commit changed.
-        requirements: The Python packages that the tests need.
+            exit code decides. `{tests}` stands for the test files that the commit changed. By default it is
+            worked out, for pytest, Vitest, Jest, Mocha and Node.
+        install: The command that installs the dependencies, with the network. It is worked out along with `test`,
+            or if no test passes without one.
+        toolchains: Programs outside /usr, or their folders. By default, those that the commands call.
+        requirements: The Python packages that the tests need, or files that list them.
         setup: A command to run once on the starting files.
         image: The container image to run in.
         timeout_seconds: The longest that the tests may take.
@@ -87,12 +95,21 @@ def mine_tasks(
 
     Raises:
         BadInput: A setting is invalid, the repository cannot be cloned, no commit changes both source and
-            tests, the test environment cannot be built, or `out` is unwritable or in use by another miner.
+            tests, the test command cannot be worked out, the test environment cannot be built, or `out` is
+            unwritable or in use by another miner.
         OSError: The disk is full.
     """
     test_globs = list(test_files) or usual_test_globs()
-    shared = {"test": test, "requirements": list(requirements), "setup": setup, "image": image}
-    table = validate(TaskFile, shared | {"timeout_seconds": timeout_seconds}, "tasks mine")
+    given = {
+        "test": UNKNOWN_TEST if test is None else test,
+        "install": install,
+        "toolchains": list(toolchains),
+        "requirements": list(requirements),
+        "setup": setup,
+        "image": image,
+        "timeout_seconds": timeout_seconds,
+    }
+    table = validate(TaskFile, given, "tasks mine")
     empty_task = Task(**table.model_dump(), id="mining", prompt="-")
     out = Path(out).resolve()
     with open_work_area(sandbox_for(sandbox, [empty_task])) as work_area:
@@ -112,7 +129,7 @@ def mine_tasks(
         with _staging_in(out) as staging, show_progress() as progress:
             progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
             miner = _Miner(history, table, test_globs, max_lines, staging, work_area, progress)
-            block_on(lambda _: miner.mine(candidates, limit, empty_task))
+            block_on(lambda _: miner.mine(candidates, limit, history.head_of(revisions)))
     ids = [candidate.commit.id for candidate in candidates]
     return [miner.outcomes[id] for id in ids if id in miner.outcomes]
 
@@ -145,17 +162,21 @@ class _Miner:
         self.outcomes = {
             line.commit: line
             for line in _read_record(self._out / RECORD)
-            if line.task or line.settings == self._settings
+            # An install command may have failed only because the network did.
+            if line.task or (line.settings == self._settings and FAILED not in str(line.reason))
         }
 
-    async def mine(self, candidates: list[Candidate], limit: int | None, empty_task: Task) -> None:
+    async def mine(self, candidates: list[Candidate], limit: int | None, head: str) -> None:
         """Try the candidates that have no outcome yet, one on each core, until the suite has `limit` tasks."""
         waiting = [candidate for candidate in candidates if candidate.commit.id not in self.outcomes]
         kept = sum((self._out / line.task).is_dir() for line in self.outcomes.values() if line.task)
         wanted = len(waiting) if limit is None else limit - kept
         if not waiting or wanted <= 0:
             return
-        await self._check_environment(empty_task)
+        some_tests = candidates[0].runnable_tests()
+        recipe = await settle_recipe(
+            self._table, self._history, head, some_tests, self._work_area, self._progress
+        )
         if limit is None:
             self._progress.begin("mining", len(candidates), "commits", len(candidates) - len(waiting))
         else:
@@ -167,7 +188,7 @@ class _Miner:
             nonlocal wanted
             while wanted > 0 and (candidate := next(queue, None)):
                 wanted -= 1
-                reason = await self._try(candidate)
+                reason = await self._try(candidate, recipe)
                 if reason:
                     wanted += 1
                 self._record(candidate, reason)
@@ -176,18 +197,7 @@ class _Miner:
 
         await together(work() for _ in range(usable_cpus()))
 
-    async def _check_environment(self, empty_task: Task) -> None:
-        """Fail early on a missing package or image, which would otherwise drop every commit in turn."""
-        try:
-            async with self._work_area.shell(empty_task, self._work_area.new_folder()) as shell:
-                await shell.run("true", 60)
-        except SandboxFault as error:
-            raise BadInput(
-                f"The tests have nowhere to run: {error}\n"
-                "Check the requirements (--requirement) and the image (--image)."
-            ) from None
-
-    async def _try(self, candidate: Candidate) -> str | None:
+    async def _try(self, candidate: Candidate, recipe: Recipe) -> str | None:
         """Add the candidate to the suite and return None, or return the reason for dropping it."""
         folder = self._staging / candidate.id
         home = self._out / candidate.id
@@ -207,7 +217,8 @@ class _Miner:
             size = len(_changes_in(fix))
             if size > self._max_lines:
                 return f"it changes {size} lines of source, over the limit of {self._max_lines} (--max-lines)"
-            await run_sync(candidate.write, self._history, self._table, folder)
+            table = await run_sync(recipe.table_for, await run_sync(self._history.snapshot, commit.parent))
+            await run_sync(candidate.write, self._history, table, folder)
         except (GitFailed, UnicodeEncodeError) as error:
             return f"it cannot be written as a task: {error}"
         task = Task.from_folder(folder)

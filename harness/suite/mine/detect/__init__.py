@@ -1,0 +1,1 @@
+"""Working out a project's install and test commands from its files."""
