@@ -1,3 +1,4 @@
+import os
 import secrets
 import subprocess
 from contextlib import aclosing
@@ -14,6 +15,7 @@ from harness.sandbox.work_area import open_work_area
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.conformance import Confines, wheel_in
+from support.grading import resolved
 from support.trials import FIX, grades, lines, make_trial, write
 from support.workbench import patch_by, task_in
 
@@ -159,3 +161,14 @@ async def test_commands_are_root_in_a_tasks_image_and_their_files_go_to_the_host
             assert (await shell.run(late, 0.5)).timed_out
             assert (checkout / "late/1").exists() and owners(checkout, scratch) == {4242}
         assert (checkout / "answer.txt").stat().st_ctime_ns == untouched
+
+
+async def test_an_install_command_runs_in_a_container_with_the_hosts_network(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAIRTRIAL_CACHE", str(tmp_path / "cache"))
+    check = "grep -qx right answer.txt && [ $(readlink /proc/self/ns/net) != $(cat deps/a/net) ] && tool"
+    install = 'mkdir -p deps/a "$VIRTUAL_ENV/bin" && readlink /proc/self/ns/net >deps/a/net'
+    install += ' && echo : >"$VIRTUAL_ENV/bin/tool" && chmod +x "$VIRTUAL_ENV/bin/tool"'
+    task = task_in(tmp_path / "t", {"hidden/check.sh": check}, install=install, image=IMAGE)
+    assert await resolved(task, FIX, sandbox="podman") == [True]
+    (seen,) = tmp_path.glob("cache/installations/*/environment/checkout/deps/a/net")
+    assert seen.read_text().strip() == os.readlink("/proc/self/ns/net")

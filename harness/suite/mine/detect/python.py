@@ -17,9 +17,7 @@ _PIP = "python -m pip install"
 # These run the project's build backend on the checkout, which leaves the files that it generates there.
 _GENERATE = f'{_PIP} --no-deps --no-index --no-build-isolation --ignore-installed --prefix "$TMPDIR/own" -e .'
 _COMPILE = "python setup.py --quiet build_ext --inplace"
-_VERSION_FILE = re.compile(
-    r"\b(write_to|version[-_]file)\s*=|['\"](write_to|version_file)['\"]"
-)
+_VERSION_FILE = re.compile(r"\b(write_to|version[-_]file)\s*=|['\"](write_to|version_file)['\"]")
 _TEST_NAMES = ("test", "tests", "testing")
 _REQUIREMENTS = re.compile(
     r"(?:(\w+)[-_])?requirements(?:[-_./](\w+))?\.txt|(tests?)/requirements(?:[-_]\w+)?\.txt"

@@ -1,0 +1,165 @@
+"""Working out a project's commands from its files, and trying them on its head commit."""
+
+import json
+
+import pytest
+
+import harness
+from harness.suite.mine.detect.base import Snapshot
+from harness.suite.mine.detect.project import detect
+from support.histories import commit
+from support.trials import pairtrial
+
+PACKAGE = '[project]\nname = "shop"\n'
+
+
+def detected(files):
+    return detect(Snapshot(frozenset(files), lambda path: files[path].encode()))
+
+
+@pytest.mark.parametrize(
+    ("files", "ending"),
+    [
+        ({}, "pip install pytest"),
+        ({"requirements.txt": "numpy\n"}, "pip install -r requirements.txt pytest"),
+        (
+            {"requirements.txt": "numpy\n", "requirements-dev.txt": "\ufeffpytest>=8\r\nruff\r\n"},
+            "pip install -r requirements.txt -r requirements-dev.txt",
+        ),
+        (
+            {"setup.py": "", "requirements/tests.txt": "pytest\n", "requirements/docs.txt": "sphinx\n"},
+            "pip install -e . -r requirements/tests.txt",
+        ),
+        (
+            {"pyproject.toml": PACKAGE + 'optional-dependencies = {test = ["mock"], all = ["torch"]}'},
+            "pip install -e '.[test]' pytest",
+        ),
+        ({"setup.py": "setup(extras_require={'dev': ['pytest'], 'gpu': GPU})"}, "pip install -e '.[dev]'"),
+        (
+            {
+                "pyproject.toml": PACKAGE
+                + '[dependency-groups]\na = ["mock"]\ndev = ["pytest", {include-group = "a"}]'
+            },
+            "pip install -e . pytest mock",
+        ),
+        (
+            {"setup.py": "", "tox.ini": "[testenv]\ndeps =\n  pytest\n  old: six\n  {[a]b}\n  mock # why\n"},
+            "pip install -e . pytest mock",
+        ),
+        (
+            {
+                "uv.lock": "",
+                "pyproject.toml": PACKAGE + '[dependency-groups]\ndev = ["ruff"]\ntests = ["pytest"]',
+            },
+            "sync --frozen --inexact --no-default-groups --group tests",
+        ),
+        (
+            {"pyproject.toml": '[tool.poetry]\ndependencies.a = "*"\ngroup.dev.dependencies.pytest = "*"'},
+            "--only main,dev",
+        ),
+        ({"pyproject.toml": "not toml ["}, "pip install pytest"),
+    ],
+)
+def test_a_python_project_gets_what_its_tests_need_and_no_more(files, ending):
+    assert detected(files | {"tests/test_shop.py": ""}).install.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ['[tool.setuptools_scm]\nwrite_to = "a/_v.py"', '[tool.hatch]\nbuild.hooks.vcs.version-file = "a/_v.py"'],
+)
+def test_a_version_file_is_generated_for_each_task(settings):
+    assert "--no-build-isolation" in detected({"pyproject.toml": PACKAGE + settings, "test_a.py": ""}).setup
+    assert detected({"pyproject.toml": PACKAGE, "test_a.py": ""}).setup is None
+
+
+@pytest.mark.parametrize(
+    ("scripts", "start", "ending"),
+    [
+        (
+            {"test": "pnpm lint && vitest run --coverage --dir src", "lint": "eslint ."},
+            "node_modules/.bin/vitest",
+            "=false --dir src",
+        ),
+        (
+            {"test": "cross-env TZ=UTC jest --bail -i"},
+            "TZ=UTC JEST_JUNIT_OUTPUT_FILE={junit}",
+            "--coverage=false -i",
+        ),
+        (
+            {"test": "nyc npm run unit", "unit": "mocha -R dot -b 'test/**/*.js'"},
+            "node_modules/.bin/mocha",
+            "--no-bail 'test/**/*.js'",
+        ),
+        (
+            {"pretest": "tsc -p .", "test": "c8 node --import tsx --test a/"},
+            "node_modules/.bin/tsc -p . && node --test",
+            "={junit} --import tsx a/",
+        ),
+        (
+            {"test": "run-s types unit", "types": "tsc --noEmit", "unit": "mocha"},
+            "node_modules/.bin/mocha",
+            "--no-bail",
+        ),
+    ],
+)
+def test_a_node_project_runs_what_its_test_script_does_less_linters_and_coverage(scripts, start, ending):
+    test = detected({"package.json": json.dumps({"scripts": scripts}), "a.test.js": ""}).test
+    assert test.startswith(start) and test.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("files", "extra", "install"),
+    [
+        ({"package-lock.json": ""}, {}, "npm ci"),
+        ({}, {}, "npm install"),
+        ({}, {"devDependencies": {}}, None),
+        ({"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, {}, "pnpm@8."),
+        ({"pnpm-lock.yaml": ""}, {"packageManager": "pnpm@10.1.0+sha512.ab"}, "pnpm@10.1.0 && pnpm install"),
+    ],
+)
+def test_a_node_project_is_installed_by_its_lock_file(files, extra, install):
+    package = json.dumps({"devDependencies": {"mocha": "*"}} | extra)
+    found = detected(files | {"package.json": package, "test/a.js": ""}).install
+    assert install in found if install else found is None
+
+
+@pytest.mark.parametrize(
+    ("files", "example"),
+    [
+        ({"go.mod": "module a\n"}, "go test ./..."),
+        ({"Cargo.toml": ""}, "cargo test"),
+        ({"package.json": '{"scripts": {"test": "npm test && ava"}}', "a.test.js": ""}, "npm test"),
+    ],
+)
+def test_for_another_language_it_says_what_it_needs(tmp_path, files, example):
+    commit(tmp_path / "repo", "Start", files)
+    commit(tmp_path / "repo", "Add", {"a.c": "", "tests/a.c": ""})
+    with pytest.raises(harness.BadInput, match=f'--test "{example}"'):
+        harness.mine_tasks(tmp_path / "repo", tmp_path / "suite")
+
+
+def test_a_failing_install_command_stops_mining_at_the_head_commit(tmp_path):
+    commit(tmp_path / "repo", "Start", {"a.sh": ""})
+    commit(tmp_path / "repo", "Add", {"b.sh": "", "tests/b.sh": ""})
+    with pytest.raises(harness.BadInput, match=r"(?s)install command failed.*no-such-installer.*--install"):
+        harness.mine_tasks(tmp_path / "repo", tmp_path / "suite", test="true", install="no-such-installer")
+    with pytest.raises(harness.BadInput, match=r"absent\.txt: is neither here nor in the repository"):
+        harness.mine_tasks(tmp_path / "repo", tmp_path / "suite", test="true", requirements=["absent.txt"])
+    assert not (tmp_path / "suite/mined.jsonl").exists()
+
+
+def test_the_commands_are_printed_and_a_toolchain_that_they_call_is_found(tmp_path, monkeypatch):
+    (tmp_path / "tools/bin").mkdir(parents=True)
+    (tmp_path / "tools/bin/deno").write_text('#!/bin/sh\nsh "$@"\n')
+    (tmp_path / "tools/bin/deno").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "tools/bin"), prepend=":")
+    commit(tmp_path / "shop", "Start", {"a.sh": ""})
+    commit(tmp_path / "shop", "Add", {"b.sh": "", "tests/b.sh": "test -f b.sh && test -d deps\n"})
+
+    done = pairtrial(
+        "tasks", "mine", "shop", "--test", "deno tests/b.sh", "--install", "mkdir deps", cwd=tmp_path
+    )
+
+    assert "toolchains: deno\ninstall: mkdir deps\ntest: deno tests/b.sh\nOn the head commit" in done.stderr
+    assert len(harness.list_tasks(tmp_path / "shop-tasks")) == 1
