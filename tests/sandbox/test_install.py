@@ -14,6 +14,7 @@ from harness.config.task import Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
 from harness.sandbox.install.manifests import changed_dependencies
+from harness.sandbox.install.registries import RegistrySettings
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from support.grading import diff, resolved
@@ -254,3 +255,24 @@ async def test_a_toolchain_is_shown_read_only_by_its_program_or_its_folder(tmp_p
 def test_a_requirements_file_is_left_to_pip(entries):
     task = Task(id="t", prompt="p", test="true", requirements=["a>=1", *entries])
     assert (task.requirements, task.install) == ([], "python -m pip install 'a>=1' -r requirements.txt")
+
+
+def test_only_credentials_are_overwritten(tmp_path, monkeypatch):
+    settings = "\ufeffprefix=${HOME}/.npm\r\n@a:registry=ssh://git@localhost/\r\nregistry=http://${LOGIN}@localhost/\r\n"
+    write(tmp_path / "home", {".npmrc": settings})
+    monkeypatch.setenv("LOGIN", "me:secret")
+    hide = RegistrySettings.of_user().hide_in_file
+    ordinary = f"#!{tmp_path}/home/bin/python ssh://git@localhost/ a secret".encode()
+    assert hide(ordinary) == ordinary
+    assert hide(b"http://me:secret@localhost/") == b"http://*********@localhost/"
+
+
+async def test_installations_share_their_files_and_vitest_can_write_its_own(tmp_path, cache):
+    install = "mkdir -p node_modules/vitest/dist && echo code >node_modules/vitest/dist/index.js"
+    state = "node_modules/vitest/dist/tsconfig.tmp.tsbuildinfo"
+    for lock in ("a", "b"):
+        task = task_in(tmp_path / lock, {"repo/yarn.lock": lock}, install=install)
+        with work_area_for(task) as work_area:
+            assert await output_of(work_area, task, f"echo {lock} >>{state}; cat {state}") == f"{lock}\n"
+    first, second = cache.glob("installations/*/environment/checkout/node_modules/vitest/dist/index.js")
+    assert first.samefile(second)

@@ -25,6 +25,8 @@ _NODE_PACKAGE = re.compile(r"(.*node_modules/(@[^/]+/)?[^/.][^/]*)/package\.json
 _NODE_LOCKS = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock")
 _DOWNLOADS = ("cargo/registry/", "cargo/git/", "go-modules/", "corepack/")
 _SETUP_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)["']?\s*(?:[,)]|$)""", re.MULTILINE)
+# A package in such a folder may have the name of a real one.
+_SAMPLES = re.compile(r"test|fixture|example|template")
 _MAX_BYTES = 2**24
 _MIN_COPY_BYTES = 8
 
@@ -145,7 +147,7 @@ def _link_node_packages(environment: Path, packages: list[str], project: Project
             continue  # It was inside a package that is now a link.
         found = _json(read_plain_file(place / "package.json", _MAX_BYTES) or b"")
         for folder, manifest in own.get(found.get("name", ""), ()):
-            published = not folder or (manifest.keys() > {"name", "version"} and "test" not in folder)
+            published = "version" in manifest and not (manifest.get("private") or _SAMPLES.search(folder))
             is_later = published and not locked and _version(found) > _version(manifest)
             if is_later or (found == manifest and (folder or _has_same_files(place, project))):
                 _link(place, f"{project.workdir}/{folder}".rstrip("/"))

@@ -40,7 +40,8 @@ _NAMES_A_PATH = re.compile(
 _PATH = re.compile(r"""(?:^|(?<=[\s"',\[])|(?<=file://))/[^\s"',\]]+""")
 _NAMES_A_SECRET = re.compile(r"token|password|_auth$|authident", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)([^/\s@]+)@")
-_REFERENCE = re.compile(r"\$\{(\w+)")
+_MIN_TOKEN_LENGTH = 12
+_REFERENCE = re.compile(r"\$\{(\w+)[^}]*\}")
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,18 @@ class RegistrySettings:
         named = [value for name, value in variables.items() if _FILE_VARIABLE.fullmatch(name)]
         shown = [Path(path) for path in (*_SYSTEM_FILES, *named) if os.path.isfile(path)]
         text = "\n".join([*home_files.values(), *map(_read, shown)]).replace("\r", "")
-        referenced = {name: os.environ[name] for name in _REFERENCE.findall(text) if name in os.environ}
-        variables |= referenced
-        settings = [*variables.items(), *_SETTING.findall(text)]
+        written = _SETTING.findall(text)
+        for name, value in written:
+            if _NAMES_A_SECRET.search(name) or "://" in value or "registry" in name:
+                variables |= {
+                    each: os.environ[each] for each in _REFERENCE.findall(value) if each in os.environ
+                }
+        settings = [*variables.items(), *((name, _expanded(value)) for name, value in written)]
         logins = _logins_for("\n".join(f"{name} {value}" for name, value in settings))
         if logins:
             lines = (f'machine {host} login "{user}" password "{word}"\n' for host, user, word in logins)
             home_files[".netrc"] = "".join(lines)
-        secrets = {*_secrets_in(settings), *referenced.values(), *(word for _, _, word in logins)}
+        secrets = {*_secrets_in(settings), *(word for _, _, word in logins)}
         shown += _paths_in(settings)
         return cls(variables, home_files, shown, sorted(filter(None, secrets), key=len, reverse=True))
 
@@ -89,13 +94,16 @@ class RegistrySettings:
     def hide_in_file(self, content: bytes) -> bytes:
         """Overwrite the credentials. One that could be an ordinary word or number counts only within a URL."""
         for secret in self.secrets:
-            plain = secret.isalpha() or secret.isdigit()
-            if len(secret) >= (20 if plain else 8) or secret.endswith("@"):
-                found = os.fsencode(secret)
-                content = content.replace(
-                    found, b"*" * (len(found) - 1) + (b"@" if secret[-1] == "@" else b"*")
-                )
+            found = os.fsencode(secret)
+            if secret.startswith("//"):
+                content = content.replace(found, b"//%b@" % (b"*" * (len(found) - 3)))
+            elif len(secret) >= (20 if secret.isalpha() or secret.isdigit() else 8):
+                content = content.replace(found, b"*" * len(found))
         return content
+
+
+def _expanded(value: str) -> str:
+    return _REFERENCE.sub(lambda found: os.environ.get(found[1], ""), value)
 
 
 def _home_files() -> dict[str, str]:
@@ -131,9 +139,10 @@ def _secrets_in(settings: list[tuple[str, str]]) -> set[str]:
         if _NAMES_A_SECRET.search(name):
             secrets.add(value.strip().strip("\"'"))
         for login in _URL_LOGIN.findall(value):
-            word = login.partition(":")[2] or login  # A token may stand in the user's place.
-            secrets |= {f"{login}@", word, unquote(word)}
-    return {secret for secret in secrets if not secret.startswith("${")}
+            user, _, password = login.partition(":")
+            if password or len(user) >= _MIN_TOKEN_LENGTH:  # A token may stand in the user's place.
+                secrets |= {f"//{login}@", password or user, unquote(password or user)}
+    return secrets - {"true", "false"}
 
 
 def _paths_in(settings: list[tuple[str, str]]) -> list[Path]:
