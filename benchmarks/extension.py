@@ -10,7 +10,7 @@ import argparse
 import functools
 import sys
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,8 @@ ARMS = ("solo", "team")
 KINDS = np.array([(0.3, 0.1, 0.2), (0.4, 0.45, 0.55), (0.3, 0.8, 0.9)])
 TRUE_EFFECT = 0.1
 TRUE_COST_RATIO = 2.0
+SWEEP_ARMS = 6
+SWEEP_TASKS = 100
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,10 @@ def draw_runs(random, tasks, repeats):
 def keys_of(protocol, tasks):
     repeats = range(1, protocol.repeats + 1)
     return [
-        RunKey(task.id, arm, repeat) for task in protocol.tasks[:tasks] for arm in ARMS for repeat in repeats
+        RunKey(task.id, arm, repeat)
+        for task in protocol.tasks[:tasks]
+        for arm in protocol.arms
+        for repeat in repeats
     ]
 
 
@@ -117,9 +122,13 @@ def freeze(claim_json, steps):
     )
     if len(steps) == 1:
         return protocol
-    earlier = freeze(claim_json, steps[:-1])
+    return reusing(protocol, freeze(claim_json, steps[:-1]), ran, opened=len(steps))
+
+
+def reusing(protocol, earlier, ran, opened):
+    """Return `protocol` as it is frozen with --reuse of an earlier trial, which ran its first `ran` tasks."""
     ledger = Ledger(
-        Path(), earlier, events=[TrialOpened(t=len(steps), format=earlier.format, protocol_sha256="")]
+        Path(), earlier, events=[TrialOpened(t=opened, format=earlier.format, protocol_sha256="")]
     )
     for key in keys_of(earlier, ran):
         ledger.take(AttemptStarted(**key._asdict(), attempt=1, file=str(key)))
@@ -180,6 +189,29 @@ def false_verdicts(habit, trials, *, reuse):
     return max(verdicts["supported"], verdicts["refuted"]) / trials
 
 
+def false_support_of_a_winner(trials, *, reuse):
+    """Return how often the luckiest of a sweep's equal arms is falsely supported against a new baseline."""
+    claim = Claim(baseline="solo", candidate="team", min_effect=TRUE_EFFECT, alpha=ALPHA)
+    ids = tuple(f"t{task}" for task in range(SWEEP_TASKS))
+    protocol = freeze(claim.model_dump_json(), ((ids, 1, 0),))
+    if reuse:
+        arms = {arm: FrozenArm(policy=arm) for arm in ("team", *map(str, range(1, SWEEP_ARMS)))}
+        sweep = protocol.model_copy(update={"claims": [], "arms": arms})
+        protocol = reusing(protocol, sweep, SWEEP_TASKS, opened=1)
+    random = np.random.default_rng(15)
+    supported = 0
+    for _ in range(trials):
+        runs = draw_runs(random, SWEEP_TASKS, SWEEP_ARMS)  # Each repeat of the team stands for an arm.
+        best = max(
+            range(1, SWEEP_ARMS + 1), key=lambda arm: sum(runs[id, "team", arm].resolved for id in ids)
+        )
+        for task in ids:
+            key = RunKey(task, "team", 1)
+            runs[key] = replace(runs[task, "team", best], key=key)
+        supported += run(protocol, runs)[0] == "supported"
+    return supported / trials
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=1000, help="simulated users per row")
@@ -192,6 +224,11 @@ def main():
         control = f"{false_verdicts(habit, trials, reuse=False):.1%}" if habit.with_control else ""
         print(f"| {name} | {with_reuse:.1%} | {control} |", flush=True)
         worst = max(worst, with_reuse)
+    winner, control = (false_support_of_a_winner(trials, reuse=reuse) for reuse in (True, False))
+    print(
+        f"| sets the best of {SWEEP_ARMS} equal arms against a new baseline | {winner:.1%} | {control:.1%} |"
+    )
+    worst = max(worst, winner)
     if worst > ALPHA:
         sys.exit(f"A rate of {worst:.1%} is over alpha.")
 
