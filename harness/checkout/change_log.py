@@ -4,12 +4,11 @@ import os
 import time
 
 from harness.checkout.checkout import MAX_PATCH_BYTES, Checkout, Tree
+from harness.checkout.recycling.inventory import TICK_SECONDS, Touched
 from harness.checkout.scan import Listing
 
 _NEW_FILE_BYTES = MAX_PATCH_BYTES * 3 // 4
 """The most that new files may take. A binary file is a quarter larger in a patch."""
-_TICK_NS = 10**7
-"""The coarsest step in which a file system's clock is taken to move."""
 
 
 class ChangeLog:
@@ -20,18 +19,21 @@ class ChangeLog:
         self._logged = logged
         self._paths: list[bytes] = []
         self._ctimes: list[int] | None = None
+        self._touched: Touched | None = None
+        """What was touched at the last patch, in a checkout whose scans leave out all else."""
 
     @property
     def size(self) -> int:
-        """The number of files and folders that `is_unchanged` looks at."""
-        return len(self._paths)
+        """About how many files and folders a check looks at."""
+        return max(len(self._paths), len(self.checkout.origin.entries))
 
     def is_unchanged(self) -> bool:
-        """Return whether the files are sure to be as they were logged.
+        """Return whether the files are sure to be as they were logged."""
+        return self._ctimes is not None and self._is_unchanged(self.checkout.touched())
 
-        Any change moves the `ctime` of a file or of its folder, and no process can set that.
-        """
-        if self._ctimes is None:
+    def _is_unchanged(self, touched: Touched | None) -> bool:
+        """Any change moves the `ctime` of a file or of its folder, and no process can set that."""
+        if self._ctimes is None or touched != self._touched:
             return False
         root = os.open(self.checkout.path, os.O_RDONLY)
         try:
@@ -47,9 +49,13 @@ class ChangeLog:
 
     def next_patch(self) -> bytes:
         """Return the changes since the last patch. If this raises PatchTooLarge, they go into the next one."""
+        touched = self.checkout.touched()
+        if self._is_unchanged(touched):
+            return b""
         self._ctimes = None
-        time.sleep(_TICK_NS / 1e9)  # A later write must not get the same `ctime` as the one just made.
-        now = self.checkout.snapshot(_NEW_FILE_BYTES)
+        self._touched = touched
+        time.sleep(TICK_SECONDS)  # A later write must not get the same `ctime` as the one just made.
+        now = self.checkout.snapshot(_NEW_FILE_BYTES, touched)
         patch = b""
         if now.id != self._logged.id:
             patch = self.checkout.starting_files.diff(self._logged.id, now.id, MAX_PATCH_BYTES)
@@ -66,5 +72,5 @@ class ChangeLog:
         newest = max(ctimes.values(), default=0)
         in_whole_seconds = newest % 10**9 == 0
         self._paths = list(map(os.fsencode, ctimes))
-        if newest <= listing.began_ns - (2 * 10**9 if in_whole_seconds else _TICK_NS):
+        if newest <= listing.began_ns - (2 * 10**9 if in_whole_seconds else TICK_SECONDS * 1e9):
             self._ctimes = list(ctimes.values())

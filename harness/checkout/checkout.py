@@ -12,12 +12,13 @@ import re
 import secrets
 import shutil
 import stat
+import threading
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from harness.checkout.copying import copy_folder
 from harness.checkout.git import (
     NO_CONVERSION_ATTRIBUTES,
     GitFailed,
@@ -31,10 +32,14 @@ from harness.checkout.laid_files import LaidFile, is_laid, lay
 from harness.checkout.line_merge import merge_lines
 from harness.checkout.litter import Kind, is_log
 from harness.checkout.patch import without_files
+from harness.checkout.recycling.inventory import Inventory, Touched, with_parents
+from harness.checkout.recycling.refill import refill
+from harness.checkout.recycling.spares import Spares
+from harness.checkout.repositories import objects_of
 from harness.checkout.scan import FileScanner, FileStatus, Listing
 from harness.checkout.scan import PatchTooLarge as PatchTooLarge
 from harness.checkout.shed import folders_above, outermost, shed
-from harness.host import SandboxFault, read_plain_file, run_program, stderr_tail
+from harness.host import SandboxFault, read_plain_file
 from harness.host import remove_tree as remove_tree
 
 MAX_PATCH_BYTES = 16 * 2**20
@@ -109,12 +114,19 @@ class StartingFiles:
     """A task's starting files, after set-up, with one fresh commit and no other history."""
 
     def __init__(
-        self, files: Path, home: Path, tracked: Iterable[str] = (), keeps_litter: bool = False
+        self,
+        files: Path,
+        home: Path,
+        tracked: Iterable[str] = (),
+        keeps_litter: bool = False,
+        spares: Spares | None = None,
+        lender: Path | None = None,
     ) -> None:
         """Take over the folder `files`. `home` is for the store and the checkouts; the caller removes it.
 
         Paths in `tracked` count even if an ignore rule matches them. With `keeps_litter`, patches hold
-        new environments, caches and logs too, because making one may be the task.
+        new environments, caches and logs too, because making one may be the task. With `spares`, the checkouts
+        of a large repository are recycled. `lender` is a repository that has most of the files already.
         """
         self.files = files.resolve()
         self.home = home
@@ -125,13 +137,30 @@ class StartingFiles:
         self.scanner = FileScanner(self.files, self.store, tracked)
         index = self.new_path()
         paths = self.scanner.starting_paths
-        self.git("update-index", "--add", "-z", "--stdin", index=index, at=files, stdin=join_paths(paths))
-        self.tree = self.tree_in(index)
-        self._commit_for_agents()
+        self._add(paths, index, store=not lender)
+        self.tree = self.tree_in(index, "--missing-ok")
+        if lender:
+            self._commit_by_borrowing(lender)
+        else:
+            self._commit_for_agents()
+        self.spares = spares if spares and spares.serve(len(paths)) else None
+        self.counted = [*self.scanner.starting_folders, *paths]
+        """The files and folders in which a change counts."""
+        self._inventory: Inventory | None = None
+        self._listing = threading.Lock()
 
-    def checkout(self, laid: Mapping[str, LaidFile] | None = None) -> "Checkout":
-        """Return a new checkout. The files in `laid` are put in it, and are no change there or in a fork."""
-        checkout = Checkout(self, self.files, self.tree, frozenset(laid or ()))
+    def inventory(self) -> Inventory:
+        """Return all that the starting files hold. They must not change after their first checkout."""
+        with self._listing:
+            self._inventory = self._inventory or Inventory.of_starting_files(self.files, self.tree.entries)
+        return self._inventory
+
+    def checkout(self, laid: Mapping[str, LaidFile] | None = None, for_agents: bool = False) -> "Checkout":
+        """Return a new checkout. The files in `laid` are put in it, and are no change there or in a fork.
+
+        One that is `for_agents` must never be given gold or hidden tests, and is not made from one that was.
+        """
+        checkout = Checkout(self, None, self.tree, frozenset(laid or ()), for_agents)
         if laid:
             lay(laid, checkout.path, self.tree.entries)
         return checkout
@@ -146,20 +175,20 @@ class StartingFiles:
             variables["GIT_WORK_TREE"] = str(at)
         return git(*arguments, cwd=at or self.store, variables=variables, stdin=stdin)
 
-    def write_tree(self, index: Path) -> str:
+    def write_tree(self, index: Path, *flags: str) -> str:
         """Store the tree that an index describes, and return its ID."""
-        return self.git("write-tree", index=index).decode().strip()
+        return self.git("write-tree", *flags, index=index).decode().strip()
 
     def copy_index(self, tree: Tree) -> Path:
         index = self.new_path()
         os.link(tree.index, index)  # A link is enough: git replaces an index and never writes into it.
         return index
 
-    def tree_in(self, index: Path) -> Tree:
+    def tree_in(self, index: Path, *flags: str) -> Tree:
         """Store the tree that an index describes, and return it."""
         rows = [row.split("\t", 1) for row in split_paths(self.git("ls-files", "-sz", index=index))]
         entries = {path: entry.removesuffix(" 0") for entry, path in rows}
-        return Tree(self.write_tree(index), index, entries)
+        return Tree(self.write_tree(index, *flags), index, entries)
 
     def tree_after(self, patches: Iterable[bytes]) -> Tree:
         """Return the tree that these patches, one after another, make of the files, or raise PatchRejected."""
@@ -193,6 +222,30 @@ class StartingFiles:
             raise PatchTooLarge(f"the patch is larger than the limit of {max_bytes:,} bytes")
         return _SPACED_HEADER.sub(_quote_header, content) if b" /" in content else content
 
+    def _add(self, paths: list[str], index: Path, store: bool) -> None:
+        flags = ["--add"] if store else ["--add", "--info-only"]
+        self.git("update-index", *flags, "-z", "--stdin", index=index, at=self.files, stdin=join_paths(paths))
+
+    def _commit_by_borrowing(self, lender: Path) -> None:
+        """Make the agents' commit from the lender's compressed files, which is far quicker than compressing them.
+
+        Only the objects of the starting files are taken, and the lender is neither written to nor needed again.
+        """
+        alternates = self.store / "objects/info/alternates"
+        alternates.parent.mkdir(exist_ok=True)
+        alternates.write_bytes(objects_of(lender))
+        entries = self.tree.entries
+        ids = "".join(f"{entry.split()[1]}\n" for entry in entries.values()).encode()
+        answers = self.git(
+            "cat-file", "--batch-check=%(objectname)", "--buffer", index=self.tree.index, stdin=ids
+        )
+        answered = zip(entries, answers.splitlines(), strict=True)
+        if missing := [path for path, answer in answered if answer.endswith(b" missing")]:
+            self._add(missing, self.new_path(), store=True)
+        self._commit_for_agents()
+        shutil.copytree(self.files / ".git/objects/pack", self.store / "objects/pack", dirs_exist_ok=True)
+        alternates.unlink()
+
     def _commit_for_agents(self) -> None:
         """Give the files a `.git` with one commit, so that agents can use git. The harness never reads it."""
         repository = self.files / ".git"
@@ -212,19 +265,37 @@ class Checkout:
     """A folder that agents work in, and the tree that it began as."""
 
     def __init__(
-        self, starting_files: StartingFiles, source: Path, origin: Tree, laid: frozenset[str]
+        self,
+        starting_files: StartingFiles,
+        parent: "Checkout | None",
+        origin: Tree,
+        laid: frozenset[str],
+        for_agents: bool,
+        touched: Collection[str] = (),
     ) -> None:
+        """Copy the starting files, or else `parent`, in which the paths `touched` have changed."""
         self.starting_files = starting_files
         self.origin = origin
         self._laid = laid
         self.path = starting_files.new_path() / "files"
         self.path.mkdir(parents=True)
-        errors = _copy(source, self.path, len(origin.entries))
+        self._for_agents = for_agents
+        self._inventory: Inventory | None = None
+        """What the folder held at first, if it is to be recycled. Scans then pass over untouched folders."""
+        if starting_files.spares:
+            source = (parent and parent._inventory) or starting_files.inventory()
+            spare = starting_files.spares.take(source, for_agents)
+            self._inventory, errors = refill(self.path, source, touched, spare, for_agents)
+        else:
+            errors = copy_folder(
+                parent.path if parent else starting_files.files, self.path, len(origin.entries)
+            )
         # A fork tolerates errors, since its parent's processes may remove files during the copy.
         # A file that was not copied does not count as changed.
-        if errors and source == starting_files.files:
+        if errors and not parent:
             raise SandboxFault(f"a checkout could not be copied: {errors}")
-        self._first_scan = self._scan(skip_litter=True)
+        self._always_scanned = self._unlike_starting_files()
+        self._first_scan = self._scan(skip_litter=True, touched={} if self._inventory else None)
         self.last_scan = self._first_scan
         self._latest: tuple[dict[str, str], Tree] = {}, origin
         """The changes at the last snapshot, and the tree that they made."""
@@ -236,12 +307,17 @@ class Checkout:
         """Return the paths that have changed since this checkout was made, litter included."""
         return sorted(self._changes(skip_litter=False).entries)
 
-    def snapshot(self, allowance: int = MAX_CHANGED_BYTES) -> Tree:
+    def touched(self) -> Touched | None:
+        """Return the starting files and folders that may have changed, or None if only a scan can tell."""
+        return self._inventory.touched(self.starting_files.counted) if self._inventory else None
+
+    def snapshot(self, allowance: int = MAX_CHANGED_BYTES, touched: Touched | None = None) -> Tree:
         """Store the files as they are now, and return their tree, whose index lasts until the next is made.
 
-        Litter is left out, and so are new files until the rest take at most `allowance` bytes.
+        Litter is left out, and so are new files until the rest take at most `allowance` bytes. A caller
+        that has just asked what is `touched` can pass that in.
         """
-        return self._tree_with(self._changes(allowance).entries)
+        return self._tree_with(self._changes(allowance, touched=touched).entries)
 
     def move_to(self, tree: Tree, allowance: int = MAX_CHANGED_BYTES) -> None:
         """Change the files that `snapshot` would hold to those of `tree`, or raise PatchRejected."""
@@ -281,9 +357,10 @@ class Checkout:
 
     def fork(self) -> "Checkout":
         """Return a copy whose changes are counted from the present state of this checkout."""
-        now = self.snapshot()
+        touched = self._inventory.touched() if self._inventory else None
+        now = self.snapshot(touched=touched)
         origin = replace(now, index=self.starting_files.copy_index(now))
-        return Checkout(self.starting_files, self.path, origin, self._laid)
+        return Checkout(self.starting_files, self, origin, self._laid, self._for_agents, touched or ())
 
     def merge(self, forks: Sequence["Checkout"]) -> list[str]:
         """Bring in the changes of all the forks. If any conflict, change nothing and return their paths."""
@@ -326,6 +403,8 @@ class Checkout:
         return sorted(written)
 
     def remove(self) -> None:
+        if self._inventory and self.starting_files.spares and self.path.exists():
+            self.starting_files.spares.keep(self._inventory, self._for_agents)
         remove_tree(self.path.parent)
 
     def _merge_groups(self, patch: Patch, groups: list[list[str]]) -> list[str]:
@@ -432,10 +511,29 @@ class Checkout:
             self._patches = {self.origin.id: b"", tree.id: content}
         return self._patches[tree.id]
 
-    def _scan(self, skip_litter: bool) -> Listing:
-        """List the files, without those that the arm has laid in."""
+    def _unlike_starting_files(self) -> set[str]:
+        """Return the paths at or under which the folder began with more or less than starting files."""
+        if not self._inventory:
+            return set()
+        old_paths = self.starting_files.scanner.old_paths
+        empty = [
+            folder for folder in self.starting_files.scanner.starting_folders if f"{folder}/" not in old_paths
+        ]
+        every_path = self._inventory.statuses.keys() | self.starting_files.inventory().statuses.keys()
+        return with_parents([*empty, *(every_path - self._inventory.contents.keys())])
+
+    def _first_status(self, path: str) -> FileStatus | None:
+        """Return the status that a file had when this checkout was made, if it counted then."""
+        if path in self._first_scan.files or not self._inventory or path in self._always_scanned:
+            return self._first_scan.files.get(path)
+        is_old = path in self.starting_files.tree.entries and path not in self._laid
+        return FileStatus(*self._inventory.statuses[path]) if is_old else None
+
+    def _scan(self, skip_litter: bool, touched: Touched | None) -> Listing:
+        """List the files, without those that the arm has laid in, or the folders in which nothing is `touched`."""
+        only = None if touched is None else self._always_scanned | with_parents(touched)
         listing = self.starting_files.scanner.scan(
-            self.path, skip_litter and not self.starting_files.keeps_litter
+            self.path, skip_litter and not self.starting_files.keeps_litter, only
         )
         if self._laid:
             listing.files = {
@@ -443,16 +541,19 @@ class Checkout:
             }
         return listing
 
-    def _changes(self, allowance: int = MAX_CHANGED_BYTES, skip_litter: bool = True) -> _Changes:
+    def _changes(
+        self, allowance: int = MAX_CHANGED_BYTES, skip_litter: bool = True, touched: Touched | None = None
+    ) -> _Changes:
         """Compare the files with the origin. New files are left out until they take at most `allowance` bytes."""
         scanner = self.starting_files.scanner
-        now = self.last_scan = self._scan(skip_litter)
+        touched = self.touched() if touched is None else touched
+        now = self.last_scan = self._scan(skip_litter, touched)
         known = self.origin.entries
-        changes = _Changes(dict.fromkeys(self._removed(now), _ABSENT), now.left_out)
+        changes = _Changes(dict.fromkeys(self._removed(now, touched or {}), _ABSENT), now.left_out)
         bytes_left = MAX_CHANGED_BYTES
         new_files = {}
         for path, status in now.files.items():
-            first = self._first_scan.files.get(path)
+            first = self._first_status(path)
             # A second write within the same clock tick leaves the status unchanged, so such a file is read.
             if status == first and status.mtime != status.ctime:
                 continue
@@ -469,12 +570,13 @@ class Checkout:
         self._add_what_fits(changes, new_files, min(allowance, bytes_left), now)
         return changes
 
-    def _removed(self, now: Listing) -> list[str]:
+    def _removed(self, now: Listing, touched: Touched) -> list[str]:
         """Return the origin's files that are gone. One that has only become litter stays as it was."""
         return [
             path
-            for path in self._first_scan.files
+            for path in {**self._first_scan.files, **touched}
             if path not in now.files
+            and self._first_status(path)
             and path in self.origin.entries
             and now.left_out.keys().isdisjoint([path, *folders_above(path)])
         ]
@@ -527,23 +629,6 @@ def _groups(paths: list[str]) -> list[list[str]]:
         names = [folder.rstrip("/") for folder in folders_above(path)]
         groups.setdefault(next((name for name in names if name in known), path), []).append(path)
     return list(groups.values())
-
-
-def _copy(source: Path, target: Path, files: int) -> str:
-    """Copy a folder's contents, in parallel if it has many files, and return any error messages."""
-
-    def copy(paths: list[str]) -> str:
-        done = run_program("cp", "-a", *paths, target, env={"PATH": os.environ["PATH"], "LC_ALL": "C"})
-        if not done.returncode:
-            return ""
-        return stderr_tail(done) or f"cp exited with {done.returncode}"
-
-    if files < 1000:
-        return copy([f"{source}/."])
-    paths = [entry.path for entry in os.scandir(source)]
-    parts = max(min(len(paths), 4), len(paths) // 500)
-    with ThreadPoolExecutor(4) as pool:
-        return "".join(pool.map(copy, [paths[part::parts] for part in range(parts)]))
 
 
 def _quote_header(header: re.Match[bytes]) -> bytes:

@@ -19,12 +19,12 @@ _LONG_AGO = 86_400 * _SECOND
 def date_back(folder: Path, seconds: int) -> None:
     """Make every file under a folder at least this old, and keep their order."""
     limit = time.time_ns() - seconds * _SECOND
-    dates = {path: os.lstat(folder / path).st_mtime_ns for path in all_paths(folder)}
+    dates = {path: os.lstat(f"{folder}/{path}").st_mtime_ns for path in all_paths(folder)}
     too_new = sorted({date for date in dates.values() if date > limit}, reverse=True)
     moved = {date: limit - rank * 1000 for rank, date in enumerate(too_new)}
     for path, date in dates.items():
         if date in moved:
-            _set_date(folder, path, moved[date])
+            os.utime(f"{folder}/{path}", ns=(moved[date], moved[date]), follow_symlinks=False)
 
 
 def date_layers(root: Path, layers: Sequence[Iterable[str]]) -> None:

@@ -8,7 +8,7 @@ import stat
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -58,27 +58,35 @@ class FileScanner:
         self._ignored: dict[str, bool] = {}
         """Whether each path seen so far is ignored. A folder's path ends in a slash."""
         self._rules: dict[str, bytes | None] = {}
-        for path in tracked:
-            self._ignored[path] = False
-            self._ignored.update(dict.fromkeys(folders_above(path), False))
+        tracked = list(tracked)
+        self._ignored.update(dict.fromkeys([*tracked, *_folders_holding(tracked)], False))
         self.old_paths: set[str] = set()
         """The starting files and the folders that hold them. None of these is ever left out."""
         starting = self._scan(files, None, skip_litter=False)
         self.starting_paths = list(starting.files)
-        self.old_paths.update(starting.files, *map(folders_above, starting.files))
+        self.starting_folders = [folder[:-1] for folder in starting.other_ctimes if folder.endswith("/")][1:]
+        """The folders that are not ignored, even if they hold no starting file. These end in no slash."""
+        self.old_paths.update(starting.files, _folders_holding(starting.files))
 
-    def scan(self, root: Path, skip_litter: bool) -> Listing:
-        """Return the status of each file and link that counts. Ignored folders and litter are not entered."""
-        return self._scan(root, MAX_WALKED_ENTRIES, skip_litter)
+    def scan(self, root: Path, skip_litter: bool, only: Container[str] | None = None) -> Listing:
+        """Return the status of each file and link that counts. Ignored folders and litter are not entered.
 
-    def _scan(self, root: Path, most: int | None, skip_litter: bool) -> Listing:
+        Nor is any old folder that is not in `only`, if that is given. Its paths end in no slash.
+        """
+        return self._scan(root, MAX_WALKED_ENTRIES, skip_litter, only)
+
+    def _scan(
+        self, root: Path, most: int | None, skip_litter: bool, only: Container[str] | None = None
+    ) -> Listing:
         try:
-            return self._walk(str(root), most, skip_litter, strict=True)
+            return self._walk(str(root), most, skip_litter, only, strict=True)
         except PermissionError:
             run_program("chmod", "-R", "u+rX", root)
-            return self._walk(str(root), most, skip_litter, strict=False)
+            return self._walk(str(root), most, skip_litter, only, strict=False)
 
-    def _walk(self, root: str, most: int | None, skip_litter: bool, strict: bool) -> Listing:
+    def _walk(
+        self, root: str, most: int | None, skip_litter: bool, only: Container[str] | None, strict: bool
+    ) -> Listing:
         """Walk the tree one level at a time, so that git is asked about ignore rules once for each level."""
         listing = Listing()
         entries_under: Counter[str] = Counter()
@@ -111,7 +119,7 @@ class FileScanner:
                         listing.other_ctimes[path] = status.ctime
                 elif status:
                     listing.files[path] = status
-                else:
+                elif only is None or path[:-1] in only or path not in self.old_paths:
                     folders.append(path)
         if abandoned := tuple(top for top in entries_under if top in listing.left_out):
             listing.files = {
@@ -127,7 +135,7 @@ class FileScanner:
 
     def _check_ignored(self, paths: list[str]) -> None:
         """Record whether each of these paths is ignored."""
-        parents = {folder for path in paths for folder in ("", *folders_above(path))}
+        parents = {"", *_folders_holding(paths)} if paths else set()
         rules = {}
         for folder in parents:
             if text := self._rules_in(folder):
@@ -164,6 +172,12 @@ class FileScanner:
             present = os.path.lexists(path) and os.path.realpath(path) == path
             self._rules[folder] = read_plain_file(path, 2**20) if present else None
         return self._rules[folder]
+
+
+def _folders_holding(paths: Iterable[str]) -> set[str]:
+    """Return the folders above all these paths. Each ends in a slash."""
+    nearest = {path.rstrip("/").rpartition("/")[0] for path in paths} - {""}
+    return {above for folder in nearest for above in folders_above(f"{folder}/.")}
 
 
 def _why_left_out(root: str, path: str, status: FileStatus | None, skip_litter: bool) -> Kind | None:

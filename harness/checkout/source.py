@@ -58,6 +58,13 @@ def commit_id(task: Task) -> str | None:
     return find_commit(task.repo, task.commit)[1]
 
 
+def repository_of(task: Task) -> Path | None:
+    """Return a local repository that holds the task's commit, if it starts from one."""
+    if task.files or not (task.repo and task.commit):
+        return None
+    return find_commit(task.repo, task.commit)[0]
+
+
 def all_paths(folder: Path) -> list[str]:
     """Return the relative paths of the files and links under a folder."""
     paths = []

@@ -56,7 +56,7 @@ async def set_up(
     starting_files = await work_area.starting_files(task)
     launcher = await Launcher.prepare(plan.arm.mcp, supplies, work_area, task)
     async with work_area.run_sandbox(task, plan.budget) as run_sandbox:
-        new_main = partial(starting_files.checkout, supplies.files)
+        new_main = partial(starting_files.checkout, supplies.files, for_agents=True)
         checkouts = Checkouts(run_sandbox, new_main, work_area.new_folder, disk, disk_watch)
         async with aclosing(checkouts):
             await checkouts.start_afresh()

@@ -133,7 +133,7 @@ class Checkouts:
                 folders.append(mounts.scratch)
             if checkout := self._checkouts.pop(workspace, None):
                 del self.disk.folders[checkout.path]
-                folders.append(checkout.path.parent)
+                await self.in_thread(workspace, checkout.remove)
             for folder in folders:
                 await run_sync(remove_tree, folder)
 

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
-from anyio.to_thread import run_sync
 
 from harness.checkout.change_log import ChangeLog
 from harness.checkout.checkout import MAX_PATCH_BYTES, PatchRejected, PatchTooLarge, Tree
@@ -100,7 +99,7 @@ class FileHistory:
         try:
             if log.size > _FEW_FILES or not log.is_unchanged():
                 with anyio.CancelScope(shield=True):
-                    patch = await self._changes_in_thread(workspace, log)
+                    patch = await self._checkouts.in_thread(workspace, log.next_patch)
         except PatchTooLarge:
             self._bytes_left -= MAX_PATCH_BYTES
             return b"", "one step changed more than a patch can hold"
@@ -108,8 +107,3 @@ class FileHistory:
             return b"", f"its files could not be read: {error}"
         self._bytes_left -= len(patch)
         return patch, "it had work in a git stash" if log.holds_a_stash() else None
-
-    async def _changes_in_thread(self, workspace: str, log: ChangeLog) -> bytes:
-        if log.size > _FEW_FILES and await run_sync(log.is_unchanged):
-            return b""
-        return await self._checkouts.in_thread(workspace, log.next_patch)

@@ -16,7 +16,8 @@ from anyio.to_thread import run_sync
 from harness.checkout.checkout import StartingFiles
 from harness.checkout.dates import date_back
 from harness.checkout.git import commit_everything, tag_head
-from harness.checkout.source import all_paths, strip_history, tag_of
+from harness.checkout.recycling.spares import FEWEST_FILES, Spares
+from harness.checkout.source import all_paths, repository_of, strip_history, tag_of
 from harness.checkout.source import copy_starting_files as copy_starting_files
 from harness.config.tables import Budget
 from harness.config.task import Task
@@ -47,6 +48,10 @@ class WorkArea:
         self._installer = Installer(sandbox, self._shell_with, folder / "downloads")
         self._installed: dict[str, Installed] = {}
         self._installing: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        # Without a sandbox, a process could outlive its run and write to the next one's files.
+        self._spares = None if sandbox.name == "none" else Spares(folder / "spares")
+        self._released: tuple[Task, StartingFiles, frozenset[str]] | None = None
+        """Only a pinned task is kept, since nothing else says that its files would be the same again."""
         self._building: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def new_folder(self) -> Path:
@@ -54,6 +59,8 @@ class WorkArea:
 
     async def starting_files(self, task: Task) -> StartingFiles:
         async with self._building[task.id]:
+            if self._released and self._released[0] == task and task.id not in self._built:
+                (_, self._built[task.id], self._sources[task.id]), self._released = self._released, None
             if task.id not in self._built:
                 home = self.new_folder()
                 try:
@@ -68,9 +75,18 @@ class WorkArea:
         return self._sources[task.id]
 
     async def release(self, task: Task) -> None:
-        """Delete a task's starting files and checkouts. None of them may be in use."""
-        if starting_files := self._built.pop(task.id, None):
-            del self._sources[task.id]
+        """Delete a task's starting files and checkouts. None of them may be in use.
+
+        A large repository's stay until the next is released, since a task is often graded right after its runs.
+        """
+        starting_files = self._built.pop(task.id, None)
+        if starting_files is None:
+            return
+        sources = self._sources.pop(task.id)
+        if starting_files.spares and starting_files.spares.has_room() and task.pins:
+            earlier, self._released = self._released, (task, starting_files, sources)
+            starting_files = earlier[1] if earlier else None
+        if starting_files:
             await run_sync(remove_tree, starting_files.home)
 
     @asynccontextmanager
@@ -156,7 +172,10 @@ class WorkArea:
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
             await run_sync(date_back, files, 0)
-        built = await run_sync(lambda: StartingFiles(files, home, tracked, keeps_litter=not task.protected))
+        lender = await run_sync(repository_of, task) if len(tracked) >= FEWEST_FILES else None
+        built = await run_sync(
+            lambda: StartingFiles(files, home, tracked, not task.protected, self._spares, lender)
+        )
         await run_sync(tag_head, built.files, tag)
         return built
 

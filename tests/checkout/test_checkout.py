@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from harness.checkout import checkout as checkout_module
 from harness.checkout import scan
 from harness.checkout.checkout import PatchTooLarge
+from harness.checkout.copying import copy_folder
 from harness.config.task import Task
 from harness.grading.restore import restore
 from support.trials import write
@@ -231,7 +232,7 @@ def test_a_fork_cannot_change_its_parent_or_the_starting_files(tmp_path):
 def test_a_copy_is_whole_however_it_is_split(tmp_path, files):
     source = write(tmp_path / "source", {f"{name}/{name}": name.encode(errors="replace") for name in ODD})
     sh(source, "ln -s A link; touch .hidden; chmod +x .hidden; mkdir ../target")
-    assert checkout_module._copy(source, tmp_path / "target", files) == ""
+    assert copy_folder(source, tmp_path / "target", files) == ""
     assert contents(tmp_path / "target") == contents(source)
 
 

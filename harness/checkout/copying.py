@@ -1,0 +1,32 @@
+"""Copies files with all their attributes, by `cp -a`. Each function blocks, and returns any error messages."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness.host import run_program, stderr_tail
+
+_PATHS_A_COMMAND = 200
+
+
+def copy_folder(source: Path, target: Path, files: int) -> str:
+    """Copy a folder's contents, in parallel if it has many files."""
+    if files < 1000:
+        return _cp(f"{source}/.", target)
+    paths = [entry.path for entry in os.scandir(source)]
+    parts = max(min(len(paths), 4), len(paths) // 500)
+    with ThreadPoolExecutor(4) as pool:
+        return "".join(pool.map(lambda part: _cp(*paths[part::parts], target), range(parts)))
+
+
+def copy_paths(source: Path, paths: list[str], target: Path) -> str:
+    """Copy some of a folder's files and folders to the same places under `target`."""
+    batches = (paths[start : start + _PATHS_A_COMMAND] for start in range(0, len(paths), _PATHS_A_COMMAND))
+    return "".join(_cp("--parents", "--", *batch, target, cwd=source) for batch in batches)
+
+
+def _cp(*arguments: str | Path, cwd: Path | None = None) -> str:
+    done = run_program("cp", "-a", *arguments, cwd=cwd, env={"PATH": os.environ["PATH"], "LC_ALL": "C"})
+    if not done.returncode:
+        return ""
+    return stderr_tail(done) or f"cp exited with {done.returncode}"
