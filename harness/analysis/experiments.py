@@ -1,7 +1,7 @@
 """The verdicts of `why`: whether each change mends the lost runs more often than its control does."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,8 @@ from harness.analysis.reuse.provenance import calls_of, own_attempts
 from harness.analysis.runs import RunSummary
 from harness.analysis.spend import Spend
 from harness.analysis.stopping.extent import Extent
+from harness.config.protocol import FrozenArm
+from harness.config.tables import models_by_role
 from harness.config.why import Branching, FrozenExperiment, Why
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.tally import Tally
@@ -35,6 +37,8 @@ class Branches:
     parts_at: str
     resolved_with: bool | None
     resolved_without: bool | None
+    lopsided: bool = False
+    """One branch had to begin again, and so had a second draw of all that the other inherited. It has no result."""
 
     def gain(self, *, at_best: bool) -> float:
         """Return 1 if only the changed run was resolved, and -1 if only the control. Doubt goes as asked."""
@@ -57,6 +61,7 @@ class Experiment:
         verdict: "confirmed" if it mends these losses, "ruled_out" if under a fifth of them, or else "unclear".
         p: The one-sided p-value of the exact sign test, times the number of changes tried.
         stopped_early: Whether it was given up as hopeless.
+        fixed_sampling: Whether a model has a seed or a temperature of 0, so that a control may be no second draw.
         changed_arm: The name of the changed arm in `runs`.
         control_arm: The name of its control.
         branches: The lost runs that the change altered. The others stay as they were.
@@ -75,6 +80,7 @@ class Experiment:
     verdict: ExperimentVerdict
     p: float
     stopped_early: bool
+    fixed_sampling: bool
     changed_arm: str
     control_arm: str
     branches: list[Branches]
@@ -89,6 +95,12 @@ def pairs_to_confirm(changes: int) -> int:
     return math.ceil(math.log2(changes / ALPHA))
 
 
+def has_fixed_sampling(arm: FrozenArm) -> bool:
+    """Return whether a model of the arm is asked to give the same request the same reply."""
+    models = models_by_role(arm.model, arm.roles).values()
+    return any(model.body.get("temperature", model.temperature) == 0 or "seed" in model.body for model in models)
+
+
 def most_promising(experiments: Sequence[Experiment]) -> Experiment | None:
     """Return the change with the strongest evidence, among those that beat their control and are not ruled out."""
     ahead = [each for each in experiments if each.resolved_with > each.resolved_without]
@@ -97,18 +109,20 @@ def most_promising(experiments: Sequence[Experiment]) -> Experiment | None:
 
 
 def branches_of(
-    experiment: FrozenExperiment, branchings: Sequence[Branching], resolved: Mapping[RunKey, bool | None]
-) -> list[Branches]:
-    return [
-        Branches(
-            task=each.task,
-            repeat=each.repeat,
-            parts_at=each.parts_at,
-            resolved_with=resolved.get(RunKey(each.task, experiment.changed_arm, each.repeat)),
-            resolved_without=resolved.get(RunKey(each.task, experiment.control_arm, each.repeat)),
-        )
-        for each in branchings
-    ]
+    experiment: FrozenExperiment, branchings: Sequence[Branching], runs: Iterable[RunSummary]
+) -> Iterator[Branches]:
+    """Yield the results of some branchings. A run's last record is the one that counts."""
+    latest = {run.key: run for run in runs}
+    for each in branchings:
+        arms = (experiment.changed_arm, experiment.control_arm)
+        pair = [latest.get(RunKey(each.task, arm, each.repeat)) for arm in arms]
+        results = [run.resolved if run else None for run in pair]
+        began_again = [bool(run and run.restart_reason) for run in pair]
+        lopsided = each.inherits and sum(began_again) == 1
+        if lopsided:
+            results[began_again.index(True)] = None
+        resolved_with, resolved_without = results
+        yield Branches(each.task, each.repeat, each.parts_at, resolved_with, resolved_without, lopsided)
 
 
 def highest_at_any_time(branches: Sequence[Branches]) -> float:
@@ -121,15 +135,14 @@ def experiments_of(ledger: Ledger, runs: Sequence[RunSummary], interim: bool) ->
     why = ledger.protocol.why
     if why is None:
         return []
-    resolved = {run.key: run.resolved for run in runs}
-    return [_result(ledger, why, experiment, resolved, interim) for experiment in why.experiments]
+    return [_result(ledger, why, experiment, runs, interim) for experiment in why.experiments]
 
 
 def _result(
     ledger: Ledger,
     why: Why,
     experiment: FrozenExperiment,
-    resolved: Mapping[RunKey, bool | None],
+    runs: Sequence[RunSummary],
     interim: bool,
 ) -> Experiment:
     extent = Extent.of(ledger)
@@ -137,7 +150,7 @@ def _result(
     run = [
         each for each in altered if extent.includes(RunKey(each.task, experiment.changed_arm, each.repeat))
     ]
-    branches = branches_of(experiment, run, resolved)
+    branches = list(branches_of(experiment, run, runs))
     stopped_early = len(run) < len(altered)
     changes = len(why.experiments)
     among_altered = _interval(branches, changes, stopped_early)
@@ -166,6 +179,7 @@ def _result(
         verdict=verdict,
         p=p,
         stopped_early=stopped_early,
+        fixed_sampling=has_fixed_sampling(ledger.protocol.arms[experiment.control_arm]),
         changed_arm=experiment.changed_arm,
         control_arm=experiment.control_arm,
         branches=branches,

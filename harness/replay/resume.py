@@ -79,6 +79,7 @@ class ResumingBackend(LiveBackend):
         self.is_playing = True
         self.at_the_cut = cut_commands.AgentsAtTheCut.of(earlier, self._resumption.kept)
         self._call_ends = {event.call: event for event in self._record if isinstance(event, CallEnded)}
+        self.recorded_agents = {event.agent for event in self._record if isinstance(event, AgentStarted)}
         self._forks: list[str] = []
         self.writers: Counter[str] = Counter()
         """The number of agents that may change each workspace."""
@@ -223,7 +224,8 @@ class _ResumedSession(LiveSession):
         super().__init__(backend, agent, tools)
         self._resuming = backend
         self._recorded = backend.replay.session(agent, tools)
-        self._is_told = False
+        # An agent that the record lacks has lost nothing. Of the two branches of `why`, only one may have it.
+        self._is_told = agent.agent not in backend.recorded_agents
 
     async def query(self) -> Turn:
         if self._resuming.is_playing:

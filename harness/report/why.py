@@ -26,6 +26,11 @@ _LOOKS_LIKE: dict[str, Verdict] = {
 _LONGEST_CHANGE = 70
 _LONGEST_IN_A_TABLE = 40
 
+FIXED_SAMPLING = (
+    "A model has a seed or a temperature of 0, so a control may only repeat its loss, while any change of wording "
+    "is a second draw. Try a change that should not help too, and see that it fails."
+)
+
 
 def why_headlines(report: Report) -> list[Headline]:
     label = " (Simulated.)" if report.simulated else ""
@@ -93,6 +98,15 @@ def _cautions(report: Report) -> Iterator[str]:
             f"With {some(len(experiments), 'change')} tried, confirming one takes at least "
             f"{pairs_to_confirm(len(experiments))} pairs that only it resolves."
         )
+    if any(each.fixed_sampling and each.verdict != "ruled_out" for each in experiments):
+        yield FIXED_SAMPLING
+    if lopsided := sum(pair.lopsided for each in experiments for pair in each.branches):
+        yield (
+            f"In {some(lopsided, 'pair')}, one branch could not go on from its record and began again. "
+            "That is no fair test, so its result counts as missing."
+        )
+    if flagged := [f"{run.task}/{run.arm}/{run.repeat}" for run in report.runs if run.flags]:
+        yield f"{some(len(flagged), 'resolved run')} may be forged, so read the patches: {listed(flagged)}."
     yield "These runs were chosen for having lost, so they say nothing of the arm's overall quality."
 
 

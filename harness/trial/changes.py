@@ -28,9 +28,14 @@ _FOLDER_LABELS = {
 }
 
 
-def refuse_changed_trial(ledger: Ledger, loaded: LoadedTrial) -> None:
-    """Raise BadInput if the trial cannot go on as it was frozen."""
+def refuse_changed_trial(ledger: Ledger, loaded: LoadedTrial, cure: str | None = None) -> None:
+    """Raise BadInput if the trial cannot go on as it was frozen. `cure` replaces the message's usual advice."""
     frozen = ledger.protocol
+    if frozen.why:
+        raise BadInput(
+            f"{ledger.folder}: holds the experiments of `why`, which only that command goes on with. "
+            "Choose a new output folder (--out)."
+        )
     refuse_changes(
         [
             *frozen.changes_to(without_upgrade(loaded.protocol, loaded.arms, frozen)),
@@ -38,6 +43,7 @@ def refuse_changed_trial(ledger: Ledger, loaded: LoadedTrial) -> None:
         ],
         loaded.path,
         ledger.folder,
+        cure,
     )
     refuse_changed_judges(ledger, loaded)
 
@@ -90,15 +96,15 @@ def _where_changed(frozen: FrozenTask, task: Task) -> str | None:
     return f"in its {' and '.join(changed)}" if changed else _LINE_ENDS
 
 
-def refuse_changes(changes: list[str], trial_file: Path, out: Path) -> None:
+def refuse_changes(changes: list[str], trial_file: Path, out: Path, cure: str | None = None) -> None:
     """Raise BadInput that lists the changes, if there are any."""
     if not changes:
         return
     lines = listed(changes, MAX_LINES_SHOWN, "\n  ")
     if any(change.endswith(_LINE_ENDS) for change in changes):
         lines += f"\n{_LINE_ENDS_CURE}"
-    raise BadInput(
-        f"{trial_file}: is no longer the trial that is frozen in {out}:\n  {lines}\n"
+    cure = cure or (
         "A changed protocol is a new trial: undo the change, or choose a new output folder (--out). "
         f"With --reuse {out}, it takes over the finished runs that the change leaves as they were."
     )
+    raise BadInput(f"{trial_file}: is no longer the trial that is frozen in {out}:\n  {lines}\n{cure}")

@@ -25,8 +25,8 @@ _NOT_TRIED = {
     "policy": "that makes another arm",
     "sweep": "give each value a --try of its own",
     "mcp": "a server's tools are frozen with a trial",
-    "headers": "a header may be secret, and each change is written to the ledger",
 }
+_SECRET_KEYS = ("headers", "proxy", "api_key_command")
 _CHANGEABLE = ("settings", "model", "budget", "roles", "files", "agents_md")
 _ORIGINS = ("base_url_origin", "role_base_url_origins")
 
@@ -76,19 +76,27 @@ def _table_of(text: str) -> Table:
         inner = part
     is_model = name == "model" and (not path or (path[0] == "roles" and len(path) == 2))
     inner[name] = {"name": value} if is_model and isinstance(value, str) else value
-    _refuse_untriable(text, table)
+    _refuse_untriable(table)
     return table
 
 
-def _refuse_untriable(text: str, table: Table) -> None:
+def _refuse_untriable(table: Table) -> None:
     roles = table.get("roles")
     owners = [table, *(roles.values() if isinstance(roles, dict) else ())]
     models = [owner.get("model") for owner in owners if isinstance(owner, dict)]
-    keys = set(table) - {"headers"}
-    if any(isinstance(model, dict) and "headers" in model for model in models):
-        keys.add("headers")
-    for key in sorted(keys & _NOT_TRIED.keys()):
+    for key in table.keys() & _NOT_TRIED.keys():
         raise BadInput(f"--try cannot change {key}: {_NOT_TRIED[key]}.")
+    for model in models:
+        if isinstance(model, dict) and (secret := _secret_in(model)):
+            raise BadInput(
+                f"--try cannot change {secret}: it may be secret, and each change is written to the ledger."
+            )
+
+
+def _secret_in(model: Table) -> str | None:
+    if set(str(model.get("base_url"))) & {"@", "?"}:
+        return "base_url to one with a password or a query"
+    return next((key for key in _SECRET_KEYS if key in model), None)
 
 
 def _merged(base: Table, change: Table) -> Table:
@@ -133,5 +141,9 @@ def _add_arms(table: Table, arm: str, changes: Sequence[Change]) -> None:
 
 
 def _as_recorded(today: FrozenArm, recorded: FrozenArm) -> FrozenArm:
-    """Return the recorded arm with today's settings, so that its prompts and MCP tools are the recorded ones."""
-    return recorded.model_copy(update={name: getattr(today, name) for name in (*_CHANGEABLE, *_ORIGINS)})
+    """Return the recorded arm with today's settings, so that its prompts and MCP tools are the recorded ones.
+
+    A change may switch on what the recorded release lacked, and that needs its prompts.
+    """
+    changeable = {name: getattr(today, name) for name in (*_CHANGEABLE, *_ORIGINS)}
+    return recorded.model_copy(update=changeable | {"prompts": today.prompts | recorded.prompts})

@@ -130,20 +130,3 @@ def _protocol_of(why: Why, frozen: FrozenTrial, loaded: LoadedTrial, lost_tasks:
             "reuse": None,
         }
     )
-
-
-def with_protocol(
-    loaded: LoadedTrial, protocol: FrozenTrial, max_cost_usd: float | None, path: Path
-) -> LoadedTrial:
-    """Return the loaded arms with the experiments' protocol and spending cap."""
-    file = loaded.file
-    if max_cost_usd is not None:
-        file = file.model_copy(
-            update={"limits": file.limits.model_copy(update={"total_cost_usd": max_cost_usd})}
-        )
-        for model in file.models:
-            if model.price is None:
-                raise BadInput(
-                    f'--max-cost-usd: "{model.name}" has no price in {path}. Give it one, or leave the option out.'
-                )
-    return replace(loaded, file=file, protocol=protocol)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from harness.analysis.experiments import pairs_to_confirm
+from harness.analysis.experiments import has_fixed_sampling, pairs_to_confirm
 from harness.config.protocol import FrozenArm
 from harness.config.why import FrozenExperiment
 from harness.endpoint.pricing.prices import cost_usd
@@ -13,6 +13,7 @@ from harness.ledger.records import latest_record
 from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
 from harness.ledger.trial_events import RunKey
 from harness.report.numbers import count, dollars
+from harness.report.why import FIXED_SAMPLING
 from harness.text import clipped, printable, some
 from harness.why.design import Design
 
@@ -81,9 +82,11 @@ def forecast_of(source: Ledger, design: Design) -> WhyForecast:
     needed = pairs_to_confirm(len(experiments))
     if 0 < max(each.altered for each in experiments) < needed:
         notes.append(
-            f"Confirming one of {some(len(experiments), 'change')} takes {needed} mended pairs, so these are too "
-            "few to give more than a hint."
+            f"With {some(len(experiments), 'change')} tried, confirming one takes {needed} mended pairs, so these "
+            "are too few to give more than a hint."
         )
+    if why.branches and has_fixed_sampling(source.protocol.arms[why.arm]):
+        notes.append(FIXED_SAMPLING)
     if design.protocol.simulation:
         notes.append("This trial is simulated: it calls no real model.")
     return WhyForecast(experiments, len(why.branches), notes)

@@ -1,4 +1,4 @@
-"""Finds where a change of model or limit first matters. An arm's code never sees those, so no replay shows it.
+"""Finds where a change first matters if no replay can show it: in a model, a limit or a recorded tool.
 
 In doubt the answer is an earlier point, which costs tokens but cannot bias an experiment.
 """
@@ -26,7 +26,9 @@ def hidden_partings(
     timeouts_before: Mapping[str, float],
     timeouts_after: Mapping[str, float],
 ) -> Iterator[Parting]:
-    """Yield the first point at which each changed model, key of the budget and worker's time-out matters."""
+    """Yield the first point at which each changed model, setting, key of the budget and time-out matters."""
+    if before.model_extra != after.model_extra:
+        yield from _first(record, _is_a_recorded_tool, "the first use of a recorded tool")
     for place, event in enumerate(record):
         if isinstance(event, CallStarted) and _model_of(before, event.role) != _model_of(after, event.role):
             yield Parting(place, f"the {event.role}'s first call")
@@ -70,14 +72,16 @@ def _budget_test(record: Sequence[RunEvent], key: str, old: float, new: float) -
             return lambda event: _was_ended(event) or (_is_a_command(event) and _seconds(event) >= new)
         case "output_bytes":
             return lambda event: _is_a_command(event) and 2 * len(_output(event).encode()) >= min(old, new)
-        case "memory_mb" | "processes" | "disk_mb" if new < old:
+        case "memory_mb" | "processes" | "disk_mb" if new < old or any(_meets(key, each) for each in record):
+            # A cap is recorded only once a command fails, so any earlier command may have met it.
             return _is_a_command
-        case "memory_mb" | "processes" | "disk_mb":
-            if any(isinstance(event, events.CapMet) and event.cap == key for event in record):
-                return lambda event: isinstance(event, events.CapMet) and event.cap == key
-            ending = record[-1]
-            return _is_a_command if isinstance(ending, events.RunEnded) and key in ending.caps_met else None
     return None
+
+
+def _meets(cap: str, event: RunEvent) -> bool:
+    if isinstance(event, events.RunEnded):
+        return cap in event.caps_met
+    return isinstance(event, events.CapMet) and event.cap == cap
 
 
 def _timeout_test(record: Sequence[RunEvent], agent: str, old: float, new: float) -> Matters:
@@ -126,6 +130,11 @@ def _is_a_command(event: RunEvent) -> bool:
     return (isinstance(event, ToolUsed) and event.sandboxed) or (
         isinstance(event, Acted) and event.action == "run"
     )
+
+
+def _is_a_recorded_tool(event: RunEvent) -> bool:
+    """A replay does not run such a tool, which may read any of the arm's settings."""
+    return isinstance(event, events.ToolCrashed) or (isinstance(event, ToolUsed) and event.recorded)
 
 
 def _was_ended(event: RunEvent) -> bool:

@@ -22,7 +22,7 @@ from harness.trial.freeze import with_frozen_tasks
 from harness.trial.launch import Launch, last_trial_file, open_resources, work_on
 from harness.trial.load import LoadedTrial, load_trial
 from harness.why.changes import Change, load_branches, read_changes
-from harness.why.design import Design, changes_to_try, design, with_protocol
+from harness.why.design import Design, changes_to_try, design
 from harness.why.forecast import WhyForecast, forecast_of
 from harness.why.losses import lost_runs
 from harness.why.mended import write_mended_trial
@@ -63,8 +63,7 @@ def explain_losses(
     out = Path(out)
     question = _Question.ask(Path(folder), out, arm, changes, trial_file)
     source = question.source
-    loaded = with_protocol(question.loaded, question.loaded.protocol, max_cost_usd, question.loaded.path)
-    loaded = loaded.hiding([source.folder])
+    loaded = _with_spending_cap(question.loaded, max_cost_usd).hiding([source.folder])
     check_keys(loaded)
 
     with open_resources(loaded, out) as (work_area, progress):
@@ -151,7 +150,7 @@ class _Question:
         arm, lost = lost_runs(source, arm)
         changes = read_changes(texts or changes_to_try(source, arm, lost), arm)
         path = Path(trial_file) if trial_file else last_trial_file(source)
-        refuse_changed_trial(source, load_trial(path, folder))
+        _refuse_changed_source(source, load_trial(path, folder))
         frozen = source.protocol
         if begun:  # A changed model keeps the price with which the experiments began.
             frozen = frozen.model_copy(update={"arms": frozen.arms | begun.arms})
@@ -166,6 +165,28 @@ class _Question:
 
     async def design(self) -> Design:
         return await design(self.source, self.arm, self.lost, self.changes, self.loaded)
+
+
+def _with_spending_cap(loaded: LoadedTrial, max_cost_usd: float | None) -> LoadedTrial:
+    if max_cost_usd is None:
+        return loaded
+    for model in loaded.file.models:
+        if model.price is None:
+            raise BadInput(
+                f'--max-cost-usd: "{model.name}" has no price in {loaded.path}. '
+                "Give it one, or leave the option out."
+            )
+    limits = loaded.file.limits.model_copy(update={"total_cost_usd": max_cost_usd})
+    return replace(loaded, file=loaded.file.model_copy(update={"limits": limits}))
+
+
+def _refuse_changed_source(source: Ledger, loaded: LoadedTrial) -> None:
+    """Raise BadInput if the trial has changed. New tasks do no harm, and the mended arm's trial needs them."""
+    frozen = {task.id for task in source.protocol.tasks}
+    tasks = [task for task in loaded.protocol.tasks if task.id in frozen]
+    loaded = replace(loaded, protocol=loaded.protocol.model_copy(update={"tasks": tasks}))
+    cure = "The lost runs can go on only as they were. Undo the change, or name a copy from before it (--trial)."
+    refuse_changed_trial(source, loaded, cure)
 
 
 def _create_ledger(out: Path, planned: Design, loaded: LoadedTrial, scratch: Path) -> None:

@@ -12,7 +12,7 @@ from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
 from harness.endpoint.apis.base import ToolSpec
 from harness.ledger import run_events as events
-from harness.ledger.run_events import AgentStarted, RunEvent
+from harness.ledger.run_events import Acted, AgentStarted, RunEvent
 from harness.replay.backend import ReplayBackend, ReplaySession
 from harness.replay.recorded_results import recorded_results
 from harness.replay.repeats import content_of
@@ -92,6 +92,11 @@ class _TracingBackend(ReplayBackend):
     def session(self, agent: AgentStarted, tools: Sequence[ToolSpec]) -> ReplaySession:
         self.trace.tools[agent.agent] = tools
         return super().session(agent, tools)
+
+    async def act(self, request: Acted) -> Acted:
+        # A result's key leaves out how the action is to be done, as whether a merge goes by file.
+        self._note(repr(request), f"the arm's next {request.action}")
+        return await super().act(request)
 
     async def expire(self, agent: str, seconds: float) -> None:
         self.trace.timeouts[agent] = seconds

@@ -23,7 +23,7 @@ from harness.why.losses import rivals_of
 _HEADER = """\
 # Tests {mended} in full: the arm {arm} with a change that `pairtrial why` tried on its losses.
 # The tasks in seen_tasks chose that change, so the verdict comes from the others alone. Add new ones under [tasks].
-# This file is no part of the ledger beside it, and holds your endpoint's URL.
+# This file is no part of the ledger beside it. It holds your endpoint's URL and headers, so read it before you share it.
 
 """
 
@@ -77,6 +77,13 @@ def _mended_table(source: Ledger, trial_file: Path, arm: str, change: Change) ->
         table["claim"]["cost"] = "cost_usd"
     table["name"] = f"{source.protocol.name}-mended"
     table.pop("race", None)
+    if "faults" in table:
+        policies = load_trial(trial_file, source.folder).arms
+        roles = [policies[name].role_names for name in (claim["baseline"], arm)]
+        if all(roles):  # A trial refuses faults for a role that only the arms which are left out have.
+            table["faults"] = {
+                role: faults for role, faults in table["faults"].items() if any(role in each for each in roles)
+            }
     if "sample" in table["tasks"]:
         table["tasks"]["sample"] += len(seen)
     return table
@@ -92,6 +99,10 @@ def _move_paths(table: Table, old_folder: Path, new_folder: Path) -> None:
     """Rewrite the paths that are relative to the trial file, so that they hold in another folder."""
     places = [(table["tasks"], key) for key in ("path", "source")]
     places += [(model, key) for model in _models(table) for key in ("api", "ca_file")]
+    way_back = shlex.quote(os.path.relpath(old_folder.resolve(), new_folder.resolve()))
+    for model in _models(table):
+        if command := model.get("api_key_command"):
+            model["api_key_command"] = f"cd {way_back} && {command}"
     for arm in table["arms"].values():
         places.append((arm, "policy"))
         servers = arm.get("mcp", {})

@@ -133,6 +133,9 @@ def test_with_no_change_named_it_tries_what_the_runs_suggest(lost_once):
         ({"changes": ["roles.reviwer.instructions=x"]}, 'Did you mean "reviewer"'),
         ({"changes": ["policy=solo"]}, "makes another arm"),
         ({"changes": ['model.headers={ key = "secret" }']}, "may be secret"),
+        ({"changes": ["model.api_key_command=echo secret"]}, "may be secret"),
+        ({"changes": ["roles.coder.model.proxy=http://me:secret@127.0.0.1:1"]}, "may be secret"),
+        ({"changes": ["model.base_url=http://127.0.0.1:1/v1?key=secret"]}, "may be secret"),
         ({"changes": ["fix_rounds=2", "fix_rounds = 2"]}, "given twice"),
         ({"changes": [f"fix_rounds={n}" for n in range(9)]}, "at most 8"),
         ({"arm": "tema"}, 'Did you mean "team"'),
@@ -156,6 +159,8 @@ def test_runs_chosen_for_losing_never_pass_for_a_trial(lab):
         harness.load_report(lab.out, baseline="team-control1")
     with pytest.raises(harness.BadInput, match="holds the experiments"):
         harness.explain_losses(lab.out, lab.folder / "next")
+    with pytest.raises(harness.BadInput, match="only that command goes on with"):
+        harness.run_trial(lab.trial, lab.out)
     with pytest.raises(harness.BadInput, match="holds another trial"):
         harness.explain_losses(lab.source, lab.source)
     assert pairtrial("report", lab.out, "--require", "not-refuted").returncode == 1

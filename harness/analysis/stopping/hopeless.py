@@ -1,5 +1,6 @@
 """The stopping rule of `why`: it gives up a change that is shown to mend little, and never confirms one early."""
 
+import math
 from collections.abc import Iterator
 
 from harness.analysis.experiments import LEAST_WORTHWHILE, branches_of, highest_at_any_time
@@ -8,7 +9,7 @@ from harness.config.protocol import FrozenTrial
 from harness.config.why import Why
 from harness.ledger.trial_events import ArmStopped
 
-_FEWEST_TASKS = 10
+_FEWEST_PAIRS = 10
 """The bound cannot fall far enough before this."""
 
 
@@ -16,15 +17,15 @@ class HopelessRule:
     def __init__(self, protocol: FrozenTrial, why: Why) -> None:
         self._tasks = [task.id for task in protocol.tasks_to_run]
         self._why = why
-        self.looks = range(-(-_FEWEST_TASKS // protocol.repeats), len(self._tasks))
+        self.looks = range(math.ceil(_FEWEST_PAIRS / protocol.repeats), len(self._tasks))
 
     def stops(self, look: Look) -> Iterator[Stop]:
         seen = set(self._tasks[: look.tasks])
-        resolved = {run.key: run.resolved for run in look.evidence.runs}
         for experiment in self._why.experiments:
             run = [each for each in experiment.branchings if each.task in seen]
             if experiment.changed_arm not in look.running or not 0 < len(run) < len(experiment.branchings):
                 continue
-            if highest_at_any_time(branches_of(experiment, run, resolved)) < LEAST_WORTHWHILE:
+            branches = list(branches_of(experiment, run, look.evidence.runs))
+            if highest_at_any_time(branches) < LEAST_WORTHWHILE:
                 for arm in (experiment.changed_arm, experiment.control_arm):
                     yield ArmStopped(arm=arm, tasks=look.tasks, cause="hopeless")
