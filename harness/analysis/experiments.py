@@ -98,7 +98,9 @@ def pairs_to_confirm(changes: int) -> int:
 def has_fixed_sampling(arm: FrozenArm) -> bool:
     """Return whether a model of the arm is asked to give the same request the same reply."""
     models = models_by_role(arm.model, arm.roles).values()
-    return any(model.body.get("temperature", model.temperature) == 0 or "seed" in model.body for model in models)
+    return any(
+        model.body.get("temperature", model.temperature) == 0 or "seed" in model.body for model in models
+    )
 
 
 def most_promising(experiments: Sequence[Experiment]) -> Experiment | None:

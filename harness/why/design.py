@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from harness.agents.run_plan import RunPlan
 from harness.analysis.mechanism.changes import suggested_changes

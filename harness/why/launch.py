@@ -185,7 +185,9 @@ def _refuse_changed_source(source: Ledger, loaded: LoadedTrial) -> None:
     frozen = {task.id for task in source.protocol.tasks}
     tasks = [task for task in loaded.protocol.tasks if task.id in frozen]
     loaded = replace(loaded, protocol=loaded.protocol.model_copy(update={"tasks": tasks}))
-    cure = "The lost runs can go on only as they were. Undo the change, or name a copy from before it (--trial)."
+    cure = (
+        "The lost runs can go on only as they were. Undo the change, or name a copy from before it (--trial)."
+    )
     refuse_changed_trial(source, loaded, cure)
 
 

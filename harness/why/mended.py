@@ -23,7 +23,7 @@ from harness.why.losses import rivals_of
 _HEADER = """\
 # Tests {mended} in full: the arm {arm} with a change that `pairtrial why` tried on its losses.
 # The tasks in seen_tasks chose that change, so the verdict comes from the others alone. Add new ones under [tasks].
-# This file is no part of the ledger beside it. It holds your endpoint's URL and headers, so read it before you share it.
+# This file is no part of the ledger beside it. It holds your endpoint's URL and headers.
 
 """
 
@@ -82,7 +82,9 @@ def _mended_table(source: Ledger, trial_file: Path, arm: str, change: Change) ->
         roles = [policies[name].role_names for name in (claim["baseline"], arm)]
         if all(roles):  # A trial refuses faults for a role that only the arms which are left out have.
             table["faults"] = {
-                role: faults for role, faults in table["faults"].items() if any(role in each for each in roles)
+                role: faults
+                for role, faults in table["faults"].items()
+                if any(role in each for each in roles)
             }
     if "sample" in table["tasks"]:
         table["tasks"]["sample"] += len(seen)

@@ -1,6 +1,5 @@
 """A change and its control differ in nothing else, and a change is idle only if it can alter nothing."""
 
-
 import shutil
 import tomllib
 from pathlib import Path
@@ -12,9 +11,9 @@ from harness.config.trial_file import read_trial_file
 from harness.ledger.reader import read_ledger
 from harness.ledger.records import latest_record
 from harness.ledger.run_events import CapMet, ToolUsed
-from harness.why.hidden_effects import hidden_partings
 from harness.replay.cut_commands import WHAT_WAS_LOST
 from harness.simulator.script import Reply, bash
+from harness.why.hidden_effects import hidden_partings
 from support import cuts
 from support.trials import FIX, lines, make_task, write
 
@@ -152,7 +151,9 @@ def test_a_lost_run_that_was_killed_and_then_reused_is_inherited(lab):
 def test_a_released_trial_can_try_what_its_release_lacked(tmp_path):
     released = shutil.copytree(Path(__file__).parents[1] / "e2e/released/every-arm", tmp_path / "old")
     out = tmp_path / "why"
-    report = harness.explain_losses(released / "ledger", out, arm="capped", changes=["model.warn_of_limits=true"])
+    report = harness.explain_losses(
+        released / "ledger", out, arm="capped", changes=["model.warn_of_limits=true"]
+    )
     assert {run.outcome for run in report.runs} == {"step_limit"}
     assert lines(out, "capped-try1", "notified") and not lines(out, "capped-control1", "notified")
 
