@@ -79,7 +79,7 @@ def _mended_table(source: Ledger, trial_file: Path, arm: str, change: Change) ->
     table.pop("race", None)
     if "faults" in table:
         policies = load_trial(trial_file, source.folder).arms
-        roles = [policies[name].role_names for name in (claim["baseline"], arm)]
+        roles = [policies[name].role_names or () for name in (claim["baseline"], arm)]
         if all(roles):  # A trial refuses faults for a role that only the arms which are left out have.
             table["faults"] = {
                 role: faults
