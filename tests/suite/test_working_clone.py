@@ -171,3 +171,11 @@ def test_a_merged_release_branch_gives_its_requests_and_its_own_commits(repo, tm
         ("Answer two (#1)", None),
         ("Direct", None),
     ]
+
+
+def test_workflows_and_lists_of_dependencies_are_neither_tests_nor_source(repo, tmp_path):
+    commit(repo, "No test", {"other.sh": "", ".github/workflows/test.yml": "", "requirements/tests.txt": ""})
+    commit(repo, "No source", {"uv.lock": "", "tests/more.sh": ""})
+    commit(repo, "Fix", step("one") | {"uv.lock": "package\n" * 600, "requirements/tests.txt": "extra\n"})
+    (mined,) = harness.mine_tasks(repo, tmp_path / "suite", test=TEST)
+    assert "+extra" in (tmp_path / "suite" / mined.task / "gold.patch").read_text()

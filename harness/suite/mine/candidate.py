@@ -19,6 +19,7 @@ from harness.suite.mine.history import Change, Commit, History
 BUNDLE = "starts.bundle"
 
 _CONVENTIONS = tomllib.loads(files("harness.suite.mine").joinpath("conventions.toml").read_text())
+_HOUSEKEEPING = _CONVENTIONS["housekeeping"]
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,19 @@ class Candidate:
 
     @classmethod
     def of(cls, commit: Commit, test_globs: Sequence[str]) -> Self:
-        tests = [change for change in commit.changes if matches_any(change.path, test_globs)]
-        rest = [change for change in commit.changes if not matches_any(change.path, test_globs)]
+        def is_test(change: Change) -> bool:
+            return matches_any(change.path, test_globs) and not matches_any(change.path, _HOUSEKEEPING)
+
+        tests = [change for change in commit.changes if is_test(change)]
+        rest = [change for change in commit.changes if not is_test(change)]
         removed = [change.path for change in tests if change.deleted]
         return cls(commit, [change for change in tests if not change.deleted], rest, removed)
 
     @property
     def source(self) -> list[Change]:
-        """The changes that are neither tests nor prose."""
-        return [change for change in self.rest if not matches_any(change.path, _CONVENTIONS["prose"])]
+        """The changes that are not tests, prose or housekeeping."""
+        others = [*_CONVENTIONS["prose"], *_HOUSEKEEPING]
+        return [change for change in self.rest if not matches_any(change.path, others)]
 
     @property
     def id(self) -> str:
