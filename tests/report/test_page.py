@@ -194,7 +194,7 @@ def test_a_thousand_runs_make_a_small_file_that_says_what_it_leaves_out(out):
     with trial(out, 500) as made:
         for n in range(500):
             steps = 8 if n >= 400 else 1  # the last hundred alone are more than the file has room for
-            made.run(f"t{n}", "solo", not 440 <= n < 450, talk("solo", steps))
+            made.run(f"t{n}", "solo", not 440 <= n < 450, talk("solo", steps), flags=["odd"] * (n == 399))
             made.run(f"t{n}", "team", n < 400 or 440 <= n < 450, talk("team", steps))
     page = WrittenPage(out)
 
@@ -203,6 +203,9 @@ def test_a_thousand_runs_make_a_small_file_that_says_what_it_leaves_out(out):
     assert 20 < whole < 500 and f"only {whole} of 500 have their timelines" in page.text
     assert sorted(page.tasks()[:100]) == [f"t{n}" for n in range(400, 500)]
     assert whole < 90 and all(f"t{n} in full" in page.text for n in range(440, 450))  # the team's few wins
+    assert (
+        "t399 in full" in page.text and "t398 in full" not in page.text
+    )  # a flagged pass is there to be read
     assert page.text.count("Its transcripts are left out") == 500 - whole
 
 

@@ -183,9 +183,10 @@ def _cells(report: Report, ledger: Ledger, arms: list[str]) -> dict[str, dict[st
 
 
 def by_turns(grids: list[Grid]) -> list[Row]:
-    """Takes a row from each grid in turn, so that the first few rows are a fair sample."""
+    """Takes a row from each grid in turn, so that the first few are a fair sample. Flagged passes come first."""
     turns = zip_longest(*(_alternate_wins_and_losses(grid.rows) for grid in grids))
-    return [row for turn in turns for row in turn if row]
+    rows = [row for turn in turns for row in turn if row]
+    return sorted(rows, key=lambda row: not any(cell.run and cell.run.flags for cell in row.cells))
 
 
 def _alternate_wins_and_losses(rows: list[Row]) -> list[Row]:

@@ -34,8 +34,6 @@ def with_room(dots: Sequence[Marker], height: float) -> list[Marker]:
 
 def in_a_column(ends: Sequence[Marker], height: float) -> list[Marker]:
     """Puts the numbers to the right of the ends of their curves, in the same order from the top."""
-    if len(ends) * _APART > height:
-        return with_room(ends, height)
     placed = list(ends)
     highest = 0.0
     for above, place in enumerate(sorted(range(len(ends)), key=lambda place: ends[place].y)):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from harness.analysis.arms import ArmReport
@@ -23,6 +23,7 @@ HEIGHT = 220
 
 _QUALITY_NAMES: dict[Metric, str] = {"resolved": "Runs resolved", "score": "Mean score"}
 _MOST_TICKS = 6
+_MOST_CURVES = 8
 _CURVES_WIDTH = 0.88
 """The share of a plot's width that its curves take. The rest is for their numbers."""
 
@@ -99,6 +100,9 @@ def quality_against_cost(report: Report) -> Plot | None:
 def resolved_within_spend(report: Report) -> Plot | None:
     """Returns a curve for each ranked arm, over a logarithmic axis of the spend allowed for a run."""
     ranks, notes = _on_the_same_tasks(report)
+    if len(ranks) > _MOST_CURVES:
+        ranks = dict(islice(ranks.items(), _MOST_CURVES))
+        notes.append(f"Only the first {_MOST_CURVES} arms of the ranking are drawn.")
     curves = [rank.by_spend for rank in ranks.values()]
     if not (report.ranking_basis and curves and all(len(curve) > 1 for curve in curves)):
         return None
