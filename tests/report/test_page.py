@@ -74,6 +74,14 @@ def test_the_page_opens_with_the_decision_and_folds_no_warning(out):
     )
 
 
+def test_two_arms_are_plotted_only_while_every_run_has_its_pair(out):
+    with trial(out, 3) as made:
+        made.pairs([(True, False)])
+        assert "up and left is better" in WrittenPage(out).text
+        made.run("t1", "solo", True)
+        assert "up and left is better" not in WrittenPage(out).text
+
+
 def test_each_arms_curve_stands_where_the_axes_say(out):
     rows = [
         {"task": f"t{n}", "arm": arm, "resolved": n < wins, "tokens": 2000 if n % 2 else dear}

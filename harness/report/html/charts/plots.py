@@ -76,7 +76,7 @@ def quality_against_cost(report: Report) -> Plot | None:
         notes.insert(0, f"Each upright line is a {level(basis.standard.alpha)} interval.")
     else:
         cost = cost_to_draw(report)
-        arms = _unranked(report, metric, cost) if cost and same_work(report) else []
+        arms = _unranked(report, metric, cost) if cost and _all_runs_are_compared(report) else []
         notes = []
     all_unknown = all(arm.quality == (0, 100) for arm in arms) or all(
         arm.cost == (0, math.inf) for arm in arms
@@ -147,6 +147,12 @@ def _range(estimate: Estimate) -> Extent:
     if estimate.value is None:
         return Extent(estimate.interval.low, estimate.interval.high)
     return Extent(estimate.value, estimate.value)
+
+
+def _all_runs_are_compared(report: Report) -> bool:
+    """Returns whether the arms' totals are the figures that are compared. In a trial under way they seldom are."""
+    pairs = {comparison.pairs.attempted for comparison in report.comparisons}
+    return same_work(report) and len(pairs | {arm.runs for arm in report.arms.values()}) == 1
 
 
 def _unranked(report: Report, metric: Metric, cost: Cost) -> list[_Figures]:
