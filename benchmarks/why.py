@@ -30,7 +30,7 @@ class Cause:
 
 CAUSES = {
     "dropped requirements": Cause(
-        18, "skill = 0.9\nbrief_loss = 0.45", 'policy = "split"', "share_task=true"
+        15, "skill = 0.9\nbrief_loss = 0.6", 'policy = "split"', "share_task=true"
     ),
     "a lax reviewer": Cause(
         36,
@@ -39,7 +39,7 @@ CAUSES = {
         f"roles.reviewer.instructions={json.dumps(TESTING_REVIEWER)}",
     ),
     "too few fix rounds": Cause(
-        32, "skill = 0.65\nreview_skill = 0.9", 'policy = "team"\nfix_rounds = 0', "fix_rounds=2"
+        34, "skill = 0.65\nreview_skill = 1.0", 'policy = "team"\nfix_rounds = 0', "fix_rounds=2"
     ),
     "a low limit": Cause(
         9,
@@ -147,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="a file of results, which is added to, so a run can go on")
     parser.add_argument("--trials", type=int, default=100, help="for each cause")
-    parser.add_argument("--first-seed", type=int, default=1001)
+    parser.add_argument("--first-seed", type=int, default=2001)
     parser.add_argument("--sandbox", default="none", help="the agents are scripts, so none is needed")
     arguments = parser.parse_args()
     logging.getLogger("pairtrial").setLevel(logging.ERROR)
