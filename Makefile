@@ -5,7 +5,7 @@ NEED := scripts/need bwrap bubblewrap git git
 WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup setup-real demo test test-real lint schemas
+.PHONY: setup setup-real demo test test-real lint schemas api
 
 setup: .venv/installed
 	@$(NEED) || true
@@ -47,3 +47,6 @@ lint: .venv/installed
 
 schemas: setup
 	for kind in trial task ledger protocol; do $(BIN)/pairtrial schema $$kind > docs/schemas/$$kind.json; done
+
+api: .venv/installed
+	$(BIN)/python scripts/api_page.py > docs/api.md

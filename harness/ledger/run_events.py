@@ -28,6 +28,8 @@ class Usage(Record, kw_only=True):
 
 
 class ToolCall(Record, kw_only=True):
+    """A call of a tool, as the model asked for it."""
+
     id: str
     name: str
     arguments: str
