@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,9 +10,12 @@ from pathlib import Path
 
 import pytest
 
+import harness
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MECHANISM = ROOT / "docs/mechanism.md"
+WHY = ROOT / "docs/why.md"
+GUIDES = [ROOT / f"docs/{name}.md" for name in ("first-trial", "race", "agents-md", "gate")]
 
 
 def blocks(page, language):
@@ -34,16 +38,44 @@ def run_commands(page, clone):
     return done.stdout
 
 
+def follow_guide(page, folder):
+    """Follow a guide outside the clone, with two starter tasks in place of mined ones."""
+    for task in ("easy-name-typo", "easy-page-count"):
+        shutil.copytree(ROOT / "harness/tasks/starter" / task, folder / "my-tasks" / task)
+    (folder / "AGENTS.md").write_text("Run the tests before you finish.\n")
+    saved = re.findall(r"[Ss]ave this [a-z ]*`([\w.]+)`.*?^```toml\n(.*?)^```", page.read_text(), re.M | re.S)
+    for name, text in saved:
+        (folder / name).write_text(text)
+    return run_commands(page, folder)
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "sh") and page != MECHANISM], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "sh") and page not in (*GUIDES, WHY)],
+    ids=lambda page: page.name,
 )
 def test_a_pages_commands_run(page, clone):
     run_commands(page, clone)
 
 
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guides_rehearsal_ends_in_a_decision(page, tmp_path):
+    assert "What to do" in follow_guide(page, tmp_path)
+
+
 @pytest.mark.slow
-def test_the_mechanism_pages_trial_names_the_cause_that_it_plants(clone):
-    assert "--arm split --try share_task=true" in run_commands(MECHANISM, clone)
+def test_the_guide_to_why_hints_at_the_cause_that_it_plants_and_confirms_it(tmp_path):
+    output = follow_guide(WHY, tmp_path)
+    assert "--arm split --try share_task=true" in output
+    assert "Confirmed: share_task=true mends these losses." in output
+
+
+def test_the_api_reference_is_as_the_docstrings_have_it():
+    written = runpy.run_path(str(ROOT / "scripts/api_page.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text() == f"{written}\n", "Run `make api`."
+    assert [
+        name for name in harness.__all__ if not re.search(rf"^\*\*`{name}\b", written, re.MULTILINE)
+    ] == []
 
 
 def test_the_python_example_runs(clone):

@@ -75,16 +75,21 @@ class RunMechanism:
     briefs: int | None = None
     """The number of briefs that were delegated, and so could be retried."""
     retries: int | None = None
+    """Further attempts at briefs."""
     failed_briefs: int | None = None
     timed_out_briefs: int | None = None
     """This and `failed_briefs` count a brief by its last attempt."""
     capped_agents: int | None = None
     """The number of agents that ran out of steps or of context."""
     compactions: int | None = None
+    """The times that an agent's history was summarised."""
     calls: int | None = None
+    """Model calls other than for summaries. `call_retries` counts further attempts at them."""
     call_retries: int | None = None
     decisions: dict[str, int] | None = None
+    """The arm's decisions by kind, and for a review, conflict or escalation also by choice."""
     conflicts: int | None = None
+    """Merges that conflicted, in some files or in all."""
     discarded: int | None = None
     """Forks whose work was dropped: it failed, came late, conflicted or was not picked."""
     discarded_tokens: Tally = UNKNOWN
