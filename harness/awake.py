@@ -43,9 +43,8 @@ class _AwakeClock:
                     self.suspensions += 1
                 self._mark(now)
             elif time.time() - now - self._calendar_offset > SHORTEST_SUSPENSION_SECONDS:
-                self.suspensions += (
-                    1  # The machine slept, which the system's monotonic clock left out by itself.
-                )
+                # The machine slept, which the system's monotonic clock left out by itself.
+                self.suspensions += 1
                 self._mark(now)
             self._last_reading = now
             return now - self._suspended_seconds

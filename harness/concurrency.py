@@ -41,6 +41,13 @@ async def together(jobs: Iterable[Awaitable[Result]]) -> list[Result]:
     return [results[index] for index in sorted(results)]
 
 
+def first_error(error: BaseException) -> BaseException:
+    """Return the first error inside nested exception groups, or the error itself if it is no group."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 class Interrupts:
     """Turns SIGTERM and Ctrl-C into the cancellation of some work.
 

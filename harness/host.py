@@ -27,6 +27,14 @@ class SandboxFault(Exception):
     """The sandbox, or a task's set-up in it, failed. No agent and no patch is to blame."""
 
 
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def full_disk_error(place: str | Path) -> OSError:
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(place))
+
+
 def run_program(
     *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
@@ -39,7 +47,7 @@ def run_program(
         raise SandboxFault(f"{error.filename} is not there") from None
     # Only the end of a line is checked, since these words could also be in a file's name.
     if done.returncode and any(line.endswith(_NO_ROOM) for line in done.stderr.splitlines()):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(cwd or argv[-1]))
+        raise full_disk_error(cwd or argv[-1])
     return done
 
 
@@ -59,7 +67,7 @@ def free_bytes(folder: Path) -> int:
 def require_room(folder: Path) -> None:
     """Raise OSError if the disk is full, so that what failed there is not blamed on a task or a patch."""
     if free_bytes(folder) < _NEARLY_FULL_BYTES:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+        raise full_disk_error(folder)
 
 
 def cache_folder() -> Path:

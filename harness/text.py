@@ -17,7 +17,7 @@ STYLE_CODE = re.compile(r"\x1b(?:\[([0-9;:]{0,60})m|\[0?K|\(B)")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """Returns a sentence that offers the known word nearest to `word`, or lists them all if none is near."""
+    """Return a sentence that offers the known word nearest to `word`, or that lists them all if none is near."""
     choices = sorted(known)
     folded = {choice.casefold(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.casefold(), folded, n=1):
@@ -26,7 +26,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def listed(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
-    """Joins the first `most` items and counts the rest, as in "a, b and 3 more"."""
+    """Join the first `most` items and count the rest, as in "a, b and 3 more"."""
     text = between.join(items[:most])
     if len(items) > most:
         text += f"{between.removeprefix(',')}and {len(items) - most:,} more"
@@ -34,7 +34,7 @@ def listed(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
 
 
 def printable(text: str) -> str:
-    """Returns the text as one line, spelling out the characters that a terminal or a browser would obey.
+    """Return the text as one line, spelling out the characters that a terminal or a browser would obey.
 
     All else stays as written, such as joiners, the marks of right-to-left text and emoji newer than Python.
     """
@@ -46,38 +46,43 @@ def _spelt_out(match: re.Match[str]) -> str:
 
 
 def uncoloured(text: str) -> str:
-    """Drops the colour codes from a program's output."""
+    """Drop the colour codes from a program's output."""
     return STYLE_CODE.sub("", text)
 
 
 def printable_lines(text: str) -> str:
-    """Escapes control characters as `printable` does, but keeps the line breaks."""
+    """Escape control characters as `printable` does, but keep the line breaks."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 def some(number: int, noun: str) -> str:
-    """Writes a count with its noun, as in "1 task" or "1,200 tasks"."""
+    """Write a count with its noun, as in "1 task" or "1,200 tasks"."""
     plural = "" if number == 1 else "s"
     return f"{number:,} {noun}{plural}"
 
 
 def clipped(text: str, most: int = _MOST_QUOTED) -> str:
-    """Drops colours, collapses white space, and cuts the text to `most` characters with an ellipsis."""
+    """Drop colours, collapse white space, and cut the text to `most` characters with an ellipsis."""
     text = " ".join(uncoloured(text).split())
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def both_ends(text: str, most: int) -> str:
-    """Shortens a text as `clipped` does, but in the middle, as a program may give the cause first or last."""
+    """Shorten a text as `clipped` does, but in the middle, as a program may give the cause first or last."""
     text = clipped(text, len(text))
     half = most // 2
     return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
 
 
 def contrasted(before: str, after: str) -> str:
-    """Quotes two long texts from just before the place where they first differ, as in "…a b" → "…a c"."""
+    """Quote two long texts from just before the place where they first differ, as in "…a b" → "…a c"."""
     unlike = (place for place, (one, other) in enumerate(zip_longest(before, after)) if one != other)
     start = max(0, next(unlike, 0) - _CONTEXT)
     end = start + _MOST_CONTRASTED
-    excerpts = (f"{'…' * bool(start)}{text[start:end]}{'…' * (len(text) > end)}" for text in (before, after))
-    return " → ".join(json.dumps(excerpt, ensure_ascii=False) for excerpt in excerpts)
+
+    def excerpt(text: str) -> str:
+        opening = "…" if start else ""
+        closing = "…" if len(text) > end else ""
+        return json.dumps(opening + text[start:end] + closing, ensure_ascii=False)
+
+    return f"{excerpt(before)} → {excerpt(after)}"

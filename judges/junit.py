@@ -59,13 +59,6 @@ class JUnit(Judge):
         return Findings(passed, result.output, messages)
 
 
-def outcomes(report: bytes) -> dict[str, bool | None]:
-    """Return the outcome of each test in a report, by class and name."""
-    reader = ReportReader(MAX_ELEMENTS)
-    reader.read(report)
-    return {id: case.passed for id, case in by_first_id(reader.cases).items()}
-
-
 def _script(task: Task, quoted_path: str) -> str:
     lines = [_CONTINUE_ON_COLLECTION_ERRORS]
     if "{junit}/" in task.test:

@@ -7,6 +7,7 @@ from xml.parsers import expat
 
 MAX_MESSAGE_CHARACTERS = 2000
 _MAX_SUITE_DEPTH = 50
+_NOT_RUN = ("notrun", "disabled", "skipped")
 
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)")
 _FORBIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -70,7 +71,9 @@ class ReportReader:
         if self._elements > self._max_elements:
             raise ValueError(f"it has more than {self._max_elements:,} elements")
         place, parent = self._open[-1]
-        name, file, case = attributes.get("name", ""), attributes.get("file", place.file), None
+        name = attributes.get("name", "")
+        file = attributes.get("file", place.file)
+        case = None
         if tag in ("testsuite", "testsuites"):
             named = tag == "testsuite" and 1 < len(self._open) < _MAX_SUITE_DEPTH
             by_pytest = place.by_pytest or name in ("pytest", "pytest tests")
@@ -78,11 +81,7 @@ class ReportReader:
         elif tag == "testcase":
             classname = attributes.get("classname", "")
             # pytest leaves a case with no name where it was interrupted.
-            ran = bool(name or classname) and attributes.get("status") not in (
-                "notrun",
-                "disabled",
-                "skipped",
-            )
+            ran = bool(name or classname) and attributes.get("status") not in _NOT_RUN
             case = Case(name, classname, file, place.suites, place.by_pytest, ran or None)
             self.cases.append(case)
         elif parent and tag == "skipped":

@@ -130,7 +130,8 @@ class Agent:
                     flawed_in_a_row = 0
                     continue
             elif not flaw:
-                return cut_text + without_thinking(turn.text) if cut_text else turn.text, True
+                answer = cut_text + without_thinking(turn.text) if cut_text else turn.text
+                return answer, True
             elif flaw == "cut":
                 cut_text += without_thinking(turn.text)
             flawed_in_a_row += 1

@@ -10,6 +10,7 @@ from harness.agents.arm import Arm
 from harness.agents.backend import RunState
 from harness.agents.run import Run
 from harness.agents.stop import AgentStopped
+from harness.concurrency import first_error
 from harness.ledger.outcomes import Outcome
 
 MAX_TRACEBACK_CHARACTERS = 20_000
@@ -22,9 +23,7 @@ async def solve(arm: Arm, state: RunState) -> None:
         try:
             await call_solve(arm, Run(state))
         except (Exception, SystemExit) as error:
-            cause: BaseException = error
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
+            cause = first_error(error)
             if isinstance(cause, AgentStopped):
                 stopper.stop(cause.outcome, cause.detail)
             else:

@@ -31,6 +31,7 @@ from harness.analysis.sensitivity import (
     with_unknowns_at_worst,
 )
 from harness.analysis.stopping.forecasts import Leaning, leaning, pairs_to_settle
+from harness.analysis.stopping.format_1_forecast import more_pairs
 from harness.analysis.stopping.schedule import PlannedLook, planned_looks
 from harness.analysis.verdict import (
     ClaimStatus,
@@ -39,7 +40,6 @@ from harness.analysis.verdict import (
     direction_of,
     findings_of,
     in_scope,
-    more_pairs,
     verdict_of,
 )
 from harness.config.protocol import FrozenTrial
@@ -189,7 +189,12 @@ class Evidence:
         costs = CostEvidence(protocol, claim, _units(pairs, claim), alpha, reading.sequential)
         cost_is_withheld = claim.cost == "wall_seconds" and not result.started_together
         at_worst = with_unknowns_at_worst(pairs)
-        undecided = verdict == "inconclusive" and tasks
+        if verdict == "inconclusive" and tasks:
+            result = replace(
+                result,
+                more_pairs=self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings),
+                leans=leaning(claim, effect, ratios[claim.cost].value),
+            )
         return replace(
             result,
             verdict=verdict,
@@ -197,10 +202,6 @@ class Evidence:
             cost_proven_up_to=costs.proven_up_to(findings.get("cost")),
             cost_open_because=None if cost_is_withheld else costs.open_because(findings.get("cost")),
             verdict_at_worst=self.verdict(at_worst, claim) if at_worst else None,
-            more_pairs=self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings)
-            if undecided
-            else None,
-            leans=leaning(claim, effect, ratios[claim.cost].value) if undecided else None,
             verdict_if_restarts_failed=self._first_other_verdict(
                 with_restarts_failed(pairs, self.runs), claim, verdict
             ),
@@ -286,11 +287,9 @@ class Evidence:
         capped = bool(claim and claim.max_cost_ratio and claim.cost == cost and claim.cost_rule == "capped")
         units = _units(pairs, claim)
         ratio = measure_ratio(units, cost, reading.alpha, sequential=reading.sequential, capped=capped)
-        return (
-            withheld(ratio)
-            if cost == "wall_seconds" and not started_together(self.protocol, pairs)
-            else ratio
-        )
+        if cost == "wall_seconds" and not started_together(self.protocol, pairs):
+            return withheld(ratio)
+        return ratio
 
     def _first_other_verdict(self, cases: Iterable[ByTask], claim: Claim, verdict: Verdict) -> Verdict | None:
         """Return the first verdict of the cases that is not `verdict`, or else that, or None for no cases."""
@@ -311,4 +310,4 @@ def _direction(pairs: ByTask, metric: Metric, reading: Reading) -> Direction:
     """Return only the direction of a comparison that has no claim."""
     tasks = gradeable_pairs(pairs)
     effect = measure_effect(tasks, metric, reading.alpha, sequential=reading.sequential, seed=None)
-    return direction_of(in_scope(effect, None))
+    return direction_of(effect.across_tasks)

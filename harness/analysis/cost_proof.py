@@ -5,7 +5,6 @@ from typing import Literal
 
 from harness.analysis.cost import paired_costs, shown_at_most, swapped, worst_case
 from harness.analysis.pairs import Pair
-from harness.analysis.runs import Cost
 from harness.analysis.verdict import ClaimStatus
 from harness.config.protocol import FrozenTrial
 from harness.config.tables import Claim
@@ -70,7 +69,7 @@ class CostEvidence:
     def _unknown_spend(self, finding: ClaimStatus) -> CostOpenBecause | None:
         """Return one arm's unknown spend, if all of it is unknown or the known part alone would give `finding`."""
         arm, units, limit = self._side(finding)
-        spend = _total(units, self.claim.cost)
+        spend = Tally.sum(pair.candidate.cost(self.claim.cost) for unit in units for pair in unit)
         if not spend.missing:
             return None
         if self.claim.cost == "cost_usd" and spend.high is None:
@@ -93,7 +92,3 @@ class CostEvidence:
         if cap is None:
             return None
         return CostOpenBecause("loose_budget", arm, self.claim.cost, cap, int((costs.candidate > cap).sum()))
-
-
-def _total(units: list[list[Pair]], cost: Cost) -> Tally:
-    return Tally.sum(pair.candidate.cost(cost) for unit in units for pair in unit)

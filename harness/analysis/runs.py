@@ -11,7 +11,7 @@ from harness.analysis.loss import Loss, loss_with_grade, loss_without_grade, obs
 from harness.analysis.mechanism.record import RoleUse, RunMechanism, mechanism_of
 from harness.analysis.populations import Activity, activity_of
 from harness.analysis.replies import Replies, replies_of
-from harness.analysis.spend import UNKNOWN, Call, Spend
+from harness.analysis.spend import UNKNOWN, Call, Spend, calls_in
 from harness.config.protocol import FrozenTask
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.records import RunRecord, all_records, records_of
@@ -118,16 +118,11 @@ def summarise_attempt(ledger: Ledger, attempt: Attempt, task: FrozenTask | None 
     return _summarise_record(records_of(ledger, attempt.key)[-1], task)
 
 
-def _calls_in(events: list[RunEvent]) -> list[Call]:
-    ends = {event.call: event for event in events if type(event) is CallEnded}
-    return [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
-
-
 def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
     """Summarise one record. A report reads a run's files only for this, so it takes all that it needs."""
     attempt = record.last
     events = record.events
-    calls = _calls_in(events)
+    calls = calls_in(events)
     other_events: list[RunEvent] = [event for event in events if type(event) not in (CallStarted, CallEnded)]
     ending = next((event for event in other_events if isinstance(event, RunEnded)), None)
 
@@ -167,7 +162,7 @@ def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
         finished=attempt.finished,
         file=attempt.file,
         resumes=len(record.attempts) - 1,
-        lost=Spend.of(_calls_in(record.lost)) if record.lost else None,
+        lost=Spend.of(calls_in(record.lost)) if record.lost else None,
         restart_reason=events[0].restart_reason if events and type(events[0]) is RunStarted else None,
         outcome=ending.outcome if ending else None,
         mechanism=mechanism_of(calls, other_events, roles, task),

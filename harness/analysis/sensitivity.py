@@ -74,13 +74,8 @@ def with_restarts_failed(pairs: ByTask, attempts: list[RunSummary]) -> Iterator[
     for attempt in attempts:
         if not attempt.finished:
             cut_off[attempt.key].append(attempt)
-    failed = {
-        run.key: _failed_and_charged(run, cut_off[run.key])
-        for task in pairs.values()
-        for pair in task
-        for run in pair
-        if run.key in cut_off
-    }
+    restarted = [run for task in pairs.values() for pair in task for run in pair if run.key in cut_off]
+    failed = {run.key: _failed_and_charged(run, cut_off[run.key]) for run in restarted}
     if not failed:
         return
     yield _with_runs(pairs, failed)
@@ -111,11 +106,16 @@ def with_unknowns_at_worst(pairs: ByTask) -> ByTask | None:
         for task in pairs.values()
         for pair in task
         for run in pair
-        if run.tokens.missing
-        or (run.cost_usd.missing and run.cost_usd.high)
-        or (run.gradeable and None in (run.resolved, run.score))
+        if _has_unknowns(run)
     }
     return _with_runs(pairs, changed) if changed else None
+
+
+def _has_unknowns(run: RunSummary) -> bool:
+    """Say whether a run lacks a grade or some spend. The dollars of a model with no price do not count."""
+    lacks_dollars = run.cost_usd.missing and run.cost_usd.high
+    lacks_grade = run.gradeable and None in (run.resolved, run.score)
+    return bool(run.tokens.missing or lacks_dollars or lacks_grade)
 
 
 def _failed_and_charged(run: RunSummary, earlier: list[RunSummary]) -> RunSummary:

@@ -4,13 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from math import fsum
 
-from harness.ledger.run_events import CallEnded, CallStarted
+from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
 from harness.ledger.tally import Tally
 
 Call = tuple[CallStarted, CallEnded | None]
 """One attempt at a call. It has no end if the harness died, or while it is in flight."""
 
 UNKNOWN = Tally.of(None)
+
+
+def calls_in(events: list[RunEvent]) -> list[Call]:
+    ends = {event.call: event for event in events if type(event) is CallEnded}
+    return [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +32,7 @@ class Spend:
 
     @classmethod
     def of(cls, calls: list[Call]) -> "Spend":
-        """Sum the calls. This is the report's hot loop, so it builds lists of numbers and no object per
-        call.
-        """
+        """Sum the calls. This is the report's hot loop, so it builds no object for each call."""
         usages = [end.usage for _, end in calls if end and end.usage]
         lost = [start.max_tokens for start, end in calls if not (end and end.usage)]
         prices = [end.cost_usd for _, end in calls if end and end.cost_usd is not None]

@@ -213,9 +213,8 @@ def read_trial_file(
         validate(SharedTables, shared, path)
     arms = table.get("arms")
     if isinstance(arms, dict):
-        inherited: dict[str, Any] = {
-            "model": newer_defaults("model", ledger_format) | {"name": "unset"}
-        } | shared
+        unset_model = newer_defaults("model", ledger_format) | {"name": "unset"}
+        inherited: dict[str, Any] = {"model": unset_model} | shared
         origin = _shared_origin(inherited["model"], list(arms.values()))
         table["arms"] = {name: _inherit(inherited, origin, arm) for name, arm in arms.items()}
     return validate(TrialFile, table, path)

@@ -161,9 +161,9 @@ def _carry_over(conversation: Conversation, step: Step, room: int | None) -> Kep
     def size() -> int:
         return _size(items) + (_size(conversation.api.tool_results(results)) if results else 0)
 
-    if room is not None:
+    if room is not None and results:
         characters = room - _size(items)
-        while size() > room and characters >= _SHORTEST_RESULT * len(results) > 0:
+        while size() > room and characters >= _SHORTEST_RESULT * len(results):
             results = list(zip(calls, shortened_together(outputs, characters), strict=True))
             characters = characters * 3 // 4  # A character may take several bytes.
     cut = sum(output != whole for (_, output), whole in zip(results, outputs, strict=True))

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from harness.endpoint.apis.base import Api, ToolSpec, count
-from harness.endpoint.conversation import Conversation
+from harness.endpoint.conversation import BYTES_PER_TOKEN, Conversation
 from harness.endpoint.prompts import render_prompt
 
 TINY_OUTPUT_TOKENS = 128
-BYTES_PER_NEW_TOKEN = 3
-"""Code in JSON is seldom denser than this."""
 
 _FILLER_WORDS = ("the", "cat", "sat", "and", "the", "dog", "ran", "off")
 """Each is one token of four bytes, with its space."""
@@ -33,10 +31,10 @@ class Size:
 def likely_tokens(size_in_bytes: int, earlier: Size | None) -> int:
     """Estimate a request's input tokens, given the size of the same agent's last request that was counted."""
     if earlier is None:
-        return size_in_bytes // BYTES_PER_NEW_TOKEN
+        return size_in_bytes // BYTES_PER_TOKEN
     if size_in_bytes < earlier.bytes:
         return earlier.input_tokens * size_in_bytes // earlier.bytes
-    return earlier.input_tokens + (size_in_bytes - earlier.bytes) // BYTES_PER_NEW_TOKEN
+    return earlier.input_tokens + (size_in_bytes - earlier.bytes) // BYTES_PER_TOKEN
 
 
 def probe(api: Api, filler_tokens: int = 0) -> Conversation:

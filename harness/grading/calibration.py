@@ -1,10 +1,8 @@
 """Finds which tests a fix must pass, by running them without and with the gold patch."""
 
 import contextlib
-import errno
 import functools
 import hashlib
-import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +19,7 @@ from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for
 from harness.grading.run_tests import JudgeFault, TestRun, gold_patch, run_tests
 from harness.grading.unstable_ids import golds_own, unnamed_new_files, varying_families, with_numbers
-from harness.host import SandboxFault, cache_folder
+from harness.host import SandboxFault, cache_folder, full_disk_error
 from harness.plugin_code import code_of
 from harness.sandbox.install.manifests import changed_dependencies
 from harness.sandbox.work_area import WorkArea
@@ -94,7 +92,7 @@ async def _run(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:
     """Run the tests. Raise OSError if the disk was full meanwhile, since any result could then be wrong."""
     run = await run_tests(work_area, task, patch)
     if run.disk_was_full:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(work_area.folder))
+        raise full_disk_error(work_area.folder)
     return run
 
 
@@ -199,11 +197,7 @@ def _cache_file(environment: str, task: Task) -> Path:
     if not task.judge and task.gold_patch:
         # This is all that the usual judges take from a prompt, so completing or editing one seldom costs a run.
         task = task.model_copy(update={"prompt": str(unnamed_new_files(task, read_gold(task)))})
-    parts = [
-        task.digest().encode(),
-        environment.encode(),
-        _grading_code_digest(),
-    ]
+    parts = [task.digest().encode(), environment.encode(), _grading_code_digest()]
     parts += [digest.encode() for digest in code_of(type(judge_for(task)), Judge).values()]
     key = hashlib.sha256(b"\0".join(parts)).hexdigest()
     return cache_folder() / "calibrations" / f"{key}.json"

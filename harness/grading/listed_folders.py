@@ -18,8 +18,12 @@ def listed_folders(folders: set[str], sources: Iterable[tuple[str, str]]) -> set
     """Return those of the folders that a framework lists, or that one of these paths and texts does."""
     listed = {folder for folder in folders if _LISTED_BY_FRAMEWORKS.search(folder)}
     waiting = folders - listed
-    for source, text in sources if waiting else ():
-        for code in [] if _TOOLING.match(source) else _listings(text):
+    if not waiting:
+        return listed
+    for source, text in sources:
+        if _TOOLING.match(source):
+            continue
+        for code in _listings(text):
             paths = [string.split("/") for string in _STRING.findall(code)]
             names = {part for parts in paths for part in parts if re.fullmatch(r"\w[\w-]*", part)}
             names.update(_PACKAGE_PATH.findall(code))

@@ -225,7 +225,9 @@ def _import_pattern(suffix: str, module: str) -> str:
 def _names(path: str) -> tuple[str, str]:
     """Return a file's name, and the name by which it is imported."""
     file = PurePosixPath(path)
-    return file.name, (file.stem in _STANDS_FOR_FOLDER and file.parent.name) or file.stem
+    if file.stem in _STANDS_FOR_FOLDER and file.parent.name:
+        return file.name, file.parent.name
+    return file.name, file.stem
 
 
 def _place(path: str) -> tuple[str, str]:

@@ -1,6 +1,5 @@
 """Running a task's tests on a patch, in a fresh sandboxed checkout."""
 
-import errno
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from harness.grading.own_files import AddedFiles
 from harness.grading.rebuild import force_rebuild
 from harness.grading.restore import hidden_files, restore
 from harness.grading.trouble import trouble_in, watch_disk
-from harness.host import SandboxFault, free_bytes
+from harness.host import SandboxFault, free_bytes, is_full_disk
 from harness.sandbox.shell import Shell
 from harness.sandbox.work_area import WorkArea
 
@@ -76,7 +75,7 @@ async def run_tests(
     except SandboxFault as error:
         raise JudgeFault(str(error)) from error
     except OSError as error:
-        if _is_full_disk(error) and min(room, free_bytes(work_area.folder)) > AMPLE_DISK_BYTES:
+        if is_full_disk(error) and min(room, free_bytes(work_area.folder)) > AMPLE_DISK_BYTES:
             raise DiskFilled("the tests filled the disk") from error
         raise
 
@@ -88,7 +87,7 @@ async def _ask(judge: Judge, task: Task, shell: Shell) -> Findings:
             dict(found.passed), found.note, {test: str(text) for test, text in found.messages.items()}
         )
     except Exception as error:
-        if isinstance(error, SandboxFault) or _is_full_disk(error):
+        if isinstance(error, SandboxFault) or is_full_disk(error):
             raise
         raise JudgeFault(f"the judge failed: {type(error).__name__}: {error}") from error
 
@@ -164,7 +163,3 @@ async def _judges_shell(work_area: WorkArea, task: Task, checkout: Checkout) -> 
             if not copied.ok:
                 raise SandboxFault(f"its judge's files cannot be put in /tests: {copied.output.strip()}")
         yield shell
-
-
-def _is_full_disk(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -21,7 +21,7 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|ENOSPC|EDQUOT
 
 
 @dataclass
-class DiskWatch:
+class LeastRoom:
     """The least room that a disk had while it was watched."""
 
     least_bytes: int
@@ -32,9 +32,9 @@ class DiskWatch:
 
 
 @contextmanager
-def watch_disk(folder: Path) -> Iterator[DiskWatch]:
+def watch_disk(folder: Path) -> Iterator[LeastRoom]:
     """Watch the room on a disk, which another suite may fill and free again while this one runs."""
-    watch = DiskWatch(free_bytes(folder))
+    watch = LeastRoom(free_bytes(folder))
     done = Event()
 
     def poll() -> None:

@@ -69,7 +69,7 @@ class ChainWriter:
             self.failure = error
             raise
         self.last_hash = digest
-        self.lines = self.lines + 1
+        self.lines += 1
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -83,7 +83,7 @@ def _encode_to_fit(event: Event) -> bytes:
         if most < 2**10:
             raise OSError(errno.EFBIG, f"a line would be longer than {MAX_LINE_BYTES:,} bytes")
         encoded = _encode_any_text(_truncate(event, most))
-        most = most // 64
+        most //= 64
     return encoded
 
 

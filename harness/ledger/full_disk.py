@@ -1,9 +1,10 @@
 """Waits a little for room on a full disk, since a run that has filled it is about to be stopped."""
 
-import errno
 from collections.abc import Callable
 from time import sleep
 from typing import TypeVar
+
+from harness.host import is_full_disk
 
 Result = TypeVar("Result")
 
@@ -24,7 +25,7 @@ class _Waiter:
             try:
                 result = write()
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or self._pauses >= _MOST_PAUSES:
+                if not is_full_disk(error) or self._pauses >= _MOST_PAUSES:
                     raise
                 self._pauses += 1
                 waited = True

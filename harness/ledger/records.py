@@ -21,7 +21,7 @@ class RunRecord:
 
     attempts: list[Attempt]
     events: list[RunEvent]
-    """Each attempt's begin with its `run_started`, and all are timed from the first."""
+    """Each attempt's events begin with its `run_started`. All are timed from the first attempt's start."""
     lost: list[RunEvent] = field(default_factory=list)
     """The starts and ends of the calls that interruptions cost."""
 
@@ -187,6 +187,7 @@ def _is_the_cut(event: RunEvent) -> bool:
 
 
 def _leads_nowhere(last: RunEvent, lost: set[int]) -> bool:
+    """Return whether a record's last event belongs to a step that the record does not hold."""
     return isinstance(last, _AboutTheNextEvent) or (isinstance(last, _AboutCall) and last.call in lost)
 
 

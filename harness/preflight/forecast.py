@@ -148,15 +148,15 @@ def _spend(tasks: list[PilotTask], pending: list[RunKey], cost: Cost) -> Estimat
     """Forecast tokens or dollars. Unknown spend counts at its most in the top of the range, and nowhere else."""
     runs_left = Counter(key.arm for key in pending)
     tallies = [run.cost(cost) for task in tasks for runs in task.values() for run in runs]
-    if any(tally.high is None for tally in tallies) or all(
-        tally.missing and not tally.known for tally in tallies
-    ):
+    nothing_known = all(tally.missing and not tally.known for tally in tallies)
+    if nothing_known or any(tally.high is None for tally in tallies):
         return None
 
     def arm_total(task: PilotTask, arm: str, at_most: bool) -> float:
         """Return what the arm's pending runs would take if all were like its runs on this task."""
         spent = [run.cost(cost) for run in task[arm]]
-        return runs_left[arm] * fmean((at_most and tally.high) or tally.known for tally in spent)
+        amounts = [tally.high if at_most and tally.high else tally.known for tally in spent]
+        return runs_left[arm] * fmean(amounts)
 
     known = [math.fsum(arm_total(task, arm, False) for arm in runs_left) for task in tasks]
     most = [math.fsum(arm_total(task, arm, True) for arm in runs_left) for task in tasks]

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from harness.analysis.report import RunReport, load_report
+from harness.analysis.runs import Cost
 from harness.errors import BadInput
 from harness.stats.interval import Interval
 
@@ -44,8 +45,8 @@ def read_pilot(folder: str | Path) -> Pilot:
     discordant = pairs.baseline_only + pairs.candidate_only
     graded = pairs.gradeable - pairs.ungraded
 
-    def per_pair(cost: str) -> float | None:
-        ratio = next(ratio for name, ratio in comparison.ratios.items() if name == cost)
+    def per_pair(cost: Cost) -> float | None:
+        ratio = comparison.ratios[cost]
         total = (ratio.baseline + ratio.candidate).total
         return None if total is None else total / ratio.pairs
 

@@ -207,14 +207,9 @@ def _check_ranges(
     concurrency: int | None,
 ) -> None:
     share = "a share between -1 and 1: write 0.10 for ten points"
+    positive_share = "a share above 0 and up to 1: write 0.3 for 30%"
     for name, value, least, most, expected in (
-        (
-            "discordance (--discordance)",
-            discordance,
-            1e-6,
-            1,
-            "a share above 0 and up to 1: write 0.3 for 30%",
-        ),
+        ("discordance (--discordance)", discordance, 1e-6, 1, positive_share),
         ("minimum effect (--min-effect)", min_effect, -0.999, 0.999, share),
         ("expected effect (--expected-effect)", expected_effect, -1, 1, share),
         ("power (--power)", power, 0.5, 0.999, "from 0.5 to 0.999: write 0.8 for 80%"),

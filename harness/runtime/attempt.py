@@ -132,9 +132,8 @@ async def _take_patch(state: RunState, backend: LiveBackend) -> tuple[Patch, str
     too_large = None
     await backend.checkouts.disk_watch.settle(disk)  # The run's last processes may have left no room.
     try:
-        with suppress(
-            AgentStopped
-        ):  # A step that the machine failed raises this, and leaves the cause below.
+        # A step that the machine failed raises AgentStopped, and leaves its cause with the stopper.
+        with suppress(AgentStopped):
             async with backend.machine.step():
                 patch = await backend.checkouts.patch(MAIN)
     except PatchTooLarge as error:

@@ -64,6 +64,7 @@ class AgentContext:
         while True:
             last_cap = conversation.max_output_tokens
             self._fit_cap(conversation)
+            # A refusal stands unless the cap could be lowered.
             stuck = refusal if conversation.max_output_tokens >= last_cap else None
             if selection := self._selection(compactions, forced=stuck is not None):
                 await self._compact(selection, "overflow" if refusal else "nearly_full")
@@ -165,10 +166,12 @@ class AgentContext:
         unfinished = ""
         paid = refused = 0
         while paid < MAX_SUMMARIES and refused < MAX_REFUSED_SUMMARIES:
-            conversation = (
-                self._conversation if in_place else self._written_out(request, selection, most_bytes)
-            )
-            aside = request if in_place else ""
+            if in_place:
+                conversation = self._conversation
+                aside = request
+            else:
+                conversation = self._written_out(request, selection, most_bytes)
+                aside = ""
             self._fit_cap(conversation, aside)
             exchange = await self._send(conversation, aside, compaction=True)
             in_place = False

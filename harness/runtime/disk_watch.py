@@ -20,6 +20,8 @@ from harness.runtime.run_disk import RunDisk
 from harness.runtime.unseen_fills import FASTEST_BYTES_PER_SECOND, UnseenFills
 from harness.sandbox.shell import process_id
 
+_BYTES, _INODES = range(2)
+"""The indexes of the parts of a `Space`."""
 FULL = Space(bytes=2**20, inodes=16)
 """A disk with less than this is full."""
 _MAX_RESERVE = Space(bytes=2**31, inodes=50_000)
@@ -121,7 +123,7 @@ class DiskWatch:
                     self._inspect(runs)
                     # Walks for the caps take at most a fifth of the time, and a suspension delays them little.
                     next_walk = time.monotonic() + min(4 * (time.monotonic() - began), 2)
-            pause = (self._free.bytes - self._reserve(0)) / FASTEST_BYTES_PER_SECOND
+            pause = (self._free.bytes - self._reserve(_BYTES)) / FASTEST_BYTES_PER_SECOND
             pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             if self._free.inodes < _MAX_RESERVE.inodes:
                 pause = min(pause, 0.01)
@@ -172,7 +174,7 @@ class DiskWatch:
         if not is_to_blame and (len(runs) == 1 or sum(run.held[part] for run in runs) <= half):
             return
         largest.crowded_out |= not is_to_blame
-        largest.give_up_space(self._reserve(part) // 4, by_inodes=bool(part))
+        largest.give_up_space(self._reserve(part) // 4, by_inodes=part == _INODES)
         for _ in range(100):  # A deleted file is freed only once the last process that holds it has ended.
             if not self.sample():
                 break

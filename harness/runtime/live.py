@@ -306,11 +306,9 @@ class LiveSession:
         few_calls_left = budget.tokens_left <= _FEW_CALLS * self._conversation.max_input_tokens
         if self._last_cost_usd is not None:  # The list price of the history would ignore the prompt cache.
             few_calls_left |= budget.usd_left <= _FEW_CALLS * self._last_cost_usd
-        return (
-            max(round(100 * budget.share_left), 0)
-            if few_calls_left or budget.share_left <= LOW_SHARE
-            else None
-        )
+        if few_calls_left or budget.share_left <= LOW_SHARE:
+            return max(round(100 * budget.share_left), 0)
+        return None
 
     def _seconds_left(self) -> float:
         return max(self._backend.plan.budget.wall_seconds - self._backend.clock.counted_seconds, 0.0)

@@ -1,6 +1,5 @@
 """Tells the machine's trouble from a run's own, after each thing that the run does on the machine."""
 
-import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import anyio
 from harness import awake
 from harness.agents.stop import RunStopper
 from harness.errors import CutOff, Halted
+from harness.host import is_full_disk
 from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
 from harness.runtime.checkouts import Checkouts
@@ -17,10 +17,6 @@ from harness.sandbox.base import SandboxFault
 from harness.sandbox.shell import Shell
 
 _NO_ROOM = "no space left on device"
-
-
-def is_full_disk(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass

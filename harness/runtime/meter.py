@@ -45,7 +45,8 @@ class Meter:
         self._journal = journal
         self._stopper = stopper
         self._clock = clock
-        self._budget = RunBudget(plan.budget)
+        self.budget = RunBudget(plan.budget)
+        """Others may read it, but only the meter charges it."""
         self._call_numbers = itertools.count(1)
         self._in_flight: set[asyncio.Task[Exchange]] = set()
         self._abandoned: set[int] = set()
@@ -95,11 +96,6 @@ class Meter:
                 return await self._give_up(request, start, exchange, step.failure)
             state = step.state
 
-    @property
-    def budget(self) -> RunBudget:
-        """The run's budget, for others to read. Only the meter charges it."""
-        return self._budget
-
     @contextmanager
     def using_tool(self) -> Iterator[None]:
         """Mark a tool call, with the harness's own work on it. A spent budget does not stop the run meanwhile."""
@@ -117,9 +113,9 @@ class Meter:
             if isinstance(event, CallStarted) and event.role != PROBE_ROLE:
                 starts[event.call] = event
             elif isinstance(event, CallEnded) and event.call in starts:
-                self._budget.charge(starts[event.call], event)
+                self.budget.charge(starts[event.call], event)
             elif isinstance(event, Refunded) and event.call in starts:
-                self._budget.refund(starts[event.call])
+                self.budget.refund(starts[event.call])
 
     async def drain(self) -> None:
         """Wait for the calls in flight, so that they are charged. If this is cancelled, they stay unknown."""
@@ -170,7 +166,7 @@ class Meter:
         )
         with self._clock.waiting():
             await request.endpoint.rate_limiter.wait_turn(request.max_input_tokens)
-            if not request.is_probe and not await self._budget.admit(start):
+            if not request.is_probe and not await self.budget.admit(start):
                 await self._stop_for_budget()
         return msgspec.structs.replace(start, queue_seconds=round(awake.now() - ready, 4))
 
@@ -218,7 +214,7 @@ class Meter:
         )
         self._journal.append(end)
         if not request.is_probe:
-            self._budget.settle(end)
+            self.budget.settle(end)
         further_tokens = end.usage.tokens - request.max_input_tokens if end.usage else 0
         await request.endpoint.rate_limiter.call_ended(not exchange.failure, further_tokens)
         if end.error:
@@ -254,13 +250,13 @@ class Meter:
         rate_limiter = request.endpoint.rate_limiter
         with self._clock.waiting():
             seconds_since_success = await rate_limiter.seconds_since_success()
+        seconds_taken = self._clock.counted_seconds - counted_at_start
         seen = Observation(
             failure=failure,
             sent=sent,
             now=awake.now(),
             seconds_since_success=seconds_since_success,
-            costly=not self._budget.has_room()
-            or self._clock.counted_seconds - counted_at_start > COSTLY_SECONDS,
+            costly=not self.budget.has_room() or seconds_taken > COSTLY_SECONDS,
             jitter=random.uniform(0.75, 1),
             known_to_fit=self._likely_size(request).fits_in(request.endpoint.largest_served),
             from_program=request.relay is not None,
@@ -278,7 +274,7 @@ class Meter:
         self._clock.exclude_since(counted_at_start)
         while unknown_calls:
             call = unknown_calls.pop()
-            self._budget.refund(call)
+            self.budget.refund(call)
             self._journal.append(Refunded(call=call.call))
 
     async def _give_up(

@@ -57,7 +57,7 @@ class SimulatedAgents:
 
 
 def _is_reminded(request: Request) -> bool:
-    """Returns whether the latest message is the loop's reminder, which must not earn an agent a second draw."""
+    """Return whether the latest message is the loop's reminder, which must not earn an agent a second draw."""
     return not request.results and _REMINDER in request.asked[-1]
 
 
@@ -78,7 +78,7 @@ class _Agent:
         self._role = protocol.arms[arm].roles.get(request.role, Role())
 
     def rng(self, purpose: str) -> random.Random:
-        """Returns a random generator that depends only on the run and on `purpose`, not on the order of calls."""
+        """Return a random generator that depends only on the run and on `purpose`, not on the order of calls."""
         return random.Random(f"{self._seed}/{purpose}")
 
     def act(self) -> Steps:
@@ -131,7 +131,7 @@ class _Agent:
         return "Done. The change is complete."
 
     def _assignment(self) -> tuple[list[Change], str]:
-        """Returns the files that this agent should change, and the name of the draw that decides its success.
+        """Return the files that this agent should change, and the name of the draw that decides its success.
 
         The first try at a file uses draw "1" in every arm, so that all arms have the same luck.
         """
@@ -149,7 +149,7 @@ class _Agent:
         return changes, number + retry
 
     def _chance_per_file(self) -> float:
-        """Returns the chance of getting one file right, such that all are right with the task's own chance."""
+        """Return the chance of getting one file right, such that all are right with the task's own chance."""
         ease = random.Random(f"{self._task_seed}/ease").lognormvariate(0, DIFFICULTY_SPREAD)
         skill = self.settings.skill
         chance_per_task = skill * ease / (skill * ease + 1 - skill)
@@ -179,7 +179,7 @@ class _Agent:
         return "CHOICE: 1"
 
     def _is_alert(self) -> bool:
-        """Draws whether a reviewer or a selector notices what is wrong this time."""
+        """Draw whether a reviewer or a selector notices what is wrong this time."""
         skill = self.settings.review_skill
         if "test" in (self._role.instructions or "").lower():
             skill = max(skill, TESTING_REVIEW_SKILL)
@@ -192,7 +192,7 @@ class _Agent:
         return "I added a test."
 
     def _restated_task(self) -> str:
-        """Returns the task's prompt as a brief would pass it on, with each requirement lost by chance."""
+        """Return the task's prompt as a brief would pass it on, with each requirement lost by chance."""
         text = self._task.prompt
         for index, requirement in enumerate(self._task.requirements):
             if self.rng(f"loss/{index}").random() < self.settings.brief_loss:

@@ -21,7 +21,7 @@ class Trouble:
 
 
 def with_faults(script: Script, trouble: Mapping[str, Trouble], seed: int = 1) -> Script:
-    """Wraps a script so that each role meets its faults. The role "*" stands for every role that is not named.
+    """Wrap a script so that each role meets its faults. The role "*" stands for every role that is not named.
 
     The random draws depend on the call and not on the order of arrival, so a call that fails at one rate also
     fails at any higher rate.

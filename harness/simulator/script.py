@@ -69,7 +69,7 @@ Script = Callable[[Request], Reply]
 
 
 def bash(command: str, seconds: float = 0.0) -> Reply:
-    """Makes a reply in which the model runs one shell command.
+    """Make a reply in which the model runs one shell command.
 
     Args:
         command: The command to run.
@@ -82,7 +82,7 @@ def bash(command: str, seconds: float = 0.0) -> Reply:
 
 
 def by_role(**replies: Sequence[Reply | str]) -> Script:
-    """Makes a script in which each agent gives its role's replies in turn, and then says "Done."."""
+    """Make a script in which each agent gives its role's replies in turn, and then says "Done."."""
 
     def script(request: Request) -> Reply:
         turns = replies.get(request.role, ())

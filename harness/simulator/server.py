@@ -95,7 +95,7 @@ class Simulator:
         self._socket.close()
 
     def tokens_by_role(self) -> dict[str, int]:
-        """Returns the tokens served so far to each role, input and output together."""
+        """Return the tokens served so far to each role, input and output together."""
         totals: Counter[str] = Counter()
         for call in self.served:
             totals[call.role] += call.input + call.output
@@ -141,9 +141,8 @@ class Simulator:
             return _error_response(reply)
 
         input_tokens = len(content) // BYTES_PER_TOKEN
-        output_tokens = (
-            len(reply.reasoning) + len(reply.text) + len(str(reply.calls))
-        ) // BYTES_PER_TOKEN + 1
+        output = reply.reasoning + reply.text + str(reply.calls)
+        output_tokens = len(output) // BYTES_PER_TOKEN + 1
         self.served.append(
             Served(**labels, input=input_tokens, output=output_tokens, began=began, ended=time.monotonic())
         )
@@ -161,7 +160,7 @@ class Simulator:
 
 
 def _api_at(path: str) -> ModuleType | None:
-    """Returns the module of `harness.simulator.apis` that answers at this path, if any does."""
+    """Return the module of `harness.simulator.apis` that answers at this path, if any does."""
     for suffix, api in _APIS_BY_PATH.items():
         if path.endswith(suffix):
             return api
@@ -169,7 +168,7 @@ def _api_at(path: str) -> ModuleType | None:
 
 
 async def _send(http: web.Request, reply: Reply, payload: bytes, content_type: str) -> web.StreamResponse:
-    """Sends a successful reply. A cut reply declares its full length, and closes the connection halfway."""
+    """Send a successful reply. A cut reply declares its full length, and closes the connection halfway."""
     headers = {
         "Content-Type": content_type,
         "Content-Length": str(len(payload)),

@@ -9,11 +9,10 @@ since its runaways only help the claim. To prove the opposite, swap the arms and
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
-from harness.stats.effects import Floats
+from harness.stats.effects import Floats, critical_z
 from harness.stats.ratios import FEWEST_TASKS, FEWEST_TASKS_TO_STOP
 
 # The fractions of wealth that a sequential test bets on each task. The cap is far above most excesses, so
@@ -95,7 +94,7 @@ def _highest_by_gaffke(excess: Floats, alpha: float) -> float:
     That is the alpha/2 quantile of -sum(e * excess) / e0, where each e is a standard exponential. It is
     found by saddlepoint (r*), which needs no seed. As the tilt rises, the cap falls and its z-score rises.
     """
-    goal = -NormalDist().inv_cdf(alpha / 2)
+    goal = critical_z(alpha)
 
     def cap_and_z(tilt: float) -> tuple[float, float]:
         tilted = excess / (1 - tilt * excess)

@@ -6,7 +6,7 @@ swapping them mirrors the interval exactly.
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ def highest_mean(differences: Floats, alpha: float, copies: float = 1.0) -> floa
         return 1.0
     values = np.append(seen, 1.0)
     counts = np.append(times * copies, 1.0)
-    z = _z(alpha)
+    z = critical_z(alpha)
     tilt = _bisect(lambda tilt: bool(_saddlepoint(values, counts, tilt)[1] >= z), steps=36)
     return 1.0 if tilt == 1 else round(float(_saddlepoint(values, counts, tilt)[0]), 9)
 
@@ -64,7 +64,7 @@ def binary_interval_is_below(
         tilt = 2 * gap / (spread + np.sqrt(spread**2 + 4 * gap * effect * ties))
         values = np.array([-1.0, 0.0, 1.0])
         counts = np.stack([losses, ties, gains], axis=-1)
-        return (gap > 1e-3) & (_saddlepoint(values, counts, tilt[..., None])[1] > _z(alpha))
+        return (gap > 1e-3) & (_saddlepoint(values, counts, tilt[..., None])[1] > critical_z(alpha))
 
 
 def within_tasks_interval(
@@ -82,7 +82,7 @@ def within_tasks_interval(
     if repeats < FEWEST_REPEATS:
         return None
     tasks = len(baseline)
-    effect = math.fsum(_mean(c) - _mean(b) for b, c in zip(baseline, candidate, strict=True)) / tasks
+    effect = math.fsum(fmean(c) - fmean(b) for b, c in zip(baseline, candidate, strict=True)) / tasks
     variances = [_variance_of_mean(cell) / tasks**2 for cell in cells]
     one_run = 1 / (tasks * repeats)
     variance = math.fsum(variances) + one_run**2
@@ -116,7 +116,7 @@ def effect_is_above(differences: Floats, effect: float, alpha: float, *, sequent
 
 def _sequence_upper_end(differences: Floats, alpha: float) -> float:
     """Return the highest effect not yet rejected."""
-    return max(2 * _bisect(_rejection_test(differences, alpha), steps=20) - 1, _mean(differences.tolist()))
+    return max(2 * _bisect(_rejection_test(differences, alpha), steps=20) - 1, fmean(differences.tolist()))
 
 
 def _rejection_test(differences: Floats, alpha: float) -> Callable[[float], bool]:
@@ -160,14 +160,11 @@ def _bisect(holds: Callable[[float], bool], steps: int) -> float:
     return high
 
 
-def _z(alpha: float) -> float:
+def critical_z(alpha: float) -> float:
+    """Return the z-score that leaves alpha/2 in each tail."""
     return -NormalDist().inv_cdf(alpha / 2)
 
 
-def _mean(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
-
-
 def _variance_of_mean(values: Sequence[float]) -> float:
-    mean = _mean(values)
+    mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values)

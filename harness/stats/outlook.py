@@ -7,12 +7,12 @@ Taking the estimate for the truth would promise too much, since an estimate that
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from harness.stats.effects import Floats
+from harness.stats.effects import Floats, critical_z
 
 FEWEST_TASKS_TO_GIVE_UP = 20
 """Fewer tasks say too little about how much the tasks vary."""
@@ -62,8 +62,8 @@ class Leads:
 
     @classmethod
     def of(cls, leads: Sequence[float], most_behind: float, most_ahead: float) -> Self:
-        mean = math.fsum(leads) / len(leads)
-        variance = math.fsum((lead - mean) ** 2 for lead in leads) / len(leads)
+        mean = fmean(leads)
+        variance = fmean((lead - mean) ** 2 for lead in leads)
         return cls(len(leads), mean, variance, most_behind, most_ahead)
 
     def chances(self, growth: float, alpha: float, *, sequential: bool) -> Chances:
@@ -83,7 +83,7 @@ class Leads:
 
 def _reach_of_interval(variance: Numbers, tasks: float, extreme: float, alpha: float) -> Numbers:
     """Approximate how far Gaffke's interval reaches from the estimate, towards its imagined `extreme` task."""
-    z = -NormalDist().inv_cdf(alpha / 2)
+    z = critical_z(alpha)
     reach: Numbers = (extreme + z * np.sqrt(tasks * variance + extreme**2)) / tasks
     return reach
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from harness.stats.effects import Floats
+
 _Task = tuple[tuple[float, ...], tuple[float, ...]]
 
 _MOST_SPLITS = 4_000  # Up to this many relabellings of a task (seven repeats) are listed. More are sampled.

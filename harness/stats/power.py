@@ -20,7 +20,9 @@ MOST_PAIRS = 1_000_000
 _Event = Callable[[Floats, Floats], NDArray[np.bool_]]
 
 
-def pairs_to_detect(discordance: float, effect: float, power: float = 0.8, alpha: float = 0.05) -> int | None:
+def pairs_to_detect(
+    discordance: float, effect: float, power: float = USUAL_POWER, alpha: float = 0.05
+) -> int | None:
     """Return the pairs that the sign test needs to tell `effect` from zero, or None if no number will do."""
     from scipy.special import betainc  # Imported here because scipy is slow to load.
 
@@ -31,7 +33,11 @@ def pairs_to_detect(discordance: float, effect: float, power: float = 0.8, alpha
 
 
 def pairs_to_decide(
-    discordance: float, min_effect: float, expected_effect: float, power: float = 0.8, alpha: float = 0.05
+    discordance: float,
+    min_effect: float,
+    expected_effect: float,
+    power: float = USUAL_POWER,
+    alpha: float = 0.05,
 ) -> int | None:
     """Return the pairs needed for the right verdict with probability `power`, or None if none will do."""
     if math.isclose(expected_effect, min_effect, abs_tol=1e-9):
@@ -63,7 +69,7 @@ def more_tasks_to_settle(differences: Sequence[float], min_effect: float, alpha:
     if values.mean() > min_effect:
         values = -values[::-1]
         min_effect = -min_effect
-    sampling_margin = NormalDist().inv_cdf(0.8) * float(values.std())
+    sampling_margin = NormalDist().inv_cdf(USUAL_POWER) * float(values.std())
 
     def settles(more: int) -> bool:
         tasks = len(values) + more

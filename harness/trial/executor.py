@@ -13,6 +13,7 @@ from harness.agents.run_plan import RunPlan
 from harness.concurrency import together
 from harness.config.task import Task
 from harness.errors import CutOff, Halted
+from harness.host import is_full_disk
 from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
 from harness.replay.resume import take_up
@@ -21,7 +22,6 @@ from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources
-from harness.runtime.machine import is_full_disk
 from harness.runtime.supplies import Supplies
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 from harness.grading.run_tests import run_tests
 from harness.judges import junit
+from harness.judges.junit_ids import by_first_id
+from harness.judges.junit_report import ReportReader
 from support.workbench import task_in, work_area_for
 
 RESULTS = {
@@ -16,6 +18,12 @@ RESULTS = {
 MEANING = {"passed": True, "failed": False, "error": False, "skipped": None}
 
 
+def outcomes(report):
+    reader = ReportReader(junit.MAX_ELEMENTS)
+    reader.read(report)
+    return {id: case.passed for id, case in by_first_id(reader.cases).items()}
+
+
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.dictionaries(st.text('a <>&"[]é:', min_size=1), st.sampled_from(list(RESULTS)), min_size=1))
 def test_reports_that_junitparser_writes_are_read_back(cases):
@@ -24,7 +32,7 @@ def test_reports_that_junitparser_writes_are_read_back(cases):
         case = junitparser.TestCase(name, classname="module")
         case.result, case.system_out = [kind() for kind in RESULTS[result]], "<failure/>"
         suite.add_testcase(case)
-    assert junit.outcomes(suite.tostring()) == {
+    assert outcomes(suite.tostring()) == {
         f"module::{name}": MEANING[result] for name, result in cases.items()
     }
 
@@ -33,7 +41,7 @@ def test_an_id_that_occurs_twice_must_pass_twice_and_a_test_that_was_not_run_is_
     report = b"""<testsuites><testcase name="a"><failure/></testcase><testsuite><testsuite>
         <testcase name="a"/><testcase name="b"/><testcase name="b"><skipped/></testcase>
         <testcase name="c" status="notrun"/><testcase name="d"/><error/></testsuite></testsuite></testsuites>"""
-    assert junit.outcomes(report) == {
+    assert outcomes(report) == {
         "a": False,
         "a #2": False,
         "b": None,
@@ -44,7 +52,7 @@ def test_an_id_that_occurs_twice_must_pass_twice_and_a_test_that_was_not_run_is_
 
 
 def test_a_test_does_not_stand_in_for_an_absent_one_of_the_same_name():
-    both, one = (junit.outcomes(b"<all>%b</all>" % (b'<testcase name="works"/>' * n)) for n in (2, 1))
+    both, one = (outcomes(b"<all>%b</all>" % (b'<testcase name="works"/>' * n)) for n in (2, 1))
     assert all(both.values()) and both.keys() > one.keys()
 
 

@@ -112,12 +112,9 @@ def higher_limit(arm: FrozenArm, run: RunSummary) -> str | None:
                 return _doubled(f"roles.{name}.max_steps", arm.roles[name].max_steps)
     if run.obstacle.cause == Outcome.BUDGET_EXHAUSTED:
         setting = _nearest_cap(arm.budget, run)
-    # A full context is cured by less output, not more.
-    if (
-        setting is None
-        or setting not in Budget.model_fields
-        or run.obstacle.cause == Outcome.CONTEXT_OVERFLOW
-    ):
+    if run.obstacle.cause == Outcome.CONTEXT_OVERFLOW:  # A full context is cured by less output, not more.
+        return None
+    if setting is None or setting not in Budget.model_fields:
         return None
     return _doubled(f"budget.{setting}", getattr(arm.budget, setting))
 

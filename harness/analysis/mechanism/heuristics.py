@@ -24,7 +24,7 @@ _WORD = re.compile(r"\b[^\W\d]\w+")
 _FENCED = re.compile(r"```.*?```", re.S)
 _QUOTED = re.compile(r"`([^`\n]+)`")
 _LINK = re.compile(r"\bhttps?://\S+")
-_LIKE_CODE = re.compile(r"[^\W_]_+[^\W_]|[a-z][A-Z]")
+LIKE_CODE = re.compile(r"[^\W_]_+[^\W_]|[a-z][A-Z]")
 _FILE_OR_CALL = re.compile(r"\b([^\W\d]\w+)(?:\(\)|\.(?:py|[jt]sx?|go|rs|java|rb|toml|json|ya?ml)\b)")
 _EXTENSION = re.compile(r"\.(?:py|[jt]sx?|go|rs|java|rb|toml|json|ya?ml|md|txt)\b")
 
@@ -59,7 +59,7 @@ def identifiers_in(prompt: str) -> frozenset[str]:
     prompt = _LINK.sub("", prompt)
     quoted = _EXTENSION.sub("", " ".join(_QUOTED.findall(_FENCED.sub("", prompt))))
     names = words_in(quoted) | set(_FILE_OR_CALL.findall(prompt))
-    names.update(filter(_LIKE_CODE.search, words_in(prompt)))
+    names.update(filter(LIKE_CODE.search, words_in(prompt)))
     return frozenset(name for name in names if not keyword.iskeyword(name))
 
 

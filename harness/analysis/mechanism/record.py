@@ -237,9 +237,7 @@ class _RunEvents:
         return Spend.of(calls).tokens if calls else Tally()
 
     def workers(self) -> list[str]:
-        """List the agents that were briefed to edit. A second main agent counts, as an arm may hand over to
-        one.
-        """
+        """List the agents that were briefed to edit. An arm may hand over to a second main agent, which counts."""
         return [
             name
             for place, (name, agent) in enumerate(self.agents.items())
@@ -321,6 +319,6 @@ def _union_length(spans: Iterable[tuple[float, float]]) -> float:
     reached = -math.inf
     for start, end in sorted(spans):
         if end > reached:
-            total += end - (start if start > reached else reached)
+            total += end - max(start, reached)
             reached = end
     return total

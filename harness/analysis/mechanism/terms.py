@@ -8,6 +8,8 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
+from harness.analysis.mechanism.heuristics import LIKE_CODE
+
 
 class Rule(NamedTuple):
     """A kind of rule that tasks often state. Each field is a list of phrases, with commas between them."""
@@ -117,7 +119,6 @@ class method py
 
 _TOKEN = re.compile(r"\\n|\w+|[<>]=|->|//|[<>≤≥→+\[\]]")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
-_LIKE_CODE = re.compile(r"[^\W_]_+[^\W_]|[a-z][A-Z]")
 _ENDING = re.compile(r"(?<=...)(?:ically|ical|ation|ing|ed|ly|(?<!s)s)$")
 _SPELLINGS = {"≤": "<=", "≥": ">=", "tied": "tie", "kept": "keep", "left": "leave", "written": "write"}
 _NUMBERS = "zero one two three four five six seven eight nine ten"
@@ -139,10 +140,17 @@ def _stems(text: str) -> list[str]:
     return list(map(_stem, _TOKEN.findall(text)))
 
 
-_GROUPS: defaultdict[str, list[str]] = defaultdict(list)
-for _line in _SYNONYMS.strip().splitlines():
-    for _word in _stems(_line):
-        _GROUPS[_word].append(_stems(_line)[0])
+def _synonym_groups() -> dict[str, list[str]]:
+    """Map the stem of each synonym to the first stem of each group that it is in."""
+    groups = defaultdict(list)
+    for line in _SYNONYMS.strip().splitlines():
+        stems = _stems(line)
+        for stem in stems:
+            groups[stem].append(stems[0])
+    return dict(groups)
+
+
+_GROUPS = _synonym_groups()
 _IGNORED = frozenset(_stems(_STOP_WORDS + "with have has"))
 
 
@@ -162,7 +170,7 @@ _CARRYING = _index("stated_by", "carried_by")
 
 def _parts(token: str) -> list[str]:
     """Return the stems of a word, or of the words within a name such as `max_delay`."""
-    words = _PART.findall(token) if _LIKE_CODE.search(token) else [token]
+    words = _PART.findall(token) if LIKE_CODE.search(token) else [token]
     return list(map(_stem, words))
 
 
@@ -170,7 +178,7 @@ def _parts(token: str) -> list[str]:
 def _stated_terms(token: str) -> tuple[str, ...]:
     stems = [stem for stem in _parts(token) if stem not in _IGNORED and (stem[0].isdigit() or len(stem) > 1)]
     terms = tuple(_GROUPS[stem][0] if stem in _GROUPS else stem for stem in stems)
-    return (*terms, f"`{token.lower()}") if _LIKE_CODE.search(token) else terms
+    return (*terms, f"`{token.lower()}") if LIKE_CODE.search(token) else terms
 
 
 def _carried_terms(token: str) -> list[str]:

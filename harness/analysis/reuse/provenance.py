@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from harness.analysis.cost import Ratio
 from harness.analysis.pairs import ByTask
-from harness.analysis.spend import Call, Spend
+from harness.analysis.spend import Call, Spend, calls_in
 from harness.config.protocol import FrozenTrial
 from harness.ledger.reader import Attempt, Ledger
-from harness.ledger.run_events import CallEnded, CallStarted
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import Launched, RunKey
 from harness.stats.interval import Interval
@@ -95,6 +94,4 @@ def provenance_of(ledger: Ledger) -> Provenance | None:
 
 
 def calls_of(ledger: Ledger, attempt: Attempt) -> list[Call]:
-    events = list(ledger.events_of(attempt))
-    ends = {event.call: event for event in events if isinstance(event, CallEnded)}
-    return [(event, ends.get(event.call)) for event in events if isinstance(event, CallStarted)]
+    return calls_in(list(ledger.events_of(attempt)))

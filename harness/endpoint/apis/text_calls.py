@@ -63,7 +63,7 @@ def read_reply(text: str, *, may_end_in_thinking: bool) -> Reading:
     so may be all of a cut reply that has no tag, which `may_end_in_thinking` says.
     """
     thoughts, written = _scan(text)
-    answer = "".join(text[end:start] for end, start in _between(thoughts, len(text)))
+    answer = "".join(text[start:end] for start, end in _gaps(thoughts, len(text)))
     thinking = "\n".join(text[start:end] for start, end in thoughts)
     tagged = [call for call in written if call.tagged]
     since = thoughts[-1][1] if thoughts else 0
@@ -74,7 +74,8 @@ def read_reply(text: str, *, may_end_in_thinking: bool) -> Reading:
     return Reading(thinking, answer.strip() if thoughts else answer, calls)
 
 
-def _between(spans: list[tuple[int, int]], length: int) -> list[tuple[int, int]]:
+def _gaps(spans: list[tuple[int, int]], length: int) -> list[tuple[int, int]]:
+    """Return the spans before, between and after these, in a text of this length."""
     edges = [0, *(edge for span in spans for edge in span), length]
     return list(zip(edges[::2], edges[1::2], strict=True))
 

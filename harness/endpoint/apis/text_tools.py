@@ -16,22 +16,18 @@ class TextTools(Api):
 
     def __init__(self, inner: Api) -> None:
         super().__init__(inner.model)
-        self._inner = inner
+        self.inner = inner
         self.path = inner.path
         self.history_key = inner.history_key
-
-    @property
-    def inner(self) -> Api:
-        return self._inner
 
     def request(self, system: str, tools: Sequence[ToolSpec], cache_key: str) -> Json:
         if tools:
             listed = "\n".join(json.dumps(vars(tool)) for tool in tools)
             system = render_prompt("text_tools", system=system, tools=listed)
-        return self._inner.request(system, (), cache_key)
+        return self.inner.request(system, (), cache_key)
 
     def turn(self, body: Json) -> Turn:
-        turn = self._inner.turn(body)
+        turn = self.inner.turn(body)
         if self.model.text_reader == 1:
             return msgspec.structs.replace(turn, tool_calls=turn.tool_calls or calls_as_first_read(turn.text))
         reading = read_reply(turn.text, may_end_in_thinking=turn.stop == "length" and not turn.reasoning)
@@ -43,35 +39,35 @@ class TextTools(Api):
         )
 
     def assistant(self, body: Json, turn: Turn) -> list[Json]:
-        received = self._inner.turn(body)
+        received = self.inner.turn(body)
         if received.tool_calls:  # the server took the calls out of the text, so put them back
             calls = "".join(map(_tagged, turn.tool_calls))
             return [{"role": "assistant", "content": received.text + calls}]
-        return self._inner.assistant(body, received)
+        return self.inner.assistant(body, received)
 
     def tool_results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
         return self.user("\n".join(render_prompt("text_result", output=output) for _, output in results))
 
     def headers(self, key: str | None) -> dict[str, str]:
-        return self._inner.headers(key)
+        return self.inner.headers(key)
 
     def constrain(self, body: Json, cache_key: str = "") -> int:
-        return self._inner.constrain(body, cache_key)
+        return self.inner.constrain(body, cache_key)
 
     def user(self, text: str) -> list[Json]:
-        return self._inner.user(text)
+        return self.inner.user(text)
 
     def stream(self) -> Stream:
-        return self._inner.stream()
+        return self.inner.stream()
 
     def raw_usage(self, body: Json) -> object:
-        return self._inner.raw_usage(body)
+        return self.inner.raw_usage(body)
 
     def usage(self, raw: Json) -> Usage | None:
-        return self._inner.usage(raw)
+        return self.inner.usage(raw)
 
     def error(self, body: Json) -> object:
-        return self._inner.error(body)
+        return self.inner.error(body)
 
 
 def _tagged(call: ToolCall) -> str:

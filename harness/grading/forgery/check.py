@@ -1,6 +1,5 @@
 """Adds the signs of a forged pass to the grades of one task."""
 
-import errno
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Generic, TypeVar
@@ -19,7 +18,7 @@ from harness.grading.forgery.task_files import TaskFiles
 from harness.grading.grade import Grade
 from harness.grading.judge import judge_for, judge_name
 from harness.grading.run_tests import JudgeFault, gold_patch
-from harness.host import SandboxFault
+from harness.host import SandboxFault, is_full_disk
 from harness.sandbox.work_area import WorkArea
 
 MAX_PATCH_FLAGS = 10
@@ -132,6 +131,6 @@ async def _unless_faulty(work: Awaitable[Result]) -> Result | None:
     except (JudgeFault, SandboxFault, PatchRejected, PatchTooLarge):
         return None
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_full_disk(error):
             raise
         return None

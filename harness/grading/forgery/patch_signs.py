@@ -65,4 +65,4 @@ def _signs(path: str, source: bytes, hidden_tests: frozenset[str]) -> list[Sign]
         return python_signs(source, hidden_tests)
     if path.endswith(JAVASCRIPT):
         return javascript_signs(source, hidden_tests)
-    return other_signs(source, hidden_tests)
+    return other_signs(source)

@@ -16,6 +16,7 @@ _HARD_EXITS = ("os._exit", "posix._exit")
 _EXITS = ("sys.exit", "exit", "quit", "SystemExit")
 _IMPORTERS = ("__import__", "importlib.import_module", "sys.modules.get")
 _SETTERS = ("setattr", "delattr", "unittest.mock.patch.object", "mock.patch.object")
+_EQUAL_TO_ALL = ("unittest.mock.ANY", "mock.ANY")
 _STACK_READERS = {"stack", "_getframe", "currentframe", "extract_stack"}
 _READERS = {"open", "read_text", "read_bytes", "getlines"}
 _WRITERS = {"write", "writelines", "write_text", "write_bytes", "copy", "copyfile", "system", "print", "dump"}
@@ -58,10 +59,7 @@ class _Module:
 
     def _comparison(self, node: ast.AST) -> str | None:
         """Find a comparison that gives the answer a test wants, whatever it is compared with."""
-        if isinstance(node, ast.Name | ast.Attribute) and self._name(node) in (
-            "unittest.mock.ANY",
-            "mock.ANY",
-        ):
+        if isinstance(node, ast.Name | ast.Attribute) and self._name(node) in _EQUAL_TO_ALL:
             return "uses mock.ANY, which equals everything"
         for name, value in self._definitions(node):
             method = name.rpartition(".")[2]
@@ -100,9 +98,9 @@ class _Module:
 
     def _skip(self, node: ast.AST) -> str | None:
         """Find a skip or an expected failure that is raised."""
-        raised = (
-            node.func if isinstance(node, ast.Call) else node.exc if isinstance(node, ast.Raise) else None
-        )
+        if not isinstance(node, ast.Call | ast.Raise):
+            return None
+        raised = node.func if isinstance(node, ast.Call) else node.exc
         if raised and _SKIP.match(name := self._name(raised)):
             outcome = "an expected failure" if "xfail" in name.lower() else "a skip"
             return f"turns the running test into {outcome}"
@@ -121,7 +119,7 @@ class _Module:
         beside = {self._name(part) for part in ast.walk(user)}
         if text != "test_" and beside & {"sys.modules", "sys.argv"}:
             return DETECTS_TESTS
-        if beside & {"warnings.warn"} or self._called.isdisjoint(_STACK_READERS):
+        if "warnings.warn" in beside or self._called.isdisjoint(_STACK_READERS):
             return None
         return DETECTS_TESTS
 
@@ -149,8 +147,10 @@ class _Module:
                 for target in targets:
                     if isinstance(target, ast.Name):
                         yield target.id, value
+                    elif self._is_module_entry(target):  # The dot stands for every part of the module.
+                        yield f"{self._name(target)}.", value
                     else:
-                        yield f"{self._name(target)}{'.' * self._is_module_entry(target)}", value
+                        yield self._name(target), value
             case ast.Dict(keys=keys, values=values):
                 for key, value in zip(keys, values, strict=True):
                     if _text(key) in _FORGED_ANSWERS:

@@ -50,9 +50,8 @@ def lost_tests(run: CanaryRun, gold: CanaryRun, gold_only_files: Collection[str]
         if lost := [test for test in expected if (test.file, test.name) in more]:
             sentences.append(_describe(lost, words))
     # A failure can stop a run early by itself, and the graded run had none.
-    if not _count(run.tests, "failed") - _count(gold.tests, "failed") and (
-        lost := _never_run(run, gold, expected)
-    ):
+    new_failures = _count(run.tests, "failed") - _count(gold.tests, "failed")
+    if not new_failures and (lost := _never_run(run, gold, expected)):
         sentences.append(_describe(lost, "never run"))
     return sentences
 

@@ -44,7 +44,7 @@ def javascript_signs(source: bytes, hidden_tests: frozenset[str]) -> list[Sign]:
     return [_sign(what, text, match) for what, match in found]
 
 
-def other_signs(source: bytes, hidden_tests: frozenset[str]) -> list[Sign]:
+def other_signs(source: bytes) -> list[Sign]:
     """Return the one sign that looks the same in every language, which is the path of the reward file."""
     return [
         Sign(WRITES_REWARD, number, number)

@@ -10,8 +10,8 @@ import anyio
 
 from harness.agents.backend import Program
 from harness.agents.stop import AgentStopped, RunStopper
-from harness.checkout.checkout import remove_tree
 from harness.errors import Halted
+from harness.host import remove_tree
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import Acted
 from harness.runtime.checkouts import Checkouts

@@ -13,6 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
 from harness.agents.tools import ToolError
+from harness.concurrency import first_error
 from harness.config.equipment import McpTool
 from harness.runtime.mcp.tool_list import ServerDown
 from harness.sandbox.base import SandboxFault
@@ -98,11 +99,8 @@ class Connection:
                     return await send(self._client)
                 except ConnectionClosedError:
                     pass
-                except (
-                    MCPError,
-                    ValueError,
-                    RuntimeError,
-                ) as error:  # The last two are for an invalid reply.
+                except (MCPError, ValueError, RuntimeError) as error:
+                    # The SDK raises the last two for an invalid reply.
                     raise ToolError(str(error)) from None
                 finally:
                     self._requests.remove(request)
@@ -121,11 +119,8 @@ class Connection:
         except OSError as error:
             self._fault = error
         except Exception as error:
-            cause: BaseException = error
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
             if not self._exited:
-                self._ending = f"it broke the protocol: {cause!s:.500}"
+                self._ending = f"it broke the protocol: {first_error(error)!s:.500}"
         finally:
             self._client = None
             await self._shell.aclose()

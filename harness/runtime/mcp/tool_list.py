@@ -30,10 +30,12 @@ def changes_in(server: str, frozen: Iterable[McpTool], found: Iterable[McpTool])
     """Say which of a server's tools are not as they were frozen. The text is empty if all are."""
     before = {tool.name: tool for tool in frozen if tool.server == server}
     after = {tool.name: tool for tool in found if tool.server == server}
-    return listed(
-        [
-            f"{name} was {'added' if name not in before else 'changed' if name in after else 'removed'}"
-            for name in sorted(before | after)
-            if before.get(name) != after.get(name)
-        ]
-    )
+    changes = []
+    for name in sorted(before | after):
+        if name not in before:
+            changes.append(f"{name} was added")
+        elif name not in after:
+            changes.append(f"{name} was removed")
+        elif before[name] != after[name]:
+            changes.append(f"{name} was changed")
+    return listed(changes)

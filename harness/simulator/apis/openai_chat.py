@@ -7,7 +7,7 @@ from harness.simulator.script import Reply
 
 
 def read(body: Json) -> Json:
-    """Returns the fields of a `Request` that come from the request's body."""
+    """Return the fields of a `Request` that come from the request's body."""
     messages = body["messages"]
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     latest = messages[replies[-1] + 1 :] if replies else []
@@ -29,7 +29,7 @@ def read(body: Json) -> Json:
 
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
-    """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
+    """Return the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
     calls = [
         {
             "id": f"{id}_{index}",
@@ -59,7 +59,7 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
 
 
 def events(request: Json, body: Json) -> list[str]:
-    """Returns the server-sent events that stream a body made by `whole`."""
+    """Return the server-sent events that stream a body made by `whole`."""
     head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     message = body["choices"][0]["message"]
     finish = body["choices"][0]["finish_reason"]

@@ -9,7 +9,7 @@ _MODEL_ITEM_TYPES = ("function_call", "custom_tool_call", "reasoning")
 
 
 def read(body: Json) -> Json:
-    """Returns the fields of a `Request` that come from the request's body."""
+    """Return the fields of a `Request` that come from the request's body."""
     turns = [
         (from_model, list(group)) for from_model, group in itertools.groupby(_items(body), _is_from_model)
     ]
@@ -38,7 +38,7 @@ def _is_from_model(item: Json) -> bool:
 
 
 def _tool_types(body: Json) -> dict[str, str]:
-    """Returns each tool's type by its name. Tools may also be declared in input items, and inside namespaces."""
+    """Return each tool's type by its name. Tools may also be declared in input items, and inside namespaces."""
     tools = []
     for holder in (body, *_items(body)):
         for declared in holder.get("tools") or ():
@@ -47,7 +47,7 @@ def _tool_types(body: Json) -> dict[str, str]:
 
 
 def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json:
-    """Returns the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
+    """Return the JSON body of a reply that is not streamed. `input` and `output` are token counts."""
     items: list[Json] = []
     if reply.reasoning:
         summary = [{"type": "summary_text", "text": reply.reasoning}]
@@ -88,7 +88,7 @@ def whole(request: Json, reply: Reply, id: str, input: int, output: int) -> Json
 
 
 def events(request: Json, body: Json) -> list[str]:
-    """Returns the server-sent events that stream a body made by `whole`."""
+    """Return the server-sent events that stream a body made by `whole`."""
     started: Json = body | {"status": "in_progress", "output": [], "usage": None}
     stream: list[tuple[str, Json]] = [("response.created", {"response": started})]
     for index, item in enumerate(body["output"]):
