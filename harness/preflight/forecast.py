@@ -97,7 +97,7 @@ def forecast_with_notes(
         )
     if not ledger.closed:
         notes.append("The pilot is unfinished, and the first runs to finish are the cheap ones.")
-    if any(claim.stop == "early" for claim in protocol.claims):
+    if protocol.race or any(claim.stop == "early" for claim in protocol.claims):
         notes.append("The forecast is for every pending run. A trial that stops early takes less.")
     return forecast_from(tasks, pending, at_once), notes
 

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
+from harness.config.defaults import newer_defaults
 from harness.config.equipment import Equipment
-from harness.config.protocol import FrozenTrial
+from harness.config.protocol import FORMAT_VERSION, FrozenTrial
 from harness.config.task import TaskFile
 from harness.config.trial_file import TrialFile
 from harness.errors import BadInput
@@ -20,6 +21,8 @@ from harness.text import suggest
 
 Schema = dict[str, Any]
 
+_KINDS_OF_TABLE = (("Model", "model"), ("Budget", "budget"), ("Claim", "claim"), ("Claim", "early claim"))
+"""The tables for which a new trial has other defaults than their classes do, with their names in `defaults.py`."""
 _SWEEP = {
     "description": "A list of values for any of the arm's settings. Each value or combination makes an arm.",
     "type": "object",
@@ -88,7 +91,9 @@ def _trial() -> Schema:
     claims = trial["properties"]["claim"]
     trial["properties"]["claim"] = {"anyOf": [claims["items"], claims]}
     tables["Claim"]["properties"]["scope"]["enum"] += ["across", "within"]
-    tables["Claim"]["properties"]["looks"]["default"] = "planned"
+    for name, kind in _KINDS_OF_TABLE:
+        for key, default in newer_defaults(kind, FORMAT_VERSION).items():
+            tables[name]["properties"][key]["default"] = default
     trial["properties"]["arms"] |= {"minProperties": 1, "additionalProperties": False}
 
     # Another policy may have a setting of its own named `files`, `mcp` or `sweep`, so only built-in ones get these.

@@ -51,6 +51,12 @@ def test_the_forecast_is_the_pilots_mean_for_each_run_left(tmp_path, capsys):
     assert "do not allow for how solo differs" in text and "The pilot is unfinished" in text
 
 
+@pytest.mark.parametrize("tables", ["", "[race]"])
+def test_a_forecast_says_so_if_a_race_may_take_less(tmp_path, tables):
+    found = dry_run(planned(tmp_path, tables=tables), pilot=pilot(tmp_path))
+    assert ("A trial that stops early takes less" in str(found)) == bool(tables)
+
+
 def test_no_forecast_passes_the_ceiling(tmp_path):
     found = dry_run(planned(tmp_path, tables="[budget]\ncost_usd = 1"), pilot=pilot(tmp_path, usd=1e6))
     assert found.forecast.cost_usd.low == found.forecast.cost_usd.high == found.max_cost_usd

@@ -6,6 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import harness
+from harness.config.trial_file import read_trial_file
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from harness.trial.load import load_trial
@@ -62,6 +63,20 @@ def test_the_published_schema_is_valid_and_current(kind):
     Draft202012Validator.check_schema(published)
     current = published == json.loads(json.dumps(harness.json_schema(kind)))
     assert current, "docs/schemas/ is out of date. Run: make schemas"
+
+
+def test_the_defaults_that_an_editor_shows_are_those_that_a_new_trial_gets(tmp_path):
+    file = tmp_path / "trial.toml"
+    file.write_text(f'[claim]\nbaseline = "solo"\ncandidate = "supervisor"\nstop = "early"\n{MODEL}{REST}')
+    trial = read_trial_file(file)
+    arm = trial.arms["solo"]
+    tables = harness.json_schema("trial")["$defs"]
+    for name, table in {"Model": arm.model, "Budget": arm.budget, "Claim": trial.claim[0]}.items():
+        keys = tables[name]["properties"]
+        shown = {
+            key: keys[key]["default"] for key in keys.keys() - {"provider", "stop"} if "default" in keys[key]
+        }
+        assert shown and shown == {key: getattr(table, key) for key in shown}
 
 
 def test_an_unknown_schema_is_refused_with_the_nearest():
