@@ -9,6 +9,8 @@ from harness.analysis.report import Report
 from harness.analysis.sensitivity import FLAGGED, HangsOn
 from harness.text import clipped, listed, some
 
+_MOST_DIRECTION_WARNINGS = 2
+
 
 def caveat(report: Report, arms: list[str]) -> str:
     """Return the words that open a headline if most of an arm's runs met the same obstacle, or else nothing."""
@@ -33,11 +35,30 @@ def doubt_warnings(report: Report) -> Iterator[str]:
                 f"The verdict on {comparison.candidate} hangs on patches that passed only without some of their "
                 f"new files. As delivered, it would be {comparison.verdict_as_delivered}. Read those patches."
             )
-    for reason, arms in directions.items():
-        yield f"How {listed(arms)} {'compares' if len(arms) == 1 else 'compare'} {reason}"
+    if len(directions) > _MOST_DIRECTION_WARNINGS:
+        yield from _directions_by_cause(report)
+    else:
+        for reason, arms in directions.items():
+            yield f"How {listed(arms)} {'compares' if len(arms) == 1 else 'compare'} {reason}"
     for common in report.conditions.common_obstacles:
         if (common.arm, common.cause) not in named:
             yield f"{_how_often(common)}. {OBSTACLES[common.cause].cure}"
+
+
+def _directions_by_cause(report: Report) -> Iterator[str]:
+    """Yield one warning for each cause on which comparisons without a claim hang, with every arm's count."""
+    counts: dict[str, dict[str, int]] = {}
+    for comparison in report.comparisons:
+        for doubt in comparison.direction_hangs_on:
+            by_arm = counts.setdefault(doubt.cause, {})
+            by_arm[doubt.arm] = max(doubt.runs, by_arm.get(doubt.arm, 0))
+    for cause, by_arm in counts.items():
+        runs = ", ".join(f"{count:,} of {arm}" for arm, count in by_arm.items())
+        if cause == FLAGGED:
+            yield f"How the arms compare hangs on runs flagged as possibly forged: {runs}. Read those patches."
+        else:
+            obstacle = OBSTACLES[cause]
+            yield f"How the arms compare hangs on runs that {obstacle.happened}: {runs}. {obstacle.cure}"
 
 
 def loss_notes(report: Report) -> Iterator[str]:

@@ -258,3 +258,16 @@ def test_a_folder_whose_name_cannot_be_printed_is_not_named_and_the_json_holds_n
 
     assert next_command(harness.render_report(report)) == "run TRIAL.toml --out NEW --reuse DIR"
     assert str(tmp_path) not in harness.render_report(report, "json")
+
+
+def test_many_arms_that_met_one_limit_get_one_warning_with_each_count(tmp_path):
+    stopped = {"solo": 12, "a": 9, "b": 10, "c": 11, "d": 13, "e": 14}
+    with trial(tmp_path, 20, [], arms=list(stopped)) as made:
+        for number in range(20):
+            for arm, count in stopped.items():
+                outcome = "step_limit" if number < count else "delivered"
+                made.run(f"t{number}", arm, number >= count, outcome=outcome)
+    text = harness.render_report(harness.load_report(tmp_path))
+    words = " ".join(text.split())
+    assert words.count("hangs on runs that met max_steps") == 1 and len(text.splitlines()) <= 40
+    assert all(f"{count} of {arm}" in words for arm, count in stopped.items())
