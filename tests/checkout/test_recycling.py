@@ -156,6 +156,8 @@ def test_nothing_that_one_user_did_reaches_the_next_and_every_change_is_in_its_p
         )
         for number, changes in enumerate([None, other_commit])
     ]
+    for task, plain_task in tasks:  # An index holds inode numbers, and may be moved to where a patch sees it.
+        shutil.copy2(task.files / ".git/index", plain_task.files / ".git/index")
     in_use = []
     recycled = 0
     for _ in range(14):
