@@ -50,7 +50,7 @@ def warnings(report: Report) -> Iterator[str]:
         yield f"Faults were injected into {role}: {settings}."
     if conditions.often_capped:
         runs = f"{conditions.capped_runs:,} of {some(len(report.runs), 'run')}"
-        yield f"{runs} hit a cap of their budget, which pushes cost ratios towards 1."
+        yield f"{runs} hit a cap of their budget, which can hide a difference in cost."
     for changed in conditions.changed_judges:
         yield (
             f"The judge changed after the freeze: {changed.judge} graded {listed(changed.tasks)} with other code "

@@ -119,7 +119,11 @@ def _ranked(report: Report, basis: RankingBasis) -> Table:
 def _standing(rank: Rank, basis: RankingBasis) -> str:
     if winners := lost_to(rank, basis):
         return f"beaten by {listed(winners, 2)}"
-    return f"not beaten; {len(rank.worse_than)} did better" if rank.worse_than else "not beaten"
+    return (
+        f"{some(len(rank.worse_than), 'arm')} did better, but may cost more"
+        if rank.worse_than
+        else "not beaten"
+    )
 
 
 def _reads_every_run(report: Report, rank: Rank) -> bool:

@@ -122,7 +122,9 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
     if comparison.leans:
         doubt += f". It leans towards being {comparison.leans}"
     if comparison.more_pairs:
-        return f"{doubt}. About {some(comparison.more_pairs, 'more pair')} like these would settle it."
+        return (
+            f"{doubt}. About {some(comparison.more_pairs, 'more pair')} like these would probably settle it."
+        )
     if has_unknowns:
         return f"{doubt}. Some grades or costs are unknown, and the verdict must hold whatever they were."
     if in_scope(effect, claim) is None:

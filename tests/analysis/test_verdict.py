@@ -69,7 +69,7 @@ def test_the_further_pairs_that_an_inconclusive_trial_asks_for_do_settle_it(tmp_
     block = [WIN, WIN, BOTH, LOSS, WIN, NEITHER]
     more = run(tmp_path / "few", block * blocks, stop=stop)["more_pairs"]
 
-    assert f"About {more} more pairs like these would settle it." in printed(tmp_path / "few")
+    assert f"About {more} more pairs like these would probably settle it." in printed(tmp_path / "few")
     assert run(tmp_path / "enough", block * (blocks + 1 + more // 6), stop=stop)["verdict"] == "supported"
 
 

@@ -62,4 +62,4 @@ def _cost(comparison: Comparison, claim: Claim) -> str:
     if not ratio.low and math.isinf(ratio.high):
         return f"These runs put no limit on its {name}; {allowed}."
     amount = f"at least {times(ratio.low)}" if math.isinf(ratio.high) else span(ratio.low, ratio.high, times)
-    return f"It takes {amount} the {name}; {allowed}."
+    return f"{comparison.candidate} takes {amount} the {name} of {comparison.baseline}; {allowed}."
