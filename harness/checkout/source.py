@@ -36,6 +36,8 @@ def fetched_submodules(task: Task) -> list[Submodule]:
     """Return the submodules that can be fetched, or the pinned ones. Raise GitFailed if one of those is gone."""
     if task.files or not (task.repo and task.commit):
         return []
+    if task.frozen_in_format_1 or (task.pins and not task.pins.submodules):
+        return []
     found = [each for each in submodules(task.repo, *find_commit(task.repo, task.commit)) if each.source]
     if task.pins is None:
         return found
@@ -46,9 +48,9 @@ def fetched_submodules(task: Task) -> list[Submodule]:
 
 def tag_of(task: Task) -> str | None:
     """Return the tag that the commit in the task's checkouts has."""
-    if task.tag or task.files or not (task.repo and task.commit):
+    if task.tag or task.files or task.frozen_in_format_1 or not (task.repo and task.commit):
         return task.tag
-    return nearest_tag(*find_commit(task.repo, task.commit))
+    return task.pins.tag if task.pins else nearest_tag(*find_commit(task.repo, task.commit))
 
 
 def commit_id(task: Task) -> str | None:

@@ -58,6 +58,8 @@ class Pins(Settings):
     """The full ID of the commit that the task starts from."""
     submodules: list[str] = Field(default_factory=list)
     """The paths of that commit's submodules that could be fetched."""
+    tag: str | None = None
+    """The newest tag at or before that commit."""
     image: str | None = None
     """The ID of the image, if the sandbox is a container."""
     packages: dict[str, str] = Field(default_factory=dict)
@@ -151,6 +153,10 @@ class Task(TaskFile):
     """JSON values that the task's source hands to its judge."""
     pins: Pins | None = Field(default=None, exclude=True)
     """The commit, image and packages that a frozen trial uses. Pairtrial sets this, and a source does not."""
+    frozen_in_format_1: bool = Field(default=False, exclude=True)
+    """Pairtrial sets this to keep such a trial's sandbox as it was: no submodules, no tag, no git for `setup`."""
+    written_requirements: list[str] = Field(default_factory=list, exclude=True)
+    """Pairtrial keeps `requirements` here for the digest, if they alone became `install`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -172,8 +178,8 @@ class Task(TaskFile):
             return fields
         install = shlex.join(["python", "-m", "pip", "install", *arguments])
         if fields.get("install"):
-            install += f" || exit\n{fields['install']}"
-        return fields | {"requirements": [], "install": install}
+            return fields | {"requirements": [], "install": f"{install} || exit\n{fields['install']}"}
+        return fields | {"requirements": [], "install": install, "written_requirements": wanted}
 
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
@@ -260,6 +266,8 @@ def digest_with_lf(task: Task) -> str:
 
 
 def _digest_task(task: Task, convert: Callable[[bytes], bytes], with_mac_files: bool = False) -> str:
+    if task.written_requirements:
+        task = task.model_copy(update={"requirements": task.written_requirements, "install": None})
     excluded = {"folder", "gold_patch", "repo", *FOLDER_FIELDS}
     digest = hashlib.sha256(task.model_dump_json(exclude=excluded, exclude_defaults=True).encode())
     digest.update(hashlib.sha256(convert(task.gold_patch or b"")).digest())

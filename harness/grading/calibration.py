@@ -210,7 +210,7 @@ def _grading_code_digest() -> bytes:
         "grading/*.py",
         "judges/*.py",
         "sandbox/**/*.py",
-        "checkout/*.py",
+        "checkout/**/*.py",
         "host.py",
         "config/task.py",
     )

@@ -142,7 +142,7 @@ class _ContainerRun(RunSandbox):
         script, epilogue = WATCHED_SHELL, None
         if self.task.image:
             del variables["HOME"]  # an image keeps its tools' caches there
-        if self.task.image and engine.user != ROOT and not mounts.downloads:
+        if self.task.image and engine.user != ROOT and not (mounts.downloads or self.task.frozen_in_format_1):
             # A task's image is made for root, but root's files would be out of the harness's reach on the host.
             flags += [f"--user={ROOT}", "--init=false"]
             script, epilogue = _handing_files_to(engine.user, self.task.workdir)

@@ -62,8 +62,10 @@ def _find(name: str, search_path: str | None) -> Toolchain:
             raise SandboxFault(f'its toolchain "{name}" does not start: {stderr_tail(done)}')
         return _in_folder(name, Path(os.fsdecode(done.stdout).strip()))
     program = Path(found).resolve()
-    if program.parent.name == "bin" and not is_too_wide(program.parents[1]):
-        return Toolchain(program.parents[1], program.parent)
+    folder = program.parent.parent
+    # A clone with a bin/ may be the project itself, whose history holds every fix.
+    if program.parent.name == "bin" and not (is_too_wide(folder) or (folder / ".git").exists()):
+        return Toolchain(folder, program.parent)
     return Toolchain(program, program.parent)
 
 

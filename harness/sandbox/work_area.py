@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
@@ -30,6 +31,8 @@ from harness.sandbox.shell import Shell
 from harness.sandbox.toolchains import find_toolchain
 
 _PREFIX = "pairtrial-work-"
+# A set-up that makes its own repository would find nothing to commit in ours.
+_GIT_INIT = re.compile(r"\bgit\b[^;&|\n]*\sinit\b")
 
 
 class WorkArea:
@@ -155,13 +158,15 @@ class WorkArea:
         tracked = await run_sync(self._fill, task, files)
         self._sources[task.id] = frozenset(tracked)
         provisions = await run_sync(_with_toolchains, task)
-        provisions = replace(provisions, imports_src="src/__init__.py" not in tracked)
+        provisions = replace(
+            provisions, imports_src=task.frozen_in_format_1 or "src/__init__.py" not in tracked
+        )
         installed = await self.installed(task)
         self._provisions[task.id] = installed.provide(provisions) if installed else provisions
         tag = await run_sync(tag_of, task)
         # Python's cached bytecode knows its source by the second, so a patch must come in a later one.
         await run_sync(date_back, files, 60)
-        if task.setup:
+        if task.setup and not (task.frozen_in_format_1 or _GIT_INIT.search(task.setup)):
             await run_sync(commit_everything, files)
             await run_sync(tag_head, files, tag)
         if installed:

@@ -124,6 +124,8 @@ async def with_frozen_tasks(
     """Return the trial with its `needed` tasks copied and pinned. Raise BadInput if one cannot be as frozen."""
     frozen_tasks = [task for task in ledger.protocol.tasks if task.id in needed]
     copies = await _private_copies(loaded, frozen_tasks, work_area)
+    if ledger.protocol.format == 1:
+        copies = {id: task.model_copy(update={"frozen_in_format_1": True}) for id, task in copies.items()}
     tasks = {frozen.id: with_pins(copies[frozen.id], frozen.pins) for frozen in frozen_tasks}
 
     async def check(task: Task) -> None:

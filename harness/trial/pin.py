@@ -9,7 +9,7 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from harness.checkout.source import commit_id, fetched_submodules
+from harness.checkout.source import commit_id, fetched_submodules, tag_of
 from harness.config.protocol import FrozenTask
 from harness.config.task import BYTECODE_FOLDER, FOLDER_FIELDS, Pins, Task, digest_tree, has_digest
 from harness.errors import BadInput
@@ -67,7 +67,7 @@ def resolve_pins(sandbox: Sandbox, task: Task) -> Pins:
     image, environment = _prepare_environment(sandbox, task)
     packages = installed_packages(environment) if environment and task.requirements else {}
     submodules = [submodule.path for submodule in fetched_submodules(task)]
-    return Pins(commit=commit, submodules=submodules, image=image, packages=packages)
+    return Pins(commit=commit, submodules=submodules, tag=tag_of(task), image=image, packages=packages)
 
 
 def with_pins(task: Task, pins: Pins | None) -> Task:

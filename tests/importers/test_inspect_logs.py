@@ -195,3 +195,19 @@ def test_a_damaged_log_is_refused_by_name_and_nothing_is_written(tmp_path):
         ):
             harness.import_results([tmp_path / name, PAIR[1]], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sample_without_a_total_or_with_only_its_graders_calls_is_not_free(tmp_path):
+    events = GRADED["samples"][0]["events"]
+    first_call = next(event for event in events if event["event"] == "model")
+    graders = GRADED["samples"][0]["role_usage"]
+    outside = {"events": [event for event in events if event is not first_call], "model_usage": graders}
+    logs = [
+        variant(tmp_path, "a", {"model_usage": {}}, model="a/no-total"),
+        variant(tmp_path, "b", outside, model="a/outside"),
+    ]
+
+    report = harness.import_results(logs, tmp_path / "out")
+
+    tokens = {run.arm: run.tokens.total for run in report.runs}
+    assert tokens == {"a/no-total": inspects("graded", "total_tokens"), "a/outside": None}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.config.task import Task
+from harness.config.task import Pins, Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
 from harness.sandbox.install.manifests import changed_dependencies
@@ -152,6 +152,11 @@ COPIES = {
         " && sed s/1.0.0/1.10.0/ package.json >node_modules/shop/package.json",
         "node_modules/shop/lib/code.js",
     ),
+    "the release of a prerelease": (
+        "mkdir -p node_modules/next && cp lib/*.js node_modules/next"
+        " && sed s/-dev// lib/package.json >node_modules/next/package.json",
+        "node_modules/next/code.js",
+    ),
     "a build": (
         "mkdir dist node_modules/.cache && cp lib/*.js dist && cp lib/* node_modules/.cache",
         "*/code.js",
@@ -161,10 +166,9 @@ COPIES = {
 
 @pytest.mark.parametrize(("command", "path"), COPIES.values(), ids=COPIES)
 async def test_one_tasks_code_never_reaches_another(tmp_path, registry, cache, command, path):
+    manifest = {"repo/lib/package.json": '{"name": "lib", "version": "2.0.0-dev"}'}
     later, earlier = (
-        fetching(
-            tmp_path / word, {"repo/lib/package.json": '{"name": "lib"}', "repo/lib/code.js": word}, command
-        )
+        fetching(tmp_path / word, manifest | {"repo/lib/code.js": word}, command)
         for word in ("with-the-fix", "without-it")
     )
     with work_area_for(later, earlier) as work_area:
@@ -175,6 +179,65 @@ async def test_one_tasks_code_never_reaches_another(tmp_path, registry, cache, c
         )
     assert registry["asked"] == 1
     assert b"with-the-fix" not in everything_in(cache)
+
+
+SITE = '"$(echo "$VIRTUAL_ENV"/lib/*/site-packages)"'
+# As uv does it, the bytecode is compiled afterwards and is in no record.
+AS_A_WHEEL = (
+    f"cp -R libs/core/core {SITE} && cd {SITE} && mkdir core-9.dist-info && python -m compileall -q core"
+    " && printf 'Name: core\\nVersion: 9\\n' >core-9.dist-info/METADATA"
+    " && echo core/__init__.py,, >core-9.dist-info/RECORD"
+)
+AS_LOOSE_FILES = f"cp -R libs/core/core {SITE} && python -m compileall -q {SITE}/core"
+
+
+@pytest.mark.parametrize("install", [AS_A_WHEEL, AS_LOOSE_FILES], ids=["wheel", "loose"])
+async def test_an_inner_python_package_and_its_bytecode_never_reach_another_task(
+    tmp_path, cache, monkeypatch, install
+):
+    monkeypatch.setattr("harness.sandbox.install.installer.needs_pip", lambda *_: False)  # It takes seconds.
+    manifest = {"repo/libs/core/pyproject.toml": '[project]\nname = "core"\n'}
+    for word in ("with-the-fix", "without-it"):
+        files = manifest | {"repo/libs/core/core/__init__.py": f"print('{word}')\n"}
+        task = task_in(tmp_path / word, files, install=install)
+        with work_area_for(task) as work_area:
+            assert await output_of(work_area, task, "python -c 'import core'") == f"{word}\n"
+    assert len(list(cache.glob("installations/*/environment"))) == 1
+    assert b"with-the-fix" not in everything_in(cache)
+
+
+async def test_an_egg_is_refused(tmp_path):
+    task = task_in(tmp_path / "t", install=f"tar -cf {SITE}/shop-1.0-py3.egg answer.txt")
+    with work_area_for(task) as work_area, pytest.raises(SandboxFault, match=r"py3\.egg.*pip install"):
+        await work_area.starting_files(task)
+
+
+@pytest.mark.parametrize(
+    "archive",
+    [
+        "$CARGO_HOME/registry/cache/index/dep-1.{}.0.crate",
+        "$GOMODCACHE/cache/download/a/b/@v/v1.{}.0.ziphash",
+    ],
+)
+async def test_the_downloads_of_cargo_and_go_are_pinned(tmp_path, archive):
+    def downloading(minor):
+        return task_in(tmp_path / "t", install=f"install -D /dev/null {archive.format(minor)}")
+
+    with work_area_for(downloading(1)) as work_area:
+        pins = Pins(installed=(await work_area.installed(downloading(1))).record.contents)
+        with pytest.raises(SandboxFault, match="cannot be installed again"):
+            await work_area.installed(downloading(2).model_copy(update={"id": "later", "pins": pins}))
+
+
+async def test_a_program_in_a_clone_does_not_show_the_clone(tmp_path, monkeypatch):
+    clone = write(
+        tmp_path / "shop", {"bin/tool": "#!/bin/sh\necho ran\n", ".git/HEAD": "", "fix.py": "fix\n"}
+    )
+    (clone / "bin/tool").chmod(0o755)
+    monkeypatch.setenv("PATH", str(clone / "bin"), prepend=":")
+    task = task_in(tmp_path / "t", toolchains=["tool"])
+    with work_area_for(task) as work_area:
+        assert await output_of(work_area, task, f"tool; ls -A {clone}") == "ran\nbin\n"
 
 
 def test_a_trial_keeps_to_the_installation_that_it_froze(tmp_path, registry, cache):
@@ -255,6 +318,9 @@ async def test_a_toolchain_is_shown_read_only_by_its_program_or_its_folder(tmp_p
 def test_a_requirements_file_is_left_to_pip(entries):
     task = Task(id="t", prompt="p", test="true", requirements=["a>=1", *entries])
     assert (task.requirements, task.install) == ([], "python -m pip install 'a>=1' -r requirements.txt")
+    # The first release took the entries as they were written.
+    written = task.model_construct(id="t", prompt="p", test="true", requirements=["a>=1", *entries])
+    assert task.digest() == written.digest()
 
 
 def test_only_credentials_are_overwritten(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """What passes in a fresh clone passes in the sandbox, and a mined history gives the tasks that it holds."""
 
+import json
 import shutil
 
 import pytest
@@ -7,11 +8,15 @@ import pytest
 import harness
 from harness.config.task import Task
 from harness.host import SandboxFault
+from harness.ledger.writer import create_ledger
 from harness.sandbox.select import choose_sandbox
+from harness.simulator.script import bash, by_role
+from harness.simulator.server import Simulator
 from harness.trial.pin import resolve_pins, with_pins
+from support.formats import in_format_1
 from support.grading import grades_of, resolved
 from support.histories import commit, git
-from support.trials import FIX, make_task
+from support.trials import FIX, grades, make_task, make_trial
 from support.workbench import task_in, work_area_for
 
 TEST = 'for file in tests/*.sh; do sh -e "$file" || exit; done'
@@ -44,6 +49,21 @@ async def test_set_up_can_ask_git_about_the_files(tmp_path):
     setup = 'git rev-parse HEAD >version && git ls-files >listed && [ -z "$(git diff HEAD)" ]'
     check = "grep -qx right answer.txt && grep -qx answer.txt listed && [ $(git rev-list --count --all) = 1 ]"
     assert await resolved(task_in(tmp_path, {"hidden/check.sh": check}, setup=setup), FIX) == [True]
+
+
+async def test_set_up_can_still_make_a_repository_of_its_own(tmp_path):
+    setup = "git init -q && git add . && git -c user.name=a -c user.email=a@localhost commit -qm Start"
+    assert await resolved(task_in(tmp_path, setup=setup), FIX) == [True]
+
+
+async def test_the_tag_is_pinned(repo, tmp_path):
+    git(repo, "tag", "v1.0")
+    start = commit(repo, "Later", {"other.sh": ""})
+    task = task_in(tmp_path / "t").model_copy(update={"files": None, "repo": str(repo), "commit": start})
+    task = with_pins(task, resolve_pins(choose_sandbox("bubblewrap", [task]), task))
+    git(repo, "tag", "v2.0")
+    with work_area_for(task) as work_area:
+        assert git((await work_area.starting_files(task)).files, "describe") == "v1.0\n"
 
 
 def test_git_describes_a_checkout_by_the_last_tag_before_the_fix(repo, tmp_path):
@@ -106,6 +126,23 @@ async def test_a_commits_submodules_are_among_the_starting_files_and_are_pinned(
     shutil.rmtree(tmp_path / "inner")
     with work_area_for(task) as work_area, pytest.raises(SandboxFault, match="vendor/outer/deep"):
         await work_area.starting_files(task)
+
+
+def test_a_trial_of_format_1_goes_on_in_the_sandbox_that_it_had(repo, tmp_path):
+    commit(repo, "Package", {"answer.txt": "wrong\n", "src/__init__.py": "", "src/shop.py": ""})
+    start = with_submodules(repo)
+    git(repo, "tag", "v1.0")
+    as_it_was = '[ -z "$(git tag; ls vendor/outer)" ] && [ -e no-git ] && python -c "import shop"'
+    settings = (
+        f"test = 'sh check.sh'\nsetup = '[ -e .git ] || touch no-git'\nrepo = '{repo}'\ncommit = '{start}'\n"
+    )
+    make_task(tmp_path / "tasks/t1", {"task.toml": settings, "repo/answer.txt": None})
+    with Simulator(by_role(solo=[bash(f"{as_it_was} && {FIX}")], supervisor=[])) as server:
+        trial = make_trial(tmp_path, server.url, tasks=0)
+        protocol = json.loads(harness.freeze_trial(trial, tmp_path / "new").read_text())
+        create_ledger(tmp_path / "out", in_format_1(protocol), {})
+        harness.run_trial(trial, tmp_path / "out")
+    assert grades(tmp_path / "out")["t1", "solo"]["resolved"]
 
 
 async def test_a_test_that_the_commit_moved_is_gone_whatever_the_fix_does_with_it(repo, tmp_path):

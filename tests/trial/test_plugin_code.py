@@ -6,13 +6,12 @@ import sys
 import pytest
 
 import harness
-from harness.config.defaults import newer_defaults
-from harness.config.protocol import FrozenTrial
 from harness.ledger.writer import create_ledger
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from harness.trial.cluster.payload import TrialPayload
 from harness.trial.load import load_trial
+from support.formats import in_format_1
 from support.trials import FIX, TWO_ARMS, grades, make_trial, write
 
 JUDGE = """
@@ -99,16 +98,8 @@ def test_a_module_that_is_first_imported_after_an_edit_runs_as_it_was_frozen(tmp
 
 
 def test_a_trial_in_format_1_goes_on_by_the_old_rule(tmp_path, packaged):
-    protocol = json.loads(harness.freeze_trial(packaged, tmp_path / "new").read_text()) | {"format": 1}
-    del protocol["api_code"], protocol["claims"][0]["cost_rule"]
-    for arm in protocol["arms"].values():
-        del arm["source_modules"]
-        for table in ("budget", "model"):
-            for key in newer_defaults(table, 2):
-                del arm[table][key]
-    for task in protocol["tasks"]:
-        del task["parts"], task["pins"], task["judge"]
-    create_ledger(out := tmp_path / "out", FrozenTrial.model_validate(protocol), {})
+    protocol = json.loads(harness.freeze_trial(packaged, tmp_path / "new").read_text())
+    create_ledger(out := tmp_path / "out", in_format_1(protocol), {})
     forget_package()
     write(tmp_path, {"code/lab/words.py": "PROMPT = 'Other.'\n"})
     assert harness.run_trial(packaged, out).arms["own"].runs == 1

@@ -1,4 +1,4 @@
-"""Divides a sample's tokens among roles. The known tokens always add up to Inspect's total for the sample."""
+"""Divides a sample's tokens among roles. The known tokens add up to Inspect's total for it, if there is one."""
 
 import re
 from collections import defaultdict
@@ -62,10 +62,11 @@ def roles_of(sample: Sample, actions: list[Action]) -> list[ImportedRole]:
             else:
                 share.unknown_calls += 1
     whole = list(sample.model_usage.values())
-    if total([usage for share in shares.values() for usage in share.usages]).tokens != total(whole).tokens:
+    in_calls = total([usage for share in shares.values() for usage in share.usages]).tokens
+    if total(whole).tokens not in (0, in_calls):  # A sample with no total still has its calls.
         unknown_calls = sum(share.unknown_calls for share in shares.values())
         shares = defaultdict(_Share, {WHOLE_RUN: _Share(whole, unknown_calls)})
-    if not shares:  # The solver may have called a model that Inspect did not see.
+    if shares.keys() <= {SCORER}:  # The solver may have called a model that Inspect did not see.
         shares[MAIN].unknown_calls = 1
     if sample.error_retries:  # A sample that was tried again keeps only the usage of its last try.
         next(iter(shares.values())).unknown_calls += len(sample.error_retries)

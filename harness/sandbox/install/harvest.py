@@ -25,6 +25,11 @@ _TOOL_CACHES = (".cache", ".vite", ".vite-temp", ".tmp")
 _WRITTEN_IN_PACKAGES = {"node_modules/vitest/dist": "tsconfig.tmp.tsbuildinfo"}
 # These differ between two installations of the same packages.
 _UNSTABLE = re.compile(r"^\.[^/]+$|(^|/)(\.bin|\.cache|__pycache__|build|[^/]+\.dist-info)/")
+# The name of each of these downloads holds its version.
+_ARCHIVES = {
+    "(cargo)/": ("cargo/registry/cache/*/*.crate", "cargo/git/checkouts/*/*"),
+    "(go)/": ("go-modules/cache/download/**/*.ziphash",),
+}
 
 
 def harvest(
@@ -142,6 +147,11 @@ def _contents(environment: Path, folders: list[str], own_names: set[str]) -> dic
         contents |= packages(kept) if (kept / "pyvenv.cfg").exists() else {f"{folder}/": _digest(kept)}
     if (environment / "lib/node_modules").is_dir():
         contents["(npm --global)/"] = _digest(environment / "lib/node_modules")
+    for name, patterns in _ARCHIVES.items():
+        if found := sorted(
+            str(path.relative_to(environment)) for each in patterns for path in environment.glob(each)
+        ):
+            contents[name] = f"sha256:{sha256(os.fsencode(' '.join(found))).hexdigest()[:16]}"
     return contents
 
 

@@ -29,7 +29,7 @@ MIN_INSTALL_SECONDS = 1800.0
 FAILED = "its install command failed"
 
 _KIND = "installations"
-_FORMAT = 2
+_FORMAT = 3
 _RECORD = "installation.json"
 _NOT_FOUND = 127
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.checkout.source import all_paths
-from harness.host import read_plain_file, remove_tree
+from harness.host import SandboxFault, read_plain_file, remove_tree
 from harness.sandbox.packages import normalized
 
 _NODE_PACKAGE = re.compile(r"(.*node_modules/(@[^/]+/)?[^/.][^/]*)/package\.json")
@@ -27,6 +27,8 @@ _DOWNLOADS = ("cargo/registry/", "cargo/git/", "go-modules/", "corepack/")
 _SETUP_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)["']?\s*(?:[,)]|$)""", re.MULTILINE)
 # A package in such a folder may have the name of a real one.
 _SAMPLES = re.compile(r"test|fixture|example|template")
+_BORROWED = re.compile(r"vendor|third.?party|extern|node_modules|site-packages")
+_EGG = re.compile(r"site-packages/([^/]+\.egg)(/|$)")
 _MAX_BYTES = 2**24
 _MIN_COPY_BYTES = 8
 
@@ -47,6 +49,11 @@ class Project:
 def remove_own_code(environment: Path, project: Project) -> set[str]:
     """Replace the project's code in an environment, and return the names of its own Python distributions."""
     paths = all_paths(environment)
+    if egg := next(filter(None, map(_EGG.search, paths)), None):
+        raise SandboxFault(
+            f"its install command made {egg[1]}, which cannot be pinned or cleared of the project's code. "
+            'Use "pip install ." instead of setup.py'
+        )
     distributions = {
         environment / path.removesuffix("/METADATA"): PathDistribution((environment / path).parent)
         for path in paths
@@ -71,19 +78,41 @@ def remove_own_code(environment: Path, project: Project) -> set[str]:
         and not any(path[: slash.start()] in in_packages for slash in re.finditer("/", path))
     ]
     _link_copies(environment, loose, project)
+    _remove_orphan_bytecode(environment, paths)
     return own_names
 
 
 def _python_names(project: Project) -> Iterator[str]:
-    """Yield the project's name. A dependency may depend on the project, and so bring a later release of it."""
-    with contextlib.suppress(ValueError):
-        settings = tomllib.loads(project.read("pyproject.toml").decode("utf-8-sig"))
-        for table in (settings.get("project", {}), settings.get("tool", {}).get("poetry", {})):
-            if "name" in table:
-                yield normalized(str(table["name"]))
-    for file in ("setup.cfg", "setup.py"):
-        if found := _SETUP_NAME.search(project.read(file).decode(errors="replace")):
-            yield normalized(found[1])
+    """Yield the names of the project's packages. A dependency may need one, and so bring a later release of it."""
+    for path in project.paths:
+        folder, name = os.path.split(path)
+        if _SAMPLES.search(folder) or _BORROWED.search(folder):
+            continue
+        if name == "pyproject.toml":
+            with contextlib.suppress(ValueError):
+                settings = tomllib.loads(project.read(path).decode("utf-8-sig"))
+                for table in (settings.get("project", {}), settings.get("tool", {}).get("poetry", {})):
+                    if "name" in table:
+                        yield normalized(str(table["name"]))
+        elif name in ("setup.cfg", "setup.py"):
+            text = project.read(path).decode(errors="replace")
+            # Only the call counts, since an inner setup.py may be an ordinary module.
+            call = text.partition("setup(")[2] if folder and name == "setup.py" else text
+            if found := _SETUP_NAME.search(call):
+                yield normalized(found[1])
+
+
+def _remove_orphan_bytecode(environment: Path, paths: list[str]) -> None:
+    """Remove what was compiled from the code that is gone. uv does not list bytecode among a package's files."""
+    for path in paths:
+        folder, found, name = path.rpartition("/__pycache__/")
+        if not found or (environment / folder).resolve() != environment / folder:
+            continue
+        source = environment / folder / f"{name.partition('.')[0]}.py"
+        if source.is_symlink() or not source.exists():
+            remove_tree(environment / path)
+            with contextlib.suppress(OSError):
+                os.removedirs((environment / path).parent)
 
 
 def _is_from_a_folder(distribution: Distribution) -> bool:
@@ -177,7 +206,9 @@ def _link_copies(environment: Path, paths: list[str], project: Project) -> None:
 
 
 def _version(manifest: dict[str, Any]) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", str(manifest.get("version")))[:3]]
+    """Return a key that sorts versions. A prerelease comes before its release."""
+    version = str(manifest.get("version"))
+    return [*map(int, re.findall(r"\d+", version)[:3]), "-" not in version]
 
 
 def _json(text: str | bytes) -> dict[str, Any]:

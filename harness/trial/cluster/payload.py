@@ -123,7 +123,8 @@ class TaskPayload:
                 trees["files"] = _tar("-c", files, ".")
         # A task must have a test command, but the real one is hidden.
         needed = task.model_dump(include=_NEEDED_TO_RUN)
-        return cls(Task(test="false", pins=task.pins, tag=tag_of(task), **needed), trees)
+        needed |= {"pins": task.pins, "frozen_in_format_1": task.frozen_in_format_1, "tag": tag_of(task)}
+        return cls(Task(test="false", **needed), trees)
 
     def unpack(self, folder: Path) -> Task:
         """Extract the archives under `folder`, and return the task with its paths pointing there."""
