@@ -29,9 +29,7 @@ class Cause:
 
 
 CAUSES = {
-    "dropped requirements": Cause(
-        15, "skill = 0.9\nbrief_loss = 0.6", 'policy = "split"', "share_task=true"
-    ),
+    "dropped requirements": Cause(15, "skill = 0.9\nbrief_loss = 0.6", 'policy = "split"', "share_task=true"),
     "a lax reviewer": Cause(
         36,
         "skill = 0.65\nreview_skill = 0.0",

@@ -55,6 +55,11 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def last_line(text: str) -> str:
+    """Return the last line of a text, which for a traceback is the error itself."""
+    return text.strip().rpartition("\n")[2]
+
+
 def some(number: int, noun: str) -> str:
     """Write a count with its noun, as in "1 task" or "1,200 tasks"."""
     plural = "" if number == 1 else "s"

@@ -20,14 +20,8 @@ def write_predictions(ledger: Ledger, simulated: bool, folder: Path) -> list[Pat
         text = patch.decode(errors="surrogateescape")
         predictions[name].append({"instance_id": key.task, "model_name_or_path": name, "model_patch": text})
     if not predictions:
-        raise BadInput(f"{ledger.folder}: has no patches: no run has finished, or its results were imported.")
+        raise BadInput(f"{ledger.folder}: has no patches: no run has finished.")
     files = {folder / f"{name}.jsonl": rows for name, rows in sorted(predictions.items())}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for file, rows in files.items():
-            file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    except OSError as error:
-        raise BadInput(
-            f"{folder}: cannot be written: {error.strerror}. Choose another output folder (--out)."
-        ) from None
+    for file, rows in files.items():
+        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return list(files)

@@ -27,6 +27,7 @@ from harness.replay.recorded_results import (
     recorded_results,
     result_key,
 )
+from harness.text import last_line
 
 _INTERRUPTIBLE = ("run", "sleep", "ask_user")
 _IDLE_LOOP_TURNS = 30
@@ -302,8 +303,3 @@ class ReplaySession:
 def _is_own_step(event: RunEvent) -> bool:
     """Return whether an event is one that an arm records by itself, as it may after outside work."""
     return isinstance(event, events.Asked | events.Decided | events.ToolUsed)
-
-
-def last_line(detail: str) -> str:
-    """Return the last line of a stop's detail, which for a traceback is the error itself."""
-    return detail.strip().rpartition("\n")[2]

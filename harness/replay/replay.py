@@ -26,8 +26,8 @@ from harness.ledger.records import is_resumable, latest_record
 from harness.ledger.run_events import Acted, Decided, RunEnded, RunEvent, Stopped
 from harness.ledger.trial_events import Imported
 from harness.plugins import load_plugin
-from harness.replay.backend import ReplayBackend, last_line
-from harness.text import listed, printable_lines, suggest
+from harness.replay.backend import ReplayBackend
+from harness.text import last_line, listed, printable_lines, suggest
 
 MAX_NAMES_SHOWN = 12
 
@@ -90,7 +90,7 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
     driven = 0
     for key in ledger.finished():
         record = latest_record(ledger, key)
-        if any(isinstance(event, Acted) and event.action == "program" for event in record):
+        if ran_a_program(record):
             programs.append(str(key))
             continue
         plan = RunPlan.of(protocol, tasks[key.task], key.arm, key.repeat)
@@ -121,6 +121,11 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
 def _warn_of_skipped(runs: list[str], reason: str) -> None:
     if runs:
         _log.warning(printable_lines(f"skipped {len(runs)} runs ({reason}): {listed(runs, MAX_NAMES_SHOWN)}"))
+
+
+def ran_a_program(record: list[RunEvent]) -> bool:
+    """Return whether an outside program did the work, so that the run cannot be replayed."""
+    return any(isinstance(event, Acted) and event.action == "program" for event in record)
 
 
 async def drive(arm: Arm, plan: RunPlan, backend: ReplayBackend, record: list[RunEvent]) -> str | None:

@@ -111,10 +111,9 @@ class Document:
 
     headlines: list[Headline]
     warnings: list[str]
+    decision: Decision
     sections: list[Section]
     footer: list[str]
-    decision: Decision | None = None
-    """It comes between the warnings and the sections."""
 
 
 PART = "· "

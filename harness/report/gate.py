@@ -10,7 +10,7 @@ from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
 from harness.errors import CheckFailed
 from harness.report.numbers import COST_NAMES, level, times
-from harness.report.sentences import headline
+from harness.report.sentences import NOTHING_RESOLVED, headline, resolves_nothing
 from harness.text import printable, some
 
 Requirement = Literal["supported", "not-refuted"]
@@ -30,12 +30,14 @@ def check(report: Report, required: Requirement) -> list[str]:
             failure = _why_not_clear(report, comparison)
         if failure:
             raise CheckFailed(f"--require {required} is not met. {printable(failure)}")
+    doubts = [printable(line) for comparison in claimed for line in _doubts(comparison, required)]
     if required == "supported":
-        return []
+        return doubts
     lines = [line for comparison in claimed for line in _not_ruled_out(comparison)]
     return [
         f"--require {required} is met.{' (Simulated.)' if report.simulated else ''}",
         *map(printable, lines),
+        *doubts,
     ]
 
 
@@ -84,7 +86,7 @@ def _why_incomparable(comparison: Comparison, claim: Claim) -> str | None:
 
 
 def _not_ruled_out(comparison: Comparison) -> Iterator[str]:
-    """Yield the worst regression that a comparison's intervals leave open, and what else might refute its claim."""
+    """Yield the worst regression that a comparison's intervals leave open."""
     claim = comparison.claim
     gain = in_scope(comparison.effect, claim) if comparison.effect else None
     assert claim and gain, "the gate fails without them"
@@ -101,9 +103,20 @@ def _not_ruled_out(comparison: Comparison) -> Iterator[str]:
             f"Not ruled out: {comparison.candidate} may take {amount} the {COST_NAMES[claim.cost]} of "
             f"{comparison.baseline}, or more through runaways dearer than any run seen."
         )
+    if comparison.verdict == "inconclusive":
+        yield (
+            f"The gate asks only that the claim on {comparison.candidate} is not refuted. "
+            "The report's advice is on showing that it holds."
+        )
+
+
+def _doubts(comparison: Comparison, required: Requirement) -> Iterator[str]:
+    """Yield the reasons why a pass may mean less than it seems to."""
+    if resolves_nothing(comparison):
+        yield f"The pass says nothing of quality: {NOTHING_RESOLVED}."
     for doubt in comparison.hangs_on:
-        if doubt.otherwise == "refuted":
+        if required == "supported" or doubt.otherwise == "refuted":
             yield (
                 f"The pass hangs on {some(doubt.runs, 'run')} of {doubt.arm} ({doubt.cause}), without which the "
-                "claim would be refuted. See the report's warnings."
+                f"claim would be {doubt.otherwise}. See the report's warnings."
             )

@@ -35,8 +35,7 @@ def to_markdown(document: Document) -> str:
     parts = [f"**{escape(headline.sentence)}**" for headline in document.headlines]
     if document.warnings:
         parts.append("\n".join(f"> - {escape(warning)}" for warning in document.warnings))
-    if document.decision:
-        parts += _decision(document.decision)
+    parts += _decision(document.decision)
     for section in document.sections:
         title = escape(section.title)
         body = "\n\n".join(map(_block, section.blocks))

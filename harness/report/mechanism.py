@@ -7,6 +7,7 @@ from harness.analysis.mechanism.observations import LostPair
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.mechanism.totals import ArmMechanism, Assurances
 from harness.analysis.report import Report
+from harness.report.advice import commands
 from harness.report.document import PART, Block, Facts, Lead, Leads, Notes, Table
 from harness.report.numbers import UNKNOWN, seconds, tally
 from harness.text import both_ends, clipped, listed, some
@@ -39,14 +40,11 @@ def findings(report: Report) -> list[Block]:
     ]
     leads = [_observation(report, found) for found in mechanism.observations]
     leads += _failed_tests(report)
-    leads += [Lead(found.kind, found.sentence, [], found.command) for found in others]
+    leads += [Lead(found.kind, found.sentence, [], _command(report, found)) for found in others]
     leads.sort(key=lambda lead: lead.label != "fact")
     notes = []
     if any(finding.lost for finding in others) or mechanism.observations:
-        note = "Facts are in the ledger, and hints are guesses. Neither is a cause until it is tested."
-        if any(lead.command for lead in leads):
-            note += " In a command, DIR is this trial's folder and NEW a new one."
-        notes.append(note)
+        notes.append("Facts are in the ledger, and hints are guesses. Neither is a cause until it is tested.")
     return [Leads(leads), Notes(notes)]
 
 
@@ -62,7 +60,12 @@ def _observation(report: Report, finding: MechanismFinding) -> Lead:
     if finding.cause == "lost_requirements":
         runs = {(run.task, run.arm, run.repeat): run.mechanism for run in report.runs}
         details = _by_pair(pairs, lambda pair: _quoted_clauses(runs[pair.task, pair.arm, pair.repeat]))
-    return Lead(finding.kind, finding.sentence, details, finding.command)
+    return Lead(finding.kind, finding.sentence, details, _command(report, finding))
+
+
+def _command(report: Report, finding: MechanismFinding) -> str | None:
+    """Returns the command with the trial's real folder, which the finding's own leaves out."""
+    return commands.why(report.location, finding.arm, finding.change) if finding.change else None
 
 
 def _failed_tests(report: Report) -> Iterator[Lead]:

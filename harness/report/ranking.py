@@ -34,7 +34,7 @@ def ranking_headline(report: Report) -> str | None:
     basis = report.ranking_basis
     if not (basis and has_results(report)):
         return None
-    left = [rank.arm for rank in ranks if not lost_to(rank, basis)]
+    left = [rank.arm for rank in unbeaten(report, basis)]
     outdone = "shown worse than another" if by_quality(basis) else "shown to be beaten"
     if len(left) == len(ranks):
         result = f"none of the {len(ranks)} arms is {outdone}"
@@ -98,6 +98,18 @@ def by_quality(basis: RankingBasis) -> bool:
 
 def lost_to(rank: Rank, basis: RankingBasis) -> list[str]:
     return rank.worse_than if by_quality(basis) else rank.beaten_by
+
+
+def unbeaten(report: Report, basis: RankingBasis) -> list[Rank]:
+    return [rank for rank in report.ranking if not lost_to(rank, basis)]
+
+
+def limited_losers(report: Report, basis: RankingBasis) -> dict[str, int]:
+    """Returns how many runs each beaten arm lost to a limit, if it lost any."""
+    limited = Counter(run.arm for run in report.runs if run.loss and run.loss.owner == "limit")
+    return {
+        rank.arm: limited[rank.arm] for rank in report.ranking if lost_to(rank, basis) and limited[rank.arm]
+    }
 
 
 def _standings(ranks: list[Rank], basis: RankingBasis) -> Table:
@@ -174,10 +186,8 @@ def _caveats(report: Report, basis: RankingBasis) -> Iterator[str]:
     name = COST_NAMES[standard.cost]
     if basis.left_out:
         yield f"Only the tasks that all arms ran equally often count: {basis.left_out}."
-    limited = Counter(run.arm for run in report.runs if run.loss and run.loss.owner == "limit")
-    losers = [rank.arm for rank in report.ranking if lost_to(rank, basis) and limited[rank.arm]]
-    if losers:
-        counts = [f"{arm} ({some(limited[arm], 'run')})" for arm in losers]
+    if losers := limited_losers(report, basis):
+        counts = [f"{arm} ({some(runs, 'run')})" for arm, runs in losers.items()]
         yield f"A limit of the trial stopped {listed(counts)}. A higher one could change the ranking."
     if report.reuse:
         yield "Some runs were reused. The ranking holds only if no task was chosen or left out for its results."

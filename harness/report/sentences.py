@@ -90,12 +90,17 @@ def _exploratory_result(comparison: Comparison, effect: Effect) -> str:
     figures = f"{gain(effect)} on {some(comparison.pairs.tasks, 'task')}"
     if comparison.left_out:
         figures += " that both ran"
-    for cost in ("cost_usd", "tokens"):
-        ratio = comparison.ratios[cost].value
-        if ratio is not None:
-            figures += f", for {times(ratio)} the {COST_NAMES[cost]}"
-            break
+    if price := relative_price(comparison):
+        figures += f", for {price}"
     return f"{relation} ({figures})."
+
+
+def relative_price(comparison: Comparison) -> str | None:
+    """Writes the candidate's spend as a multiple of the baseline's, in dollars if those are known."""
+    for cost in ("cost_usd", "tokens"):
+        if (ratio := comparison.ratios[cost].value) is not None:
+            return f"{times(ratio)} the {COST_NAMES[cost]}"
+    return None
 
 
 def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:

@@ -28,9 +28,8 @@ _VERDICT_STYLES = {"supported": "1;32", "refuted": "1;31", "inconclusive": "1;33
 def to_text(document: Document, colour: bool) -> str:
     """Renders a document. The chart gives way if it would push the advice off the first screen."""
     lines = _lines(document, colour)
-    decision = document.decision
-    if decision and not document.sections and len(lines) > SCREEN_LINES:
-        lines = _lines(replace(document, decision=replace(decision, chart=None)), colour)
+    if not document.sections and len(lines) > SCREEN_LINES:
+        lines = _lines(replace(document, decision=replace(document.decision, chart=None)), colour)
     return "\n".join(lines).lstrip("\n")
 
 
@@ -44,15 +43,15 @@ def _lines(document: Document, colour: bool) -> list[str]:
         add(_wrap(sentence, "", _INDENT), _VERDICT_STYLES.get(verdict, _BOLD))
     for warning in document.warnings:
         add(_wrap(warning, "! "), _YELLOW)
-    if decision := document.decision:
-        lines.append("")
-        add(_table(decision.results))
-        for remark in decision.remarks:
-            add(_wrap(remark, _INDENT))
-        if decision.chart:
-            lines += ["", *(_INDENT + line for line in chart_lines(decision.chart))]
-        lines.append("")
-        add(_advice(decision.advice))
+    decision = document.decision
+    lines.append("")
+    add(_table(decision.results))
+    for remark in decision.remarks:
+        add(_wrap(remark, _INDENT))
+    if decision.chart:
+        lines += ["", *(_INDENT + line for line in chart_lines(decision.chart))]
+    lines.append("")
+    add(_advice(decision.advice))
     for section in document.sections:
         lines.append("")
         add(_wrap(section.title), _BOLD)

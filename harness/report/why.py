@@ -13,6 +13,7 @@ from harness.analysis.experiments import (
 from harness.analysis.report import Report
 from harness.analysis.verdict import Verdict
 from harness.ledger.tally import Tally
+from harness.report.advice import commands
 from harness.report.advice.steps import NEXT
 from harness.report.document import Advice, Decision, Facts, Headline, Section, Table
 from harness.report.numbers import dollars, p_value, percent, points, recorded, span, tally
@@ -118,7 +119,8 @@ def _next_step(report: Report) -> Advice:
             NEXT, f"Run the same `pairtrial why` command again: {some(ungraded, 'run')} had no grade."
         )
     if most_promising(report.experiments):
-        return Advice(NEXT, f"Add new tasks to {MENDED_FILE}, in this folder, and run it as a trial.")
+        mended = commands.in_folder(report.location, MENDED_FILE)
+        return Advice(NEXT, f"Add new tasks to {mended}, and run it with --reuse of the first trial.")
     return Advice(NEXT, "Name another change with --try, or extend the trial for more lost pairs.")
 
 

@@ -25,6 +25,7 @@ from harness.runtime.live import LaunchResources
 from harness.runtime.supplies import Supplies
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea
+from harness.text import last_line
 from harness.trial.gate import Gate
 
 logger = structlog.get_logger()
@@ -127,6 +128,5 @@ class LocalExecutor:
             self.halt.set(str(halt))
             return
         if ending.outcome == Outcome.CRASHED:
-            last_line = ending.detail.strip().rpartition("\n")[2]
-            logger.warning("the arm crashed", run=str(key), error=last_line)
+            logger.warning("the arm crashed", run=str(key), error=last_line(ending.detail))
         logger.info("run ended", run=str(key), outcome=ending.outcome)

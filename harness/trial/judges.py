@@ -1,6 +1,7 @@
 """Noticing when a judge's code is no longer the code that grades a trial, and refusing or recording that."""
 
 import json
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from hashlib import sha256
@@ -49,7 +50,7 @@ def refuse_changed_judges(ledger: Ledger, loaded: LoadedTrial) -> None:
         return
     cure = "choose a new output folder (--out)"
     if ledger.finished():
-        cure = f"grade every run with the new judge (`pairtrial judge {ledger.folder} --again`)"
+        cure = f"grade every run with the new judge (`pairtrial judge {shlex.quote(str(ledger.folder))} --again`)"
     lines = "\n  ".join(map(str, changes))
     raise BadInput(
         f"{ledger.folder}: one pass of grades cannot have two judges:\n  {lines}\n"

@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
-from errno import EDQUOT, ENOSPC
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import gettempdir
@@ -13,7 +12,8 @@ from harness.analysis.report import Report, load_report
 from harness.concurrency import Interrupts, block_on
 from harness.errors import BadInput, Halted
 from harness.held_sources import holding_sources
-from harness.ledger.reader import Ledger, read_ledger
+from harness.host import is_full_disk
+from harness.ledger.reader import PROTOCOL_FILE, Ledger, read_ledger
 from harness.ledger.trial_events import Launched, Retried, TrialClosed, TrialHalted
 from harness.ledger.writer import LedgerWriter, lock_folder, open_writer
 from harness.progress import Progress, show_progress
@@ -57,7 +57,7 @@ def freeze_trial(trial_file: str | Path, out: str | Path, *, reuse: Folders = ()
     loaded = load_trial(Path(trial_file), out).hiding(sources)
     with open_resources(loaded, out) as (work_area, progress):
         work_on(loaded, lambda _: freeze(loaded, out, work_area, progress, sources))
-    return out / "protocol.json"
+    return out / PROTOCOL_FILE
 
 
 def run_trial(
@@ -158,7 +158,7 @@ def open_resources(
             yield work_area, progress
     except (OSError, SandboxFault) as error:
         where = ""
-        if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT) and not error.filename:
+        if isinstance(error, OSError) and is_full_disk(error) and not error.filename:
             # The error does not say which disk is full.
             where = f" (the ledger is in {out}, and checkouts are in {gettempdir()})"
         raise Halted(f"halted: {error}{where}\nMend that and run the same command again to go on.") from None

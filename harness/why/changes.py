@@ -84,8 +84,9 @@ def _refuse_untriable(table: Table) -> None:
     roles = table.get("roles")
     owners = [table, *(roles.values() if isinstance(roles, dict) else ())]
     models = [owner.get("model") for owner in owners if isinstance(owner, dict)]
-    for key in table.keys() & _NOT_TRIED.keys():
-        raise BadInput(f"--try cannot change {key}: {_NOT_TRIED[key]}.")
+    for key, reason in _NOT_TRIED.items():
+        if key in table:
+            raise BadInput(f"--try cannot change {key}: {reason}.")
     for model in models:
         if isinstance(model, dict) and (secret := _secret_in(model)):
             raise BadInput(

@@ -12,8 +12,9 @@ from harness.config.why import Branching, FrozenExperiment, Why
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
 from harness.ledger.records import latest_record
-from harness.ledger.run_events import Acted, RunEvent
+from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import RunKey
+from harness.replay.replay import ran_a_program
 from harness.text import listed, printable, some
 from harness.trial.load import LoadedTrial
 from harness.why.changes import MAX_CHANGES, Change
@@ -60,7 +61,7 @@ async def design(
         record = latest_record(source, key)
         plans = {name: RunPlan.of(frozen, tasks[key.task], name, key.repeat) for name in frozen.arms}
         original = None
-        if not any(isinstance(event, Acted) and event.action == "program" for event in record):
+        if not ran_a_program(record):
             control = changes[0].control_arm
             original = await trace_of(loaded.arms[control], plans[control], record)
             if original.divergence:

@@ -46,7 +46,8 @@ def write_mended_trial(source: Ledger, trial_file: Path, report: Report, out: Pa
             load_trial(path)
         except BadInput as error:
             _log.warning(printable(f"Mend this before you run it: {error}"))
-    command = shlex.join(["pairtrial", "run", str(path), "--out", "FULL", "--reuse", str(source.folder)])
+    full = f"{source.folder}-mended"
+    command = shlex.join(["pairtrial", "run", str(path), "--out", full, "--reuse", str(source.folder)])
     _log.info(printable(f"To test the mended arm in full, add new tasks to {path}, and then: {command}"))
 
 

@@ -17,7 +17,7 @@ from harness.ledger.run_events import (
     WorkEnded,
 )
 from harness.stats.p_values import fisher_p
-from support.ledgers_by_hand import agent, imported, printed, trial
+from support.ledgers_by_hand import agent, as_json, imported, printed, trial
 from support.simulation import simulate
 
 NAMES = ["name_a", "name_b", "name_c", "name_d", "name_e"]
@@ -91,7 +91,11 @@ def test_a_finding_is_a_sentence_with_its_denominators_its_label_and_a_command(t
         "hint In 5 of the 6 pairs that team lost to solo, no brief seems to carry some of the task's words, "
         'against 0 of 8 that it did not lose. - t0: "name_e" '
     ) in printed(tmp_path)
-    assert "1 more pair pairtrial why DIR --out NEW --arm team --try share_task=true" in printed(tmp_path)
+    tried = "--arm team --try share_task=true"
+    assert f"1 more pair pairtrial why {tmp_path} --out {tmp_path}-why-team-share_task {tried}" in printed(
+        tmp_path
+    )
+    assert as_json(tmp_path)["mechanism"]["findings"][0]["command"] == f"pairtrial why DIR --out NEW {tried}"
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,20 @@ def many_arms(arms, claims=(), stopped=None, tasks=60):
     return make
 
 
+def ranked_on_doubtful_runs(forged):
+    """The arm `a` beats the rest, either by flagged passes, or as a limit stopped under half of solo's runs."""
+
+    def make(folder):
+        with trial(folder, 60, [], arms=["solo", "a", "b"]) as made:
+            for number in range(60):
+                outcome = "step_limit" if number < 28 and not forged else "delivered"
+                made.run(f"t{number}", "solo", number >= 28, 900, outcome=outcome)
+                made.run(f"t{number}", "a", True, 100, flags=["it edits the test runner"] if forged else [])
+                made.run(f"t{number}", "b", False, 900)
+
+    return make
+
+
 SIX = {"solo": (30, 100), "a": (58, 300), "b": (10, 400), "c": (32, 900), "d": (5, 200), "e": (57, 320)}
 FIVE_CLAIMS = [{"candidate": arm, "max_cost_ratio": 5} for arm in "abcde"]
 NO_LIMIT = {"max_cost_ratio": None}
@@ -119,6 +133,18 @@ CASES = {
     "a ranked arm only meets a limit": (
         many_arms({"solo": (0, 900), "a": (50, 300), "b": (10, 400)}, stopped="solo"),
         "exploratory: solo met max_steps in 60 of 60 runs",
+        "Do not judge solo yet",
+        "run",
+    ),
+    "a ranking hangs on forged passes": (
+        ranked_on_doubtful_runs(True),
+        "exploratory",
+        "Do not judge a yet",
+        "view",
+    ),
+    "a ranking hangs on a limit": (
+        ranked_on_doubtful_runs(False),
+        "exploratory",
         "Do not judge solo yet",
         "run",
     ),
@@ -249,7 +275,7 @@ def test_a_team_that_lost_is_sent_to_why_and_a_simulated_first_line_says_so(demo
     text = harness.render_report(harness.load_report(demo))
 
     assert "(Simulated.)" in text.splitlines()[0] and "If this were not simulated: Keep solo." in text
-    assert f"pairtrial why {demo} --out {demo}-why --arm supervisor" in text
+    assert f"pairtrial why {demo} --out {demo}-why-supervisor --arm supervisor" in text
 
 
 def test_a_folder_whose_name_cannot_be_printed_is_not_named_and_the_json_holds_no_path(tmp_path):

@@ -33,6 +33,7 @@ def test_a_pass_prints_the_worst_regression_apart_from_the_json(tmp_path, capsys
     worst = stats.binomtest(0, 20).proportion_ci().high
     stated = float(printed.err.split("team may be up to ")[1].split(" points worse than solo")[0])
     assert stated == pytest.approx(100 * worst, abs=0.2)
+    assert "The gate asks only that the claim on team is not refuted." in printed.err
 
 
 def test_a_pass_says_if_no_loss_is_possible_and_what_it_may_cost(tmp_path, capsys):
@@ -108,11 +109,20 @@ def test_arms_that_did_different_work_fail(tmp_path):
     assert "cannot compare" in refusal(imported(tmp_path, rows))
 
 
-def test_a_pass_says_if_it_hangs_on_flagged_runs(tmp_path, capsys):
-    with trial(tmp_path, 12, [NO_REGRESSION]) as ledger:
+@pytest.mark.parametrize("required", ["supported", "not-refuted"])
+def test_a_pass_says_if_neither_arm_resolved_anything(tmp_path, capsys, required):
+    report(
+        finished(tmp_path, [(False, False)] * 12, [NO_REGRESSION | {"min_effect": -0.3}]), required=required
+    )
+    assert "The pass says nothing of quality" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("required", ["supported", "not-refuted"])
+def test_a_pass_says_if_it_hangs_on_flagged_runs(tmp_path, capsys, required):
+    with trial(tmp_path, 12, [NO_REGRESSION | {"min_effect": -0.3}]) as ledger:
         for task in range(12):
             ledger.run(f"t{task}", "solo", True)
             ledger.run(f"t{task}", "team", True, flags=["it edits the test runner"])
         ledger.append(TrialClosed())
-    report(tmp_path, required="not-refuted")
+    report(tmp_path, required=required)
     assert "The pass hangs on 12 runs of team (flagged)" in capsys.readouterr().err

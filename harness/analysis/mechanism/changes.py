@@ -45,12 +45,11 @@ def _commonest_first(changes: Iterable[str | None]) -> list[str]:
     return [change for change, _ in Counter(filter(None, changes)).most_common()]
 
 
-def why_command(arm: str, change: str | None) -> str | None:
-    """Return the shell command that tests a change. A report does not know its folder, so that is DIR."""
-    if change is None:
-        return None
+def why_command(arm: str, change: str | None, folder: str = "DIR", out: str = "NEW") -> str:
+    """Return the shell command that tests a change, or with none the changes that the lost runs suggest."""
     which = [f"--arm={arm}"] if arm.startswith("-") else ["--arm", arm]
-    return shlex.join(["pairtrial", "why", "DIR", "--out", "NEW", *which, "--try", change])
+    tried = ["--try", change] if change else []
+    return shlex.join(["pairtrial", "why", folder, "--out", out, *which, *tried])
 
 
 def no_change(arm: FrozenArm, run: RunSummary) -> None:

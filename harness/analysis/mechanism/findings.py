@@ -257,7 +257,7 @@ class _ArmAnalysis:
         self, finding: MechanismFinding, kind: Change, runs: list[RunSummary]
     ) -> MechanismFinding:
         change = best_change(kind, self._frozen, runs)
-        return replace(finding, change=change, command=why_command(self.arm, change))
+        return replace(finding, change=change, command=why_command(self.arm, change) if change else None)
 
     def _plain_finding(self, cause: str, sentence: str, remedy: str | None) -> MechanismFinding:
         return MechanismFinding(

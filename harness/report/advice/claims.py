@@ -11,8 +11,8 @@ from harness.analysis.sensitivity import FLAGGED
 from harness.report.advice import steps
 from harness.report.advice.confidence import confidence
 from harness.report.document import Advice
-from harness.report.numbers import COST_NAMES, level, times
-from harness.report.sentences import NOTHING_RESOLVED, resolves_nothing
+from harness.report.numbers import COST_NAMES, level
+from harness.report.sentences import NOTHING_RESOLVED, relative_price, resolves_nothing
 from harness.text import listed, some
 
 
@@ -86,7 +86,7 @@ def action(report: Report, comparisons: list[Comparison]) -> str:
 
 
 _IN_BRIEF = {
-    Stance.SUPPORTED: "Met the claim, and can replace {baseline}: {arms}.",
+    Stance.SUPPORTED: "Met the claim against {baseline}: {arms}.",
     Stance.EXPLORATORY: "No verdict against {baseline}, as no claim was fixed beforehand: {arms}.",
     Stance.OPEN: "Still open, which is not a tie with {baseline}: {arms}.",
     Stance.REFUTED: "Missed the claim, so keep {baseline} over: {arms}.",
@@ -134,17 +134,9 @@ def _switch(comparison: Comparison) -> str:
     where = " on these very tasks" if claim.scope == "within_tasks" else ""
     arms = f"{comparison.candidate} in place of {comparison.baseline}{where}"
     if claim.max_cost_ratio is None:
-        return (
-            f"Use {arms}, if {_price(comparison)} suits you. It met your claim, which set no limit on cost."
-        )
+        price = relative_price(comparison) or "its cost"
+        return f"Use {arms}, if {price} suits you. It met your claim, which set no limit on cost."
     return f"Use {arms}. It met your claim on both quality and {COST_NAMES[claim.cost]}."
-
-
-def _price(comparison: Comparison) -> str:
-    for cost in ("cost_usd", "tokens"):
-        if (ratio := comparison.ratios[cost].value) is not None:
-            return f"{times(ratio)} the {COST_NAMES[cost]}"
-    return "its cost"
 
 
 def _keep(comparison: Comparison) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.analysis.location import Location
+from harness.analysis.mechanism.changes import why_command
 from harness.text import printable
 
 
@@ -31,11 +32,19 @@ def new_trial(location: Location, *, reuse: bool) -> str:
 
 
 def why(location: Location, arm: str, change: str | None = None) -> str:
-    """Return the command that tests a change to an arm, or the changes that its lost runs suggest."""
+    """Return the command that tests a change to an arm, or the changes that its lost runs suggest.
+
+    A folder holds one set of experiments, so it is named after the arm and the setting.
+    """
+    name = f"why-{arm}-{change.partition('=')[0]}" if change else f"why-{arm}"
     folder = location.folder
-    out = _typed(folder.parent / f"{folder.name}-why" if folder else None, "NEW")
-    which = [f"--arm={arm}"] if arm.startswith("-") else ["--arm", arm]
-    return about(location, "why", "--out", out, *which, *(["--try", change] if change else []))
+    out = _typed(folder.parent / f"{folder.name}-{name}" if folder else None, "NEW")
+    return why_command(arm, change, _folder(location), out)
+
+
+def in_folder(location: Location, name: str) -> str:
+    """Return the path of a file in the trial's folder."""
+    return f"{_folder(location)}/{name}"
 
 
 def _folder(location: Location) -> str:

@@ -4,10 +4,11 @@ from itertools import combinations
 
 from harness.analysis.ranking.ranking import Rank, RankingBasis
 from harness.analysis.report import Report
+from harness.analysis.sensitivity import FLAGGED, HangsOn
 from harness.report.advice import steps
 from harness.report.document import Advice
 from harness.report.numbers import level
-from harness.report.ranking import by_quality, lost_to
+from harness.report.ranking import by_quality, limited_losers, lost_to, unbeaten
 from harness.text import listed
 
 
@@ -16,11 +17,16 @@ def action(report: Report, basis: RankingBasis) -> str:
         return "Decide nothing yet: the trial is unfinished."
     if _resolves_nothing(report):
         return "Choose none: no arm resolves anything, so the model or the tasks need changing."
-    left = _left(report, basis)
+    left = unbeaten(report, basis)
     choice = _choice(left, basis)
     if stopped := sorted({each.arm for each in report.conditions.common_obstacles}):
         return (
             f"Do not judge {listed(stopped)} yet: half or more of the runs were cut short. "
+            f"For the arms as they ran here: {choice}"
+        )
+    if doubted := sorted({doubt.arm for doubt in _doubts(report, basis)}):
+        return (
+            f"Do not judge {listed(doubted)} yet: see the warnings above. "
             f"For the arms as they ran here: {choice}"
         )
     beaten = [rank.arm for rank in report.ranking if rank not in left]
@@ -35,8 +41,12 @@ def _unordered(left: list[Rank]) -> tuple[str, str] | None:
     return None
 
 
-def _left(report: Report, basis: RankingBasis) -> list[Rank]:
-    return [rank for rank in report.ranking if not lost_to(rank, basis)]
+def _doubts(report: Report, basis: RankingBasis) -> list[HangsOn]:
+    """Return the runs that may have decided who is beaten: a winner's flagged passes, or a loser's stopped runs."""
+    winners = {arm for rank in report.ranking for arm in lost_to(rank, basis)}
+    losers = {rank.arm for rank in report.ranking if lost_to(rank, basis)}
+    doubts = [doubt for comparison in report.comparisons for doubt in comparison.direction_hangs_on]
+    return [doubt for doubt in doubts if doubt.arm in (winners if doubt.cause == FLAGGED else losers)]
 
 
 def _resolves_nothing(report: Report) -> bool:
@@ -72,10 +82,9 @@ def how_sure(report: Report, basis: RankingBasis) -> str:
     if by_quality(basis):
         rule = "another arm does better"
     sentences = [f"{level(standard.alpha)} sure wherever an arm is called beaten, which means that {rule}."]
-    if arms := _unordered(_left(report, basis)):
+    if arms := _unordered(unbeaten(report, basis)):
         sentences.append(f"It is not proven which of {' and '.join(arms)} is better.")
-    limited = {run.arm for run in report.runs if run.loss and run.loss.owner == "limit"}
-    if any(lost_to(rank, basis) and rank.arm in limited for rank in report.ranking):
+    if limited_losers(report, basis):
         sentences.append("Some beaten arms lost runs to a limit, and might do better without it.")
     if basis.cost_proven_up_to is not None and not by_quality(basis):
         sentences.append("A rare, very costly run could change who beats whom.")
@@ -89,8 +98,12 @@ def next_step(report: Report, basis: RankingBasis) -> Advice:
         return steps.finish(report)
     if obstacles := report.conditions.common_obstacles:
         return steps.remove_obstacle(report, obstacles[0].cause)
+    if doubts := _doubts(report, basis):
+        if doubts[0].cause == FLAGGED:
+            return steps.read_runs(report, "Read the patches in doubt.")
+        return steps.remove_obstacle(report, doubts[0].cause)
     if _resolves_nothing(report):
         return steps.change_and_run(report, "Choose a stronger model or easier tasks.")
-    if _unordered(_left(report, basis)):
+    if _unordered(unbeaten(report, basis)):
         return steps.extend(report, "more tasks to tell the arms apart")
     return steps.share(report)

@@ -13,6 +13,7 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from harness.errors import BadInput
+from harness.text import last_line
 from harness.trial.cluster.channel import NodeLost
 from harness.trial.cluster.driver import Actor
 from harness.trial.cluster.node import Node
@@ -61,7 +62,7 @@ async def open_actors(address: str) -> AsyncIterator[list[Actor]]:
         try:
             return await getattr(handle, method).remote(*arguments)
         except ray.exceptions.RayError as error:
-            raise NodeLost(_last_line(error)) from None
+            raise NodeLost(last_line(str(error))) from None
 
     with ExitStack() as stack:
         if not ray.is_initialized():  # If the calling program is connected already, its connection is used.
@@ -91,10 +92,6 @@ def _connect(ray: Any, address: str) -> None:
 
 def _cannot_join(address: str, error: Exception) -> BadInput:
     return BadInput(
-        f"Pairtrial cannot join the cluster at {address} (--ray): {_last_line(error)}\n"
+        f"Pairtrial cannot join the cluster at {address} (--ray): {last_line(str(error))}\n"
         "Check that `ray status` works on this machine, and that this machine is one of the nodes."
     )
-
-
-def _last_line(error: Exception) -> str:
-    return str(error).strip().rpartition("\n")[2]
