@@ -98,11 +98,11 @@ def _not_ruled_out(comparison: Comparison) -> Iterator[str]:
         yield f"Ruled out: that {comparison.candidate} is any worse than {comparison.baseline} ({basis})."
     if claim.max_cost_ratio is not None:
         highest = comparison.ratios[claim.cost].any_case.high
-        amount = f"up to {times(highest)}" if math.isfinite(highest) else "any multiple of"
-        yield (
-            f"Not ruled out: {comparison.candidate} may take {amount} the {COST_NAMES[claim.cost]} of "
-            f"{comparison.baseline}, or more through runaways dearer than any run seen."
-        )
+        spend = f"the {COST_NAMES[claim.cost]} of {comparison.baseline}"
+        amount = f"any multiple of {spend}"
+        if math.isfinite(highest):
+            amount = f"up to {times(highest)} {spend}, or more through runaways dearer than any run seen"
+        yield f"Not ruled out: {comparison.candidate} may take {amount}."
     if comparison.verdict == "inconclusive":
         yield (
             f"The gate asks only that the claim on {comparison.candidate} is not refuted. "

@@ -214,6 +214,12 @@ def test_how_sure_gives_the_range_that_the_verdict_read_and_defers_to_warnings(r
     assert sure.startswith("95% sure") and sure.endswith("This does not allow for the warnings above.")
 
 
+def test_an_extension_to_settle_the_cost_is_large_enough_for_a_confidence_sequence(tmp_path):
+    two_arms([BOTH, WIN, LOSS, BOTH], (1000, 4000))(tmp_path)
+
+    assert "Add about 6 tasks" in harness.render_report(harness.load_report(tmp_path))
+
+
 def test_arms_that_resolve_nothing_are_not_sent_for_more_pairs(reports):
     text = harness.render_report(reports("nothing resolved"), full=True)
 

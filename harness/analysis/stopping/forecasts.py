@@ -9,6 +9,7 @@ from harness.analysis.pairs import ByTask, gradeable_pairs
 from harness.config.tables import Claim
 from harness.stats.outlook import Chances, Leads
 from harness.stats.power import USUAL_POWER, fewest
+from harness.stats.ratios import FEWEST_TASKS_TO_STOP
 
 Leaning = Literal["supported", "refuted"]
 
@@ -59,6 +60,8 @@ def pairs_to_settle(
 
     def suffices(more: int) -> bool:
         chances = [part.chances(1 + more / len(pairs), alpha, sequential=not within) for part in parts]
+        if claim.max_cost_ratio is not None and not within and len(pairs) + more < FEWEST_TASKS_TO_STOP:
+            chances[1:] = [_NEVER]  # So few tasks give the cost no confidence sequence.
         return bool(Chances.of_all(chances + unchanging).either >= USUAL_POWER)
 
     more = fewest(suffices, most=_MOST_MORE_TASKS)

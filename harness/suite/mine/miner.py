@@ -180,7 +180,7 @@ class _Miner:
         if limit is None:
             self._progress.begin("mining", len(candidates), "commits", len(candidates) - len(waiting))
         else:
-            self._progress.begin("mining", limit, "tasks", kept)
+            self._progress.begin("mining", min(limit, kept + len(waiting)), "tasks", kept)
         queue = iter(waiting)
 
         async def work() -> None:
