@@ -4,8 +4,10 @@ NEED := scripts/need bwrap bubblewrap git git
 # Tests spend about half their time waiting, so each core takes two workers.
 WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+# Each worker imports every test file that it is given, which takes longer than most tests.
+files_marked = $(shell grep -rlE --include='test_*.py' 'mark\.($(1))' tests | sort)
 
-.PHONY: setup setup-real demo test test-real lint schemas api
+.PHONY: setup setup-real demo test test-real test-long lint schemas api
 
 setup: .venv/installed
 	@$(NEED) || true
@@ -37,7 +39,10 @@ setup-real: setup
 	scripts/setup-real
 
 test-real: setup-real
-	$(PYTEST) -m 'real or slow'
+	$(PYTEST) -m '(real or slow) and not long' $(call files_marked,real|slow)
+
+test-long: setup-real
+	$(PYTEST) -m long $(call files_marked,long)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

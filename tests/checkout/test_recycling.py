@@ -144,7 +144,7 @@ ACTS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3))])
 def test_nothing_that_one_user_did_reaches_the_next_and_every_change_is_in_its_patch(tmp_path, seed):
     chance = random.Random(seed)
     spares = Spares(tmp_path / "spares")

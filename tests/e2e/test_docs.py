@@ -58,12 +58,16 @@ def test_a_pages_commands_run(page, clone):
     run_commands(page, clone)
 
 
-@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [GUIDES[0], *(pytest.param(page, marks=pytest.mark.long) for page in GUIDES[1:])],
+    ids=lambda page: page.name,
+)
 def test_a_guides_rehearsal_ends_in_a_decision(page, tmp_path):
     assert "What to do" in follow_guide(page, tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_guide_to_why_hints_at_the_cause_that_it_plants_and_confirms_it(tmp_path):
     output = follow_guide(WHY, tmp_path)
     assert "--arm split --try share_task=true" in output

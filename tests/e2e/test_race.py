@@ -45,7 +45,7 @@ def standings(report):
     return [(r.arm, r.beaten_by, r.worse_than, r.dropped, r.tasks, r.quality) for r in report.ranking]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_of_six_arms_that_is_killed_and_resumed_or_reused_gives_the_same_ranking(tmp_path):
     for number in range(TASKS):
         make_feature(tmp_path / "tasks" / f"t{number}", 1)

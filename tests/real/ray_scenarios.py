@@ -149,6 +149,7 @@ def served(server):
     return sum(server.tokens_by_role().values())
 
 
+@pytest.mark.long
 def test_nodes_get_their_tokens_from_the_driver_which_renews_a_refused_one(cluster, tmp_path):
     def script(request):
         expired = request.step and request.headers["authorization"] == "Bearer dummy-2"
@@ -195,12 +196,14 @@ def test_two_nodes_give_the_local_grades_with_a_plug_in_a_key_and_one_rate_limit
     assert harness.replay_trial(out, execute=True) == harness.load_report(out)
 
 
+@pytest.mark.long
 def test_a_simulation_gives_the_local_results(cluster, tmp_path):
     trial = make_trial(tmp_path, "http://127.0.0.1:9/v1", tasks=4, tables="[simulation]\nskill = 0.5\n")
     assert cluster.run(trial, tmp_path / "out").simulated
     assert results(tmp_path / "out") == local_results(trial)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name, content, complaint",
     [
@@ -221,6 +224,7 @@ def test_an_unfit_node_is_refused_by_name(cluster, tmp_path, name, content, comp
     assert not server.served
 
 
+@pytest.mark.long
 def test_the_spending_cap_holds_across_the_nodes(cluster, tmp_path):
     price, limits = (
         "price = { input = 1000, output = 1000 }",
@@ -233,6 +237,7 @@ def test_the_spending_cap_holds_across_the_nodes(cluster, tmp_path):
     assert spend(tmp_path / "out").total == served(server)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number, status", [(signal.SIGTERM, 3), (signal.SIGKILL, -9)])
 def test_a_stopped_driver_leaves_no_command_running_on_the_nodes(cluster, tmp_path, number, status):
     def sleeping():
@@ -291,6 +296,7 @@ def test_a_lost_nodes_pair_resumes_on_the_other(cluster, tmp_path):
     assert again == [NODES[1]] * 2
 
 
+@pytest.mark.long
 def test_with_no_node_left_the_trial_halts_and_goes_on_locally(cluster, tmp_path):
     halted = pytest.raises(harness.Halted, match="no node of the Ray cluster is left")
     assert not kill_part_way(cluster, tmp_path, NODES[1], halted).interim

@@ -49,7 +49,7 @@ def test_both_arms_tokens_on_a_real_task_equal_the_servers_counters(tmp_path, ll
     assert sum(arm.tokens.total for arm in report.arms.values()) == read + written
 
 
-@pytest.mark.parametrize("stream", ["true", "false"])
+@pytest.mark.parametrize("stream", ["true", pytest.param("false", marks=pytest.mark.long)])
 @pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "anthropic"])
 def test_each_api_counts_a_tool_round_trip_as_the_server_does(tmp_path, llama, api, stream):
     task = make_task(tmp_path / "tasks/ls", {"prompt.md": "Run ls."})

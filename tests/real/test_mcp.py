@@ -21,6 +21,7 @@ mcp.git.requirements = ["mcp-server-git==2026.10.19"]
 """
 
 
+@pytest.mark.long
 def test_a_published_server_serves_an_agent_and_the_trial_replays_with_it_gone(tmp_path):
     calls = [("git__git_diff_unstaged", {"repo_path": "."}), ("git__git_show", {"repo_path": "."})]
     out = tmp_path / "out"

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.real
 RELEASES = Path(__file__).parents[2] / ".cache/releases"
 
 
+@pytest.mark.long
 def test_a_history_of_real_releases_yields_the_tasks_that_they_are_known_to_hold(tmp_path):
     repo = tmp_path / "sqlparse"
     for version in ("0.5.0", "0.5.1", "0.5.2", "0.5.3"):

@@ -36,6 +36,7 @@ def test_the_real_fix_resolves_a_real_task_in_both_arms(tmp_path, inflection_tas
     assert 0 < by_arm["half"]["score"] < 1
 
 
+@pytest.mark.long
 def test_a_release_whose_tests_already_pass_is_ungradeable_and_costs_nothing(tmp_path, release_task):
     release_task("sqlparse", "0.5.2", "0.5.3", source="sqlparse", tests="tests", prompt="Fix the bugs.")
     with Simulator(by_role()) as server:

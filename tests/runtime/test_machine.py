@@ -162,7 +162,7 @@ def test_a_run_names_the_caps_that_it_ran_into(budget, command, caps_met):
 
 
 @pytest.mark.real  # It needs cgroup v1, where the runs' groups lie inside the harness's.
-def test_a_run_that_the_host_keeps_killing_is_started_again_and_at_last_alone(tmp_path):
+def test_a_run_that_the_host_keeps_killing_is_resumed_and_at_last_alone(tmp_path):
     """A cgroup around the whole harness stands for a machine with less memory than the run's cap."""
     host = Cgroup.create(Budget(memory_mb=400))
     try:
@@ -175,5 +175,5 @@ def test_a_run_that_the_host_keeps_killing_is_started_again_and_at_last_alone(tm
     finally:
         host.remove()
     arms = harness.load_report(out).arms
-    assert {name: arm.interrupted.restarts for name, arm in arms.items()} == {"greedy": 2, "modest": 0}
+    assert {name: arm.interrupted.resumes for name, arm in arms.items()} == {"greedy": 2, "modest": 0}
     assert lines(out, "greedy", "run_ended")[0]["caps_met"] == ["memory_mb"]

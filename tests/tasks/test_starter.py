@@ -53,6 +53,7 @@ def test_every_file_of_the_suite_ships_in_the_wheel(tmp_path):
         assert expected and {f"harness/{path}" for path in expected} - set(wheel.namelist()) == set()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("task", sorted(STARTER.iterdir()), ids=lambda task: task.name)
 def test_the_visible_tests_pass_at_the_start(tmp_path, task):
     checkout = shutil.copytree(task / "repo", tmp_path / "repo")

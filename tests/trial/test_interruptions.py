@@ -131,7 +131,9 @@ class Asking(Arm):
             os.close(keyboard)
 
 
-@pytest.mark.parametrize("most_bytes", [900, 2000, 3100, 4000])
+@pytest.mark.parametrize(
+    "most_bytes", [900, 3100, *(pytest.param(n, marks=pytest.mark.long) for n in (2000, 4000))]
+)
 def test_a_full_disk_halts_and_its_torn_line_is_set_aside(tmp_path, most_bytes):
     """A limit on file size makes writes fail part way, as a full disk does."""
     padded = by_role(solo=[bash(f"{FIX}; seq 200")] * 2, supervisor=[bash(FIX)])

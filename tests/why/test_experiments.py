@@ -109,7 +109,7 @@ def test_it_halts_at_the_cap_and_goes_on_without_buying_a_reply_twice(lab):
         lab.why(SHAM)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_hopeless_change_is_given_up(lab):
     lab.lose(34, arms='[arms.team]\npolicy = "team"\n', claim="", top='sandbox = "none"')
     [result] = lab.why(SHAM)
