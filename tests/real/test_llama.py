@@ -29,6 +29,7 @@ def run_and_count(llama, trial_file, out):
     return report, tuple(now - then for now, then in zip(llama.counters(), before, strict=True))
 
 
+@pytest.mark.long
 def test_both_arms_tokens_on_a_real_task_equal_the_servers_counters(tmp_path, llama, inflection_task):
     arms = f"""
         [arms.solo]
