@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.analysis.runs import RunSummary
 from harness.config.protocol import FrozenArm
-from harness.config.tables import Faults
+from harness.config.tables import Faults, model_of_role
 from harness.ledger.outcomes import RUN_CAPS
 from harness.ledger.reader import Ledger
 from harness.ledger.trial_events import JudgeChanged, Launched, TrialHalted
@@ -142,7 +142,7 @@ def _one_sided_exclusions(runs: list[RunSummary]) -> dict[str, list[str]]:
 
 def _read_shared_cache(arm: FrozenArm, run: RunSummary) -> bool:
     for role, spend in run.roles.items():
-        model = (arm.roles[role].model if role in arm.roles else None) or arm.model
+        model = model_of_role(arm.model, arm.roles, role)
         if spend.cache_read_tokens.known and model and not model.cache_apart and not run.simulated:
             return True
     return False

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.analysis.reuse.provenance import calls_of, own_attempts
+from harness.analysis.reuse.provenance import own_attempts, spend_of
 from harness.analysis.runs import RunSummary
-from harness.analysis.spend import Spend
 from harness.analysis.stopping.extent import Extent
 from harness.config.protocol import FrozenArm
 from harness.config.tables import models_by_role
 from harness.config.why import Branching, FrozenExperiment, Why
-from harness.ledger.reader import Attempt, Ledger
+from harness.ledger.reader import Ledger
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import RunKey
 from harness.stats.effects import binary_interval, effect_sequence
@@ -168,9 +167,9 @@ def _result(
     own = {attempt.file for attempt in own_attempts(ledger)}
     arms = (experiment.changed_arm, experiment.control_arm)
     attempts = [attempt for attempt in ledger.attempts.values() if attempt.key.arm in arms]
-    new = _spend(ledger, [attempt for attempt in attempts if attempt.file in own])
+    new = spend_of(ledger, [attempt for attempt in attempts if attempt.file in own])
     begun = {attempt.key for attempt in attempts if attempt.file in own}
-    inherited = _spend(ledger, [each for each in attempts if each.file not in own and each.key in begun])
+    inherited = spend_of(ledger, [each for each in attempts if each.file not in own and each.key in begun])
     return Experiment(
         arm=why.arm,
         change=experiment.change,
@@ -212,7 +211,3 @@ def _sign_test(branches: Sequence[Branches]) -> float:
     wins = gains.count(1)
     tosses = wins + gains.count(-1)
     return sum(math.comb(tosses, heads) for heads in range(wins, tosses + 1)) / (1 << tosses)
-
-
-def _spend(ledger: Ledger, attempts: Sequence[Attempt]) -> Spend:
-    return Spend.sum(Spend.of(calls_of(ledger, attempt)) for attempt in attempts)

@@ -263,8 +263,8 @@ def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | Non
     If no arm is named, these are the arms of each claim, and every other arm against the baseline.
     """
     arms = _ordered_arms(protocol)
-    _check_arm(baseline, arms, "--baseline")
-    _check_arm(candidate, arms, "--candidate")
+    check_arm(baseline, arms, "--baseline")
+    check_arm(candidate, arms, "--candidate")
     if baseline is not None and baseline == candidate:
         raise BadInput(
             f'The baseline and the candidate are both "{baseline}". '
@@ -283,7 +283,8 @@ def _contrasts(protocol: FrozenTrial, baseline: str | None, candidate: str | Non
     return claimed + [(arms[0], arm) for arm in arms[1:] if arm not in claimed_arms]
 
 
-def _check_arm(arm: str | None, arms: list[str], flag: str) -> None:
+def check_arm(arm: str | None, arms: list[str], flag: str) -> None:
+    """Raise BadInput if an option names an arm that the trial lacks."""
     if arm is not None and arm not in arms:
         raise BadInput(f'The trial has no arm "{arm}" ({flag}). {suggest(arm, arms)}')
 

@@ -143,6 +143,11 @@ class Role(Settings):
     """Replaces what the arm tells this role in its system prompt."""
 
 
+def model_of_role(arm_model: Model | None, roles: Mapping[str, Role], role: str) -> Model | None:
+    """Return the model that a role calls: its own if it has one, and otherwise the arm's."""
+    return models_by_role(arm_model, roles).get(role, arm_model)
+
+
 def models_by_role(arm_model: Model | None, roles: Mapping[str, Role]) -> dict[str | None, Model]:
     """Return an arm's own model under the key None, followed by the model of each role that has one."""
     models: dict[str | None, Model] = {}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.protocol import FrozenArm
-from harness.config.tables import models_by_role
+from harness.config.tables import model_of_role
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
 from harness.ledger.records import all_records
@@ -160,8 +160,7 @@ def _spans(run: AttemptStarted, events: list[RunEvent], arm: FrozenArm) -> dict[
 
 def _provider(arm: FrozenArm, role: str) -> str:
     """Name the provider of a role's model. As in the providers' own clients, an unknown one is named by its API."""
-    models = models_by_role(arm.model, arm.roles)
-    model = models.get(role, arm.model)
+    model = model_of_role(arm.model, arm.roles, role)
     if model is None:
         return "unknown"
     if model.provider == "generic":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness.analysis.experiments import has_fixed_sampling, pairs_to_confirm
 from harness.config.protocol import FrozenArm
+from harness.config.tables import model_of_role
 from harness.config.why import FrozenExperiment
 from harness.endpoint.pricing.prices import cost_usd
 from harness.ledger.reader import Ledger
@@ -128,8 +129,7 @@ def _spend(record: Sequence[RunEvent], calls: set[int], arms: Iterable[FrozenArm
     for arm in arms:
         for end in record:
             if isinstance(end, CallEnded) and end.call in calls and end.usage:
-                role = arm.roles.get(roles[end.call])
-                model = (role.model if role else None) or arm.model
+                model = model_of_role(arm.model, arm.roles, roles[end.call])
                 usd = cost_usd(model, end.usage) if model else None
                 total += _Spend(end.usage.tokens, math.nan if usd is None else usd)
     return total

@@ -6,7 +6,7 @@ In doubt the answer is an earlier point, which costs tokens but cannot bias an e
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from harness.agents.backend import LOW_SHARE
-from harness.config.tables import Budget
+from harness.config.tables import Budget, model_of_role
 from harness.config.trial_file import ArmTable
 from harness.ledger import run_events as events
 from harness.ledger.outcomes import Outcome
@@ -30,7 +30,7 @@ def hidden_partings(
     if before.model_extra != after.model_extra:
         yield from _first(record, _is_a_recorded_tool, "the first use of a recorded tool")
     for place, event in enumerate(record):
-        if isinstance(event, CallStarted) and _model_of(before, event.role) != _model_of(after, event.role):
+        if isinstance(event, CallStarted) and _has_another_model(event.role, before, after):
             yield Parting(place, f"the {event.role}'s first call")
             break
     for key in Budget.model_fields:
@@ -43,8 +43,8 @@ def hidden_partings(
             yield from _first(record, _timeout_test(record, agent, old, new), "a worker's time-out")
 
 
-def _model_of(arm: ArmTable, role: str) -> object:
-    return (arm.roles[role].model if role in arm.roles else None) or arm.model
+def _has_another_model(role: str, before: ArmTable, after: ArmTable) -> bool:
+    return model_of_role(before.model, before.roles, role) != model_of_role(after.model, after.roles, role)
 
 
 def _first(record: Sequence[RunEvent], matters: Matters, what: str) -> Iterator[Parting]:

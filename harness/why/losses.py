@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from harness.analysis.report import check_arm
 from harness.analysis.runs import RunSummary, summarise
 from harness.analysis.stopping.extent import Extent
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
-from harness.text import listed, suggest
+from harness.text import listed
 
 
 def lost_runs(source: Ledger, arm: str | None) -> tuple[str, list[RunSummary]]:
@@ -20,8 +21,7 @@ def lost_runs(source: Ledger, arm: str | None) -> tuple[str, list[RunSummary]]:
         )
     if not source.closed:
         raise BadInput(f"{source.folder}: is not finished. Finish it first (`pairtrial run`).")
-    if arm is not None and arm not in protocol.arms:
-        raise BadInput(f'The trial has no arm "{arm}" (--arm). {suggest(arm, protocol.arms)}')
+    check_arm(arm, list(protocol.arms), "--arm")
     extent = Extent.of(source)
     runs = [run for run in summarise(source) if run.finished and extent.includes(run.key)]
     losses = {name: _lost_by(name, rivals_of(source, name), runs) for name in protocol.arms}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from harness.analysis.cost import Ratio
 from harness.analysis.pairs import ByTask
-from harness.analysis.spend import Call, Spend, calls_in
+from harness.analysis.spend import Spend, calls_in
 from harness.config.protocol import FrozenTrial
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.tally import Tally
@@ -82,7 +82,7 @@ def provenance_of(ledger: Ledger) -> Provenance | None:
         if runs := Counter(run.arm for run in reuse.runs if run.origin.trial == trial_id):
             others = [url for url in trial.endpoints if url not in endpoints] if own else []
             trials.append(ReusedTrial(trial.name, trial.digest, dict(sorted(runs.items())), others))
-    spent = Spend.sum(Spend.of(calls_of(ledger, attempt)) for attempt in own)
+    spent = spend_of(ledger, own)
     baselines = {claim.baseline for claim in ledger.protocol.claims}
     return Provenance(
         runs=len(reuse.runs),
@@ -93,5 +93,6 @@ def provenance_of(ledger: Ledger) -> Provenance | None:
     )
 
 
-def calls_of(ledger: Ledger, attempt: Attempt) -> list[Call]:
-    return calls_in(list(ledger.events_of(attempt)))
+def spend_of(ledger: Ledger, attempts: list[Attempt]) -> Spend:
+    """Return what these attempts' calls used, whether they finished or not."""
+    return Spend.sum(Spend.of(calls_in(list(ledger.events_of(attempt)))) for attempt in attempts)

@@ -12,15 +12,13 @@ from pathlib import Path
 from harness.checkout.shed import folders_above
 from harness.checkout.source import all_paths
 from harness.host import read_plain_file, remove_tree, run_program
-from harness.sandbox.install.installation import CHECKOUT_FOLDERS, Installation
+from harness.sandbox.install.installation import CHECKOUT_FOLDERS, TOOL_CACHES, Installation
 from harness.sandbox.install.own_code import Project, remove_own_code
 from harness.sandbox.install.registries import RegistrySettings
 from harness.sandbox.packages import read_packages
 
 _DEPENDENCY_NAMES = {"node_modules", "bower_components", "vendor", "deps", ".deps", "__pypackages__"}
 _DEPENDENCY_MARKERS = ("pyvenv.cfg", "conda-meta", "*.dist-info")
-# Build tools keep compiled copies of the project's code here.
-_TOOL_CACHES = (".cache", ".vite", ".vite-temp", ".tmp")
 # `vitest --typecheck` has tsc write this file inside Vitest's own package, which is read-only.
 _WRITTEN_IN_PACKAGES = {"node_modules/vitest/dist": "tsconfig.tmp.tsbuildinfo"}
 # These differ between two installations of the same packages.
@@ -46,7 +44,7 @@ def harvest(
         kept = environment / CHECKOUT_FOLDERS / folder
         kept.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(project.files / folder, kept)
-        for name in _TOOL_CACHES:
+        for name in TOOL_CACHES:
             remove_tree(kept / name)
         _repoint_links(environment, folder, folders, inside, project.workdir)
     own_names = remove_own_code(environment, project)

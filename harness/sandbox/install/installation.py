@@ -13,7 +13,9 @@ import msgspec
 CHECKOUT_FOLDERS = "checkout"
 """The folder of the environment that holds what was installed inside the checkout."""
 
-_COPIED_FOLDERS = (".bin", ".cache", ".vite", ".vite-temp", ".tmp")
+TOOL_CACHES = (".cache", ".vite", ".vite-temp", ".tmp")
+"""Build tools keep compiled copies of the project's code here."""
+_COPIED_FOLDERS = (".bin", *TOOL_CACHES)
 """Scripts find their package from their own place, and tools write to the caches."""
 
 

@@ -21,7 +21,7 @@ from harness.sandbox.work_area import WorkArea
 from harness.suite.mine.detect.base import Commands, Snapshot
 from harness.suite.mine.detect.project import detect, example_test
 from harness.suite.mine.history import History
-from harness.text import listed, some
+from harness.text import listed, some, uncoloured
 
 UNKNOWN_TEST = "(to be worked out)"
 SLOW_SECONDS = 60
@@ -33,7 +33,6 @@ _TOOLCHAINS = {
     **{name: name for name in ("cargo", "go", "uv", "bun", "deno", "java", "mvn", "gradle", "ruby")},
 }
 _PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(\w+)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _NESTED_FILE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*(\S+).*$", re.MULTILINE)
 _OTHER_PYTHON = re.compile(
     r"requires a different Python|incompatible with the project's Python|not supported by the project"
@@ -151,7 +150,7 @@ class _HeadTrial:
         seconds = time.monotonic() - began
         outcomes = list(findings.passed.values())
         if True not in outcomes:
-            return _COLOUR.sub("", findings.note).strip()[-600:] + await self._dropped_hint(task)
+            return uncoloured(findings.note).strip()[-600:] + await self._dropped_hint(task)
         failing = [test for test, passed in findings.passed.items() if passed is False]
         counts = f"{outcomes.count(True):,} of {some(outcomes.count(True) + len(failing), 'test')} pass"
         which = f" No task will count those that fail, such as {failing[0]}." if failing else ""
