@@ -66,6 +66,10 @@ class Pins(Settings):
     """The version of each package that `requirements` installed. One from a URL or a path also has a digest."""
     installed: dict[str, str] | None = None
     """What `install` gave: the version of each Python package, and a digest of each folder such as node_modules."""
+    installed_is_writable: bool = False
+    """Whether each checkout may write inside what `install` gave. That depends on the machine."""
+    toolchains: dict[str, str] = Field(default_factory=dict)
+    """A digest of the files of each of `toolchains`, or "system" for one that is part of /usr."""
 
 
 class TaskFile(Settings):

@@ -14,6 +14,7 @@ from harness.concurrency import Result
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.run_disk import RunDisk
 from harness.sandbox.base import Mounts, RunSandbox
+from harness.sandbox.install.layer import Layer
 from harness.sandbox.shell import Shell
 
 
@@ -78,7 +79,7 @@ class Checkouts:
         async with self._busy[workspace]:
             if name in self._checkouts:
                 raise ValueError(f'the run already has a workspace named "{name}"')
-            self._add(name, await run_sync(self[workspace].fork))
+            self._add(name, await run_sync(_fork, self[workspace]))
             self.unmerged.pop(name, None)
 
     async def patch(self, workspace: str) -> Patch:
@@ -132,7 +133,7 @@ class Checkouts:
                 del self.disk.shells[shell], self.disk.folders[mounts.scratch]
                 folders.append(mounts.scratch)
             if checkout := self._checkouts.pop(workspace, None):
-                del self.disk.folders[checkout.path]
+                del self.disk.folders[checkout.path], self.disk.folders[Layer.of(checkout.path).writes]
                 await self.in_thread(workspace, checkout.remove)
             for folder in folders:
                 await run_sync(remove_tree, folder)
@@ -144,3 +145,10 @@ class Checkouts:
     def _add(self, workspace: str, checkout: Checkout) -> None:
         self._checkouts[workspace] = checkout
         self.disk.folders[checkout.path] = checkout.starting_files.files
+        self.disk.folders[Layer.of(checkout.path).writes] = None
+
+
+def _fork(parent: Checkout) -> Checkout:
+    fork = parent.fork()
+    Layer.of(fork.path).inherit(Layer.of(parent.path))
+    return fork

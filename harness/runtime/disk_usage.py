@@ -46,12 +46,13 @@ def unlinked_bytes(scratch_folders: Collection[Path]) -> dict[Path, int]:
     No walk finds such a file, and pytest collects a test's output in one. Without /proc, the result is empty.
     """
     by_identity = {}
+    disks = set()  # A disk is known by its size, because an overlay on it has a device number of its own.
     for folder in scratch_folders:
         with contextlib.suppress(OSError):
             status = folder.stat()
             by_identity[status.st_dev, status.st_ino] = folder
+            disks.add(os.statvfs(folder).f_blocks)
     by_name = {str(folder): folder for folder in scratch_folders}
-    devices = {device for device, _ in by_identity}
     files: dict[int, tuple[Path, int]] = {}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -64,7 +65,8 @@ def unlinked_bytes(scratch_folders: Collection[Path]) -> dict[Path, int]:
                 with contextlib.suppress(OSError):
                     target = os.readlink(link)
                     owner = scratch or by_name.get(os.path.dirname(target))
-                    if owner and target.endswith(" (deleted)") and (status := link.stat()).st_dev in devices:
+                    if owner and target.endswith(" (deleted)") and os.statvfs(link).f_blocks in disks:
+                        status = link.stat()
                         files[status.st_ino] = owner, status.st_blocks * 512
     totals: dict[Path, int] = {}
     for owner, size in files.values():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.runtime.disk_usage import Space, delete_heaviest, space_in, space_in_starting_files
 from harness.sandbox.base import Mounts
+from harness.sandbox.install.layer import Layer
 from harness.sandbox.shell import Shell, kill
 from harness.text import listed
 
@@ -24,7 +25,7 @@ class RunDisk:
         self.alone = alone
         """Whether no other run may start on this machine while this one lasts."""
         self.folders: dict[Path, Path | None] = {}
-        """Each checkout with its starting files, and each scratch folder with None."""
+        """Each checkout with its starting files, and each scratch folder and layer with None."""
         self.shells: dict[Shell, Mounts] = {}
         self.room = Space()
         """What the disk had for all runs when this one began."""
@@ -78,7 +79,8 @@ class RunDisk:
             grown = {folder: size - before.get(folder, 0) for folder, size in self._bytes_in.items()}
             writers = {folder for folder, size in grown.items() if size > max(grown.values()) / 10}
             for shell, mounts in self.shells.copy().items():
-                if mounts.scratch in writers or (mounts.checkout in writers and not mounts.read_only):
+                shared = () if mounts.read_only else (mounts.checkout, Layer.of(mounts.checkout).writes)
+                if writers.intersection([mounts.scratch, *shared]):
                     self._notices[shell] = f"ended all processes, as the run passed its cap of {self._cap}"
                     kill(shell)
             self._wait_until_still()

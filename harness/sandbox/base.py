@@ -13,6 +13,7 @@ from harness.config.task import Task
 from harness.host import SandboxFault as SandboxFault
 from harness.sandbox.cgroups import Cgroup
 from harness.sandbox.environment import python_environment
+from harness.sandbox.install.layer import Layer
 from harness.sandbox.shell import Shell
 from harness.sandbox.toolchains import Toolchain
 
@@ -45,8 +46,12 @@ class Provisions:
     imports_src: bool = True
     """Whether src/ is on PYTHONPATH. If it is itself a package, its modules would shadow Python's own."""
     toolchains: tuple[Toolchain, ...] = ()
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """The digest of each toolchain, by the name that the task gives it."""
     environment: Path | None = None
     """The result of the task's install command."""
+    layers: tuple[Path, ...] = ()
+    """What each checkout's own writes to `environment` lie over, topmost first. With none, it is read-only."""
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -56,13 +61,20 @@ class Provisions:
     @property
     def stamp(self) -> str:
         """A text that changes when a toolchain does."""
-        return " ".join(f"{each.bin} {each.bin.stat().st_mtime_ns}" for each in self.toolchains)
+        places = [str(each.bin) for each in self.toolchains]
+        dates = [str(each.bin.stat().st_mtime_ns) for each in self.toolchains if each.is_in_system]
+        return " ".join([*places, *dates, *self.digests.values()])
 
-    def search_path(self, environment: str | None, is_empty: bool) -> list[str]:
-        """Return the start of PATH. An environment that `is_empty` must not hide a toolchain's Python."""
+    def search_path(self, task: Task, mounts: Mounts, environment: str | Path | None) -> list[str]:
+        """Return the start of a shell's PATH. An empty environment must not hide a toolchain's Python."""
         own = [f"{environment}/bin"] if environment else []
         toolchains = [str(each.bin) for each in self.toolchains]
-        return toolchains + own if is_empty else own + toolchains
+        has_packages = mounts.environment or self.environment or task.requirements
+        return own + toolchains if has_packages else toolchains + own
+
+    def layer_for(self, mounts: Mounts) -> Layer | None:
+        """Return the layer through which a shell sees the installation, if there is one."""
+        return Layer.of(mounts.checkout) if self.layers and not mounts.environment else None
 
 
 DEFAULT_PROVISIONS = Provisions()
@@ -83,6 +95,8 @@ class Sandbox(ABC):
     """A way to isolate commands, such as bubblewrap or a container engine."""
 
     name: str
+    mounts_layers = False
+    """Whether it honours `Provisions.layers`, on a machine that allows the mount."""
 
     @abstractmethod
     def for_run(

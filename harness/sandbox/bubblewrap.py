@@ -26,6 +26,7 @@ from harness.sandbox.base import (
 )
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.environment import host_fingerprint, python_environment, small_etc, system_configuration
+from harness.sandbox.install.layer import Layer, NamespaceMount
 from harness.sandbox.shell import SHELL, Launch, Shell
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
@@ -40,6 +41,7 @@ class Bubblewrap(Sandbox):
     """Runs commands with no network, and shows them only an allow-list of the host's folders."""
 
     name = "bubblewrap"
+    mounts_layers = True
 
     def __init__(self, secrets: Iterable[Path] = ()) -> None:
         self._masked = MaskedFolders(secrets)
@@ -70,13 +72,18 @@ class Bubblewrap(Sandbox):
         async with capped(budget) as group:
             yield _BubblewrapRun(self, task, environment, group, provisions)
 
-    def command(self, mounts: Mounts, workdir: str, environment: Path) -> list[str]:
+    def command(self, mounts: Mounts, workdir: str, environment: Path, layer: Layer | None) -> list[str]:
         """Return the command line that starts a shell. The order matters: a later mount covers an earlier one."""
         argv = [*self._system, "--bind", str(mounts.scratch), "/tmp"]
         for folder in mounts.blank:
             argv += ["--tmpfs", folder]
         argv += self._python
-        argv += ["--bind" if mounts.downloads else "--ro-bind", str(environment), str(environment)]
+        if layer:
+            # The layer's namespace knows this user as root.
+            argv += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
+            argv += ["--ro-bind" if mounts.read_only else "--bind", str(layer.merged), str(environment)]
+        else:
+            argv += ["--bind" if mounts.downloads else "--ro-bind", str(environment), str(environment)]
         if mounts.downloads:
             argv += ["--share-net", "--tmpfs", "/etc", "--bind", str(mounts.downloads), str(mounts.downloads)]
         argv += self._bind_flags(_with_network_settings(mounts.shown) if mounts.downloads else mounts.shown)
@@ -133,13 +140,13 @@ class _BubblewrapRun(RunSandbox):
         self._task = task
         self._environment = environment
         self._provisions = provisions
+        self._mounted: dict[Layer, NamespaceMount] = {}
         self.group = group
         self.caps_enforced = tuple(group.folders)
 
     def shell(self, mounts: Mounts) -> Shell:
         environment = mounts.environment or self._environment
-        is_empty = not (mounts.environment or self._provisions.environment or self._task.requirements)
-        start = self._provisions.search_path(str(environment), is_empty)
+        start = self._provisions.search_path(self._task, mounts, environment)
         path = {"PATH": ":".join([*start, "/usr/local/bin:/usr/bin:/bin"])}
         mounts = replace(mounts, shown={**self._provisions.shown, **mounts.shown})
         variables = (
@@ -148,9 +155,19 @@ class _BubblewrapRun(RunSandbox):
             | self._task.variables
             | dict(mounts.variables)
         )
-        argv = self.group.joined(self._sandbox.command(mounts, self._task.workdir, environment))
-        return Shell(
-            Launch(
-                argv, mounts.checkout, mounts.scratch, variables=variables, at_caps=self.group.was_exhausted
-            )
+        layer = self._provisions.layer_for(mounts)
+        argv = self._sandbox.command(mounts, self._task.workdir, environment, layer)
+        launch = Launch(
+            self.group.joined(argv),
+            mounts.checkout,
+            mounts.scratch,
+            variables=variables,
+            at_caps=self.group.was_exhausted,
         )
+        if not layer:
+            return Shell(launch)
+        mount = self._mounted.setdefault(layer, NamespaceMount(layer, self._provisions.layers))
+        # The group is joined first, while the process is still in the host's namespaces.
+        shell = Shell(replace(launch, argv=argv, starting=lambda: mount.entered(self.group)))
+        mount.shells.append(shell)
+        return shell

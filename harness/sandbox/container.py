@@ -5,10 +5,11 @@ import shlex
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import anyio
 from anyio.to_thread import run_sync
 
 from harness.config.tables import Budget
@@ -26,6 +27,7 @@ from harness.sandbox.base import (
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
+from harness.sandbox.install.layer import Layer, VolumeMount
 from harness.sandbox.packages import environment_for, without_passwords
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
 
@@ -47,6 +49,8 @@ class Containers(Sandbox):
 
     def __init__(self, engine: str, secrets: Iterable[Path] = ()) -> None:
         self.name = engine
+        # Docker's root would leave files in a layer that the harness cannot delete.
+        self.mounts_layers = engine == "podman"
         self.engine = Engine(engine)
         self.secrets = MaskedFolders(secrets)
 
@@ -68,7 +72,12 @@ class Containers(Sandbox):
             run_sandbox.caps_enforced = (
                 tuple(group.folders) if self.engine.shares_group else self.engine.own_caps
             )
-            yield run_sandbox
+            try:
+                yield run_sandbox
+            finally:
+                if made := [volume.name for volume in run_sandbox.volumes.values() if volume.is_made]:
+                    with anyio.CancelScope(shield=True):
+                        await run_sync(self.engine.remove_volumes, *made)
 
     def environment(self, task: Task) -> Path | None:
         return self.prepare(task)[1]
@@ -124,6 +133,7 @@ class _ContainerRun(RunSandbox):
     environment: Path | None
     group: Cgroup
     provisions: Provisions
+    volumes: dict[Layer, VolumeMount] = field(default_factory=dict)
 
     def shell(self, mounts: Mounts) -> Shell:
         engine = self.sandbox.engine
@@ -132,11 +142,14 @@ class _ContainerRun(RunSandbox):
         if engine.name == "podman":
             flags.append("--detach-keys=")  # A command may hold any bytes, the detach sequence included.
         flags += engine.cap_flags(self.budget, self.group)
-        flags += self._volume_flags(replace(mounts, shown={**self.provisions.shown, **mounts.shown}))
+        volume = None
+        if layer := self.provisions.layer_for(mounts):
+            volume = self.volumes.setdefault(layer, VolumeMount(layer, self.provisions.layers, engine))
+        flags += self._volume_flags(replace(mounts, shown={**self.provisions.shown, **mounts.shown}), volume)
         if mounts.downloads:
             flags += ["--network=host", f"--volume={mounts.downloads}:{mounts.downloads}"]
         path = self.provisions.search_path(
-            ENVIRONMENT if mounts.environment or self.environment else None, False
+            self.task, mounts, ENVIRONMENT if mounts.environment or self.environment else None
         )
         variables = base_variables(self.task.workdir, "/tmp", self.provisions)
         script, epilogue = WATCHED_SHELL, None
@@ -167,15 +180,16 @@ class _ContainerRun(RunSandbox):
             epilogue=epilogue,
             stop=stop,
             at_caps=self.group.was_exhausted,
+            starting=volume.entered if volume else nullcontext,
         )
         return Shell(launch)
 
-    def _volume_flags(self, mounts: Mounts) -> list[str]:
-        shown = {} if mounts.downloads else {"/etc/hosts": small_etc() / "hosts"}
+    def _volume_flags(self, mounts: Mounts, volume: VolumeMount | None) -> list[str]:
+        shown: dict[str, Path | str] = {} if mounts.downloads else {"/etc/hosts": small_etc() / "hosts"}
         shown |= mounts.shown
-        writable = {ENVIRONMENT} if mounts.downloads else set()
+        writable = {ENVIRONMENT} if mounts.downloads or (volume and not mounts.read_only) else set()
         if environment := mounts.environment or self.environment:
-            shown[ENVIRONMENT] = environment
+            shown[ENVIRONMENT] = volume.name if volume else environment
         empty_folder = cached("empty", "", _make_empty_folder) / "folder"
         for place in self.sandbox.secrets.within(mounts.shown):
             shown[place] = empty_folder

@@ -36,6 +36,7 @@ class Engine:
         self._images: dict[str, str] = {}
         self._image_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._probe_lock = threading.Lock()
+        self._swept_volumes = False
 
     def problem(self) -> str | None:
         """Return why the engine cannot be used here, or None. Also remove containers that a killed harness left."""
@@ -87,6 +88,22 @@ class Engine:
     def remove(self, *containers: str) -> None:
         no_wait = ["--time=0"] if self.name == "podman" else []
         run_program(self.name, "rm", "--force", *no_wait, *containers)
+
+    def make_overlay_volume(self, name: str, options: str) -> None:
+        """Make a volume that the engine mounts once, for as long as any container uses it."""
+        with self._probe_lock:
+            if not self._swept_volumes:  # A killed harness leaves its volumes behind.
+                listing = run_program(self.name, "volume", "ls", "--quiet")
+                if orphans := list(filter(is_orphan, listing.stdout.decode().split())):
+                    self.remove_volumes(*orphans)
+                self._swept_volumes = True
+        flags = ["--opt=type=overlay", "--opt=device=overlay", f"--opt=o={options}"]
+        done = run_program(self.name, "volume", "create", *flags, name)
+        if done.returncode:
+            raise SandboxFault(f"{self.name} could not make a volume: {stderr_tail(done)}")
+
+    def remove_volumes(self, *names: str) -> None:
+        run_program(self.name, "volume", "rm", "--force", *names)
 
     def cap_flags(self, budget: Budget, group: Cgroup) -> list[str]:
         if self.shares_group:

@@ -92,6 +92,10 @@ class Launch:
     """Stops the container, if `argv` is an engine's client. Such a client also gets the user's environment."""
     at_caps: Callable[[], bool] = bool
     """Says whether the run has hit its caps. If so, a failed start is blamed on the run, not the sandbox."""
+    starting: Callable[[], contextlib.AbstractAsyncContextManager[Sequence[str] | None]] = (
+        contextlib.nullcontext
+    )
+    """Is held during each start of the shell, and may give words to put before `argv`."""
 
 
 class Shell:
@@ -229,12 +233,16 @@ class Shell:
 
     async def _start(self, capture: _Capture) -> bool:
         """Start the shell's process. Return False if the run's caps prevent that, and raise for other causes."""
+        async with self._launch.starting() as before:
+            return await self._start_with([*(before or ()), *self._launch.argv], capture)
+
+    async def _start_with(self, argv: list[str], capture: _Capture) -> bool:
         launch = self._launch
         for folder in (launch.checkout, launch.scratch):  # an earlier command may have locked itself out
             folder.chmod(folder.stat().st_mode | 0o700)
         try:
             process = self._process = subprocess.Popen(
-                launch.argv,
+                argv,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -53,8 +53,7 @@ class _UnconfinedRun(RunSandbox):
     def shell(self, mounts: Mounts) -> Shell:
         checkout = str(mounts.checkout)
         scratch = str(mounts.scratch)
-        is_empty = not (mounts.environment or self._provisions.environment or self._task.requirements)
-        start = self._provisions.search_path(str(mounts.environment or self._environment), is_empty)
+        start = self._provisions.search_path(self._task, mounts, mounts.environment or self._environment)
         path = ":".join([*start, os.environ.get("PATH", os.defpath)])
         launch = Launch(
             ["/usr/bin/env", f"PATH={path}", "/bin/sh", "-c", WATCHED_SHELL],

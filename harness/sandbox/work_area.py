@@ -27,7 +27,10 @@ from harness.sandbox.base import DEFAULT_PROVISIONS, Mounts, Provisions, RunSand
 from harness.sandbox.cgroups import remove_orphan_groups
 from harness.sandbox.cpus import usable_cpus
 from harness.sandbox.install.installer import Installed, Installer
+from harness.sandbox.install.layer import Layer
+from harness.sandbox.install.layer_probe import LayerProbe
 from harness.sandbox.shell import Shell
+from harness.sandbox.toolchain_digests import ToolchainDigests
 from harness.sandbox.toolchains import find_toolchain
 
 _PREFIX = "pairtrial-work-"
@@ -50,6 +53,8 @@ class WorkArea:
         self._provisions: dict[str, Provisions] = {}
         self._installer = Installer(sandbox, self._shell_with, folder / "downloads")
         self._installed: dict[str, Installed] = {}
+        self._digests = ToolchainDigests()
+        self._layer_probe = LayerProbe(sandbox, self._shell_with, folder / "probe")
         self._installing: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         # Without a sandbox, a process could outlive its run and write to the next one's files.
         self._spares = None if sandbox.name == "none" else Spares(folder / "spares")
@@ -96,6 +101,7 @@ class WorkArea:
     async def run_sandbox(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
         """Open the sandbox of one run, building the task's starting files first. May raise SandboxFault."""
         await self.starting_files(task)
+        await self.toolchains(task)  # One may be upgraded while a launch is under way.
         async with self.sandbox.for_run(task, budget, self._provisions[task.id]) as run_sandbox:
             yield run_sandbox
 
@@ -109,11 +115,24 @@ class WorkArea:
         container_network: str = "none",
     ) -> AsyncIterator[Shell]:
         """Open one shell in a RunSandbox of its own, for set-up or judging. Raise OSError if the disk filled."""
+        await self.toolchains(task)
         mounts = Mounts(
             checkout, self.new_folder(), shown=shown or {}, blank=blank, container_network=container_network
         )
         async with self._shell_with(task, mounts, self._provisions.get(task.id, DEFAULT_PROVISIONS)) as shell:
             yield shell
+
+    async def toolchains(self, task: Task) -> Provisions:
+        """Return provisions with only the task's toolchains. Raise SandboxFault if one is gone or not as pinned."""
+        found = {name: await run_sync(find_toolchain, name) for name in task.toolchains}
+        digests = {name: await run_sync(self._digests.of, toolchain) for name, toolchain in found.items()}
+        for name, pinned in task.pins.toolchains.items() if task.pins else ():
+            if digests[name] != pinned:
+                raise SandboxFault(
+                    f'its toolchain "{name}", now at {found[name].shown}, has changed since the freeze. '
+                    "Put the frozen version back, or first on PATH"
+                )
+        return Provisions(toolchains=tuple(found.values()), digests=digests)
 
     async def installed(self, task: Task) -> Installed | None:
         """Return the result of the task's install command, from the cache if possible. May raise SandboxFault."""
@@ -126,19 +145,29 @@ class WorkArea:
                 files = self.new_folder() / "files"
                 try:
                     await run_sync(self._fill, task, files)
-                    provisions = await run_sync(_with_toolchains, task)
+                    provisions = await self.toolchains(task)
                     self._installed[task.id] = await self._installer.install(task, files, provisions)
                 finally:
                     with anyio.CancelScope(shield=True):
                         await run_sync(remove_tree, files.parent)
             return self._installed[task.id]
 
+    async def installed_is_writable(self, task: Task) -> bool:
+        """Return whether checkouts may write inside the task's installation, as pinned, or raise SandboxFault."""
+        if not task.install or (task.pins and not task.pins.installed_is_writable):
+            return False
+        problem = await self._layer_probe.problem(task)
+        if problem and task.pins:
+            raise SandboxFault(f"it was frozen with writable packages, but here {problem}")
+        return not problem
+
     async def fingerprint(self, task: Task) -> str:
         """Return a text that changes whenever the programs available to the task may have changed."""
         installed = await self.installed(task)
         system = await run_sync(self.sandbox.fingerprint, task)
-        provisions = await run_sync(_with_toolchains, task)
-        return f"{self.sandbox.name} {system} {provisions.stamp} {installed and installed.stamp}"
+        provisions = await self.toolchains(task)
+        writable = await self.installed_is_writable(task)
+        return f"{self.sandbox.name} {system} {provisions.stamp} {installed and installed.stamp} {writable}"
 
     @asynccontextmanager
     async def _shell_with(self, task: Task, mounts: Mounts, provisions: Provisions) -> AsyncIterator[Shell]:
@@ -157,12 +186,14 @@ class WorkArea:
         files = home / "files"
         tracked = await run_sync(self._fill, task, files)
         self._sources[task.id] = frozenset(tracked)
-        provisions = await run_sync(_with_toolchains, task)
+        provisions = await self.toolchains(task)
         provisions = replace(
             provisions, imports_src=task.frozen_in_format_1 or "src/__init__.py" not in tracked
         )
         installed = await self.installed(task)
-        self._provisions[task.id] = installed.provide(provisions) if installed else provisions
+        if installed:
+            provisions = installed.provide(provisions, await self.installed_is_writable(task))
+        self._provisions[task.id] = provisions
         tag = await run_sync(tag_of, task)
         # Python's cached bytecode knows its source by the second, so a patch must come in a later one.
         await run_sync(date_back, files, 60)
@@ -177,6 +208,8 @@ class WorkArea:
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
             await run_sync(date_back, files, 0)
+            if (set_up := Layer.of(files)).has_writes:
+                self._provisions[task.id] = replace(provisions, layers=(set_up.writes, *provisions.layers))
         lender = await run_sync(repository_of, task) if len(tracked) >= FEWEST_FILES else None
         built = await run_sync(
             lambda: StartingFiles(files, home, tracked, not task.protected, self._spares, lender)
@@ -217,10 +250,6 @@ def open_work_area(
             yield WorkArea(sandbox, folder, budget, test_suites or usable_cpus())
         finally:
             remove_tree(folder)
-
-
-def _with_toolchains(task: Task) -> Provisions:
-    return Provisions(toolchains=tuple(map(find_toolchain, task.toolchains)))
 
 
 def _remove_orphan_folders() -> None:

@@ -22,7 +22,7 @@ from harness.text import listed
 from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_trial, refuse_changes
 from harness.trial.equipment import list_mcp_tools
 from harness.trial.load import LoadedTrial
-from harness.trial.pin import PrivateCopies, require_pins, resolve_pins, with_pins
+from harness.trial.pin import PrivateCopies, pins_of, require_pins, with_pins
 from harness.trial.reuse.copying import create_ledger_with_runs
 from harness.trial.reuse.plan import plan_reuse
 from harness.trial.reuse.sources import read_sources, refuse_new_sources
@@ -59,9 +59,7 @@ async def freeze(
         async with work_area.test_slots:
             parts = await run_sync(part_digests, task)
             try:
-                pins = await run_sync(resolve_pins, work_area.sandbox, task)
-                if installed := await work_area.installed(with_pins(task, pins)):
-                    pins = pins.model_copy(update={"installed": installed.record.contents})
+                pins = await pins_of(work_area, task)
             except SandboxFault as fault:
                 pins = None
                 calibration = Calibration(status="ungradeable", reason=str(fault))

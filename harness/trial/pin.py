@@ -61,6 +61,19 @@ class PrivateCopies:
             return self._copies[key]
 
 
+async def pins_of(work_area: WorkArea, task: Task) -> Pins:
+    """Return all that a freeze pins of a task, running its install command if need be, or raise SandboxFault."""
+    pins = await run_sync(resolve_pins, work_area.sandbox, task)
+    installed = await work_area.installed(with_pins(task, pins))
+    return pins.model_copy(
+        update={
+            "toolchains": (await work_area.toolchains(task)).digests,
+            "installed": installed.record.contents if installed else None,
+            "installed_is_writable": await work_area.installed_is_writable(task),
+        }
+    )
+
+
 def resolve_pins(sandbox: Sandbox, task: Task) -> Pins:
     """Return what a task's commit, image and requirements stand for now, or raise SandboxFault. This blocks."""
     commit = commit_id(task)
@@ -99,7 +112,9 @@ async def require_pins(work_area: WorkArea, task: Task) -> None:
     try:
         await run_sync(fetched_submodules, task)
         await run_sync(_prepare_environment, sandbox, task)
+        await work_area.toolchains(task)
         await work_area.installed(task)
+        await work_area.installed_is_writable(task)
     except SandboxFault as fault:
         raise BadInput(f"task {task.id}: {fault}\nMend that, {new_trial}") from None
 

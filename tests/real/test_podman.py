@@ -16,6 +16,7 @@ from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from support.conformance import Confines, wheel_in
 from support.grading import resolved
+from support.package_writes import check_writes_stay_with_their_checkout, installing_task
 from support.trials import FIX, grades, lines, make_trial, write
 from support.workbench import patch_by, task_in
 
@@ -172,3 +173,14 @@ async def test_an_install_command_runs_in_a_container_with_the_hosts_network(tmp
     assert await resolved(task, FIX, sandbox="podman") == [True]
     (seen,) = tmp_path.glob("cache/installations/*/environment/checkout/deps/a/net")
     assert seen.read_text().strip() == os.readlink("/proc/self/ns/net")
+
+
+async def test_writes_in_installed_packages_stay_with_their_checkout(tmp_path, podman, monkeypatch):
+    monkeypatch.setenv("PAIRTRIAL_CACHE", str(tmp_path / "cache"))
+    task = installing_task(tmp_path / "t")
+    with open_work_area(podman) as work_area:
+        await check_writes_stay_with_their_checkout(work_area, task)
+    volumes = subprocess.run(
+        ["podman", "volume", "ls", "--quiet"], capture_output=True, text=True, check=True
+    )
+    assert f"-{os.getpid()}-" not in volumes.stdout

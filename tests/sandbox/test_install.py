@@ -13,6 +13,7 @@ import harness
 from harness.config.task import Pins, Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
+from harness.sandbox.bubblewrap import Bubblewrap
 from harness.sandbox.install.manifests import changed_dependencies
 from harness.sandbox.install.registries import RegistrySettings
 from harness.simulator.script import bash, by_role
@@ -111,7 +112,7 @@ async def test_agents_have_no_network_their_writes_are_private_and_no_patch_hold
     )
     with work_area_for(task) as work_area:
         assert await patch_by(work_area, task, f'{writes}; [ -z "$(git status --porcelain)" ]') == b""
-        assert "Read-only" in await output_of(work_area, task, "echo 2 >node_modules/dep/index.js")
+        assert await output_of(work_area, task, "echo 2 >node_modules/dep/index.js") == ""
         seen = await output_of(work_area, task, "cat node_modules/dep/index.js; ls -A node_modules")
         assert seen.split("\n") == ["version 1", ".gitignore", "dep", ""]
         fetch = f"python -c 'import urllib.request as r; r.urlopen(\"{registry['url']}\")'"
@@ -333,7 +334,8 @@ def test_only_credentials_are_overwritten(tmp_path, monkeypatch):
     assert hide(b"http://me:secret@localhost/") == b"http://*********@localhost/"
 
 
-async def test_installations_share_their_files_and_vitest_can_write_its_own(tmp_path, cache):
+async def test_installations_share_their_files_and_vitest_can_write_its_own(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(Bubblewrap, "mounts_layers", False)
     install = "mkdir -p node_modules/vitest/dist && echo code >node_modules/vitest/dist/index.js"
     state = "node_modules/vitest/dist/tsconfig.tmp.tsbuildinfo"
     for lock in ("a", "b"):

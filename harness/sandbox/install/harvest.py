@@ -19,7 +19,7 @@ from harness.sandbox.packages import read_packages
 
 _DEPENDENCY_NAMES = {"node_modules", "bower_components", "vendor", "deps", ".deps", "__pypackages__"}
 _DEPENDENCY_MARKERS = ("pyvenv.cfg", "conda-meta", "*.dist-info")
-# `vitest --typecheck` has tsc write this file inside Vitest's own package, which is read-only.
+# `vitest --typecheck` has tsc write this file inside Vitest's own package, which some machines keep read-only.
 _WRITTEN_IN_PACKAGES = {"node_modules/vitest/dist": "tsconfig.tmp.tsbuildinfo"}
 # These differ between two installations of the same packages.
 _UNSTABLE = re.compile(r"^\.[^/]+$|(^|/)(\.bin|\.cache|__pycache__|build|[^/]+\.dist-info)/")

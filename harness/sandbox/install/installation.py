@@ -1,7 +1,7 @@
 """What an install command left in the cache, and how a checkout gets it. Every function here blocks.
 
-The environment is mounted read-only. A folder that belongs in the checkout, such as node_modules, is there a
-real folder of links into the environment. So it costs one link for each package, and new files in it are private.
+The environment is mounted under the checkout's layer, or else read-only. A folder that belongs in the checkout,
+such as node_modules, is there a real folder of links into the environment. So it costs one link for each package.
 """
 
 import os

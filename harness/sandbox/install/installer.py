@@ -49,9 +49,11 @@ class Installed:
         """A text that changes if the installation is made again."""
         return f"{self.environment} {(self.environment.parent / 'ready').stat().st_mtime_ns}"
 
-    def provide(self, provisions: Provisions) -> Provisions:
+    def provide(self, provisions: Provisions, is_writable: bool) -> Provisions:
         offline = {"CARGO_NET_OFFLINE": "true", "UV_NO_SYNC": "1", "npm_config_offline": "true"}
-        return replace(provisions, environment=self.environment, variables=_homes(self.place) | offline)
+        layers = (self.environment,) if is_writable else ()
+        variables = _homes(self.place) | offline
+        return replace(provisions, environment=self.environment, layers=layers, variables=variables)
 
     def link_into(self, checkout: Path, task: Task) -> None:
         link_into(checkout, self.record.folders, self.environment, self.place, task.workdir)
