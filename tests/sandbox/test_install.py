@@ -1,9 +1,11 @@
 """The task key `install`, in a real sandbox and against a registry on the loopback."""
 
+import base64
 import http.server
 import json
 import shutil
 import threading
+import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from harness.config.task import Pins, Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
 from harness.sandbox.bubblewrap import Bubblewrap
+from harness.sandbox.install.cargo import CargoSettings
 from harness.sandbox.install.manifests import changed_dependencies
 from harness.sandbox.install.registries import RegistrySettings
 from harness.simulator.script import bash, by_role
@@ -328,7 +331,7 @@ def test_only_credentials_are_overwritten(tmp_path, monkeypatch):
     settings = "\ufeffprefix=${HOME}/.npm\r\n@a:registry=ssh://git@localhost/\r\nregistry=http://${LOGIN}@localhost/\r\n"
     write(tmp_path / "home", {".npmrc": settings})
     monkeypatch.setenv("LOGIN", "me:secret")
-    hide = RegistrySettings.of_user().hide_in_file
+    hide = RegistrySettings.of_user(CargoSettings.of_user()).hide_in_file
     ordinary = f"#!{tmp_path}/home/bin/python ssh://git@localhost/ a secret".encode()
     assert hide(ordinary) == ordinary
     assert hide(b"http://me:secret@localhost/") == b"http://*********@localhost/"
@@ -344,3 +347,55 @@ async def test_installations_share_their_files_and_vitest_can_write_its_own(tmp_
             assert await output_of(work_area, task, f"echo {lock} >>{state}; cat {state}") == f"{lock}\n"
     first, second = cache.glob("installations/*/environment/checkout/node_modules/vitest/dist/index.js")
     assert first.samefile(second)
+
+
+async def test_it_gets_the_registries_of_cargo_and_go_and_only_addresses_stay(tmp_path, cache, monkeypatch):
+    for name in ("CARGO_HOME", "XDG_CONFIG_HOME", "GOENV", "GOPROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("GOSUMDB", "off")
+    config = (
+        '\ufeff[source.crates-io]\r\nreplace-with = "mirror"\r\n[env]\r\nKEY = "the-model-key"\r\n'
+        '[source.mirror]\r\nregistry = "sparse+https://me:m1rror-w0rd@localhost/"\r\n'
+        '[source.fork]\r\ngit = "https://me:g1t-w0rd@localhost/fork"\r\n'
+        '[source.near]\r\ndirectory = "vendored"\r\n[http]\r\nproxy = "me:pr0xy-w0rd@localhost:1"\r\n'
+    )
+    settings = {
+        ".cargo/config.toml": config,
+        ".cargo/credentials": f'[registry]\ntoken = "publishing-key"\n[registries.own]\ntoken = "Bearer {TOKEN}"\n',
+        "vendored/tiny/lib.rs": "vendored crate\n",
+        ".config/go/env": f"GOPROXY=https://localhost:1|file://{tmp_path}/home/modules|off\nGOSUMDB=on\nGOBIN=/x\n",
+        ".netrc": "machine localhost:1 login me password g0-pr0xy-w0rd\n",
+        "modules/list": "local module\n",
+    }
+    write(tmp_path / "home", settings)
+    look = (
+        f'(cat "$CARGO_HOME/config.toml" ~/.netrc {tmp_path}/home/modules/list; env; echo {TOKEN}) >deps/seen'
+    )
+    ask_git = "echo url=https://localhost/fork | git credential fill | grep -q password=g1t"
+    task = task_in(tmp_path / "t", {"repo/Cargo.toml": ""}, install=f"mkdir deps && {look} && {ask_git}")
+    with work_area_for(task) as work_area:
+        seen = await output_of(work_area, task, "cat deps/seen")
+        kept = tomllib.loads(await output_of(work_area, task, 'cat "$CARGO_HOME/config.toml"'))
+        near = kept["source"].pop("near")["directory"]
+        assert await output_of(work_area, task, f"cat {near}/tiny/lib.rs") == "vendored crate\n"
+    given = [
+        "[registries.own]\ntoken",
+        "[http]",
+        "GOPROXY=https",
+        "GOSUMDB=off",
+        "local module",
+        "login me password *",
+    ]
+    assert [text for text in given if text not in seen] == []
+    assert "-key" not in seen and "GOBIN" not in seen
+    address = "sparse+https://localhost/"
+    assert kept == {
+        "source": {
+            "crates-io": {"replace-with": "mirror"},
+            "mirror": {"registry": address},
+            "fork": {"git": "https://localhost/fork"},
+        },
+        "registries": {"login-of-mirror": {"index": address}},
+    }
+    for secret in (TOKEN.encode(), b"-w0rd", base64.b64encode(b"me:m1rror-w0rd")):
+        assert secret not in everything_in(cache)

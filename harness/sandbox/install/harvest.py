@@ -25,7 +25,7 @@ _WRITTEN_IN_PACKAGES = {"node_modules/vitest/dist": "tsconfig.tmp.tsbuildinfo"}
 _UNSTABLE = re.compile(r"^\.[^/]+$|(^|/)(\.bin|\.cache|__pycache__|build|[^/]+\.dist-info)/")
 # The name of each of these downloads holds its version.
 _ARCHIVES = {
-    "(cargo)/": ("cargo/registry/cache/*/*.crate", "cargo/git/checkouts/*/*"),
+    "(cargo)/": ("cargo/registry/cache/*/*.crate", "cargo/git/checkouts/*/*", "cargo/registry/local/*/*"),
     "(go)/": ("go-modules/cache/download/**/*.ziphash",),
 }
 

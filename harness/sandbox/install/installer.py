@@ -17,6 +17,7 @@ from harness.checkout.source import all_paths, tag_of
 from harness.config.task import Task
 from harness.host import SandboxFault, cache_entry, cached, remove_tree
 from harness.sandbox.base import Mounts, Provisions, Sandbox
+from harness.sandbox.install.cargo import CONFIG, CargoSettings
 from harness.sandbox.install.harvest import folders_in, harvest, share_files
 from harness.sandbox.install.installation import CHECKOUT_FOLDERS, Installation, link_into
 from harness.sandbox.install.manifests import manifest_digests, needs_pip
@@ -29,7 +30,7 @@ MIN_INSTALL_SECONDS = 1800.0
 FAILED = "its install command failed"
 
 _KIND = "installations"
-_FORMAT = 3
+_FORMAT = 4
 _RECORD = "installation.json"
 _NOT_FOUND = 127
 
@@ -98,11 +99,21 @@ class Installer:
         old_folders = folders_in(files)
         commit_everything(files)
         tag_head(files, tag_of(job.task))
-        settings = RegistrySettings.of_user()
         environment = entry / "environment"
         environment.mkdir()
+        cargo = CargoSettings.of_user()
+        has_crates = any(Path(path).name == "Cargo.toml" for path in job.project.paths)
         try:
+            if has_crates:
+                cargo = cargo.with_copies(
+                    environment / "cargo", f"{self._sandbox.place_of(environment)}/cargo"
+                )
+            settings = RegistrySettings.of_user(cargo)
             inside = from_thread.run(self._run, job, environment, settings)
+            if (link := environment / "cargo/config.toml").is_symlink():
+                link.unlink()
+            if has_crates:
+                cargo.keep_addresses(environment / "cargo")
             record = harvest(environment, job.project, inside, old_folders, settings)
             if job.pinned is not None:
                 require_same(job.pinned, record.contents)
@@ -125,7 +136,7 @@ class Installer:
         mounts = Mounts(
             job.project.files,
             home,
-            shown={str(path): path for path in settings.shown},
+            shown={str(path): path for path in settings.shown if not path.is_relative_to(environment)},
             variables=settings.variables
             | _homes(place)
             | _while_installing(self._downloads)
@@ -137,6 +148,8 @@ class Installer:
         if job.pinned:
             (home / "frozen.txt").write_text(_constraints(job.pinned))
             exports += ' PIP_CONSTRAINT="$TMPDIR/frozen.txt" UV_CONSTRAINT="$TMPDIR/frozen.txt"'
+        if CONFIG in settings.home_files:
+            exports += f'\nmkdir -p "$CARGO_HOME" && ln -s "$HOME/{CONFIG}" "$CARGO_HOME/config.toml"'
         venv = self._sandbox.venv_command(job.provisions, job.with_pip)
         script = f"{exports}\n{shlex.join([*venv, place]) if venv else ':'} || exit\n{task.install}"
         async with self._open_shell(task, mounts, job.provisions) as shell:

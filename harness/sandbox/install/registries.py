@@ -5,11 +5,13 @@ import netrc
 import os
 import re
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
+from harness.sandbox.install.cargo import CargoSettings
 from harness.sandbox.packages import without_passwords
 from harness.sandbox.toolchains import is_too_wide
 
@@ -21,7 +23,7 @@ _VARIABLE = re.compile(
             |TIMEOUT|RETR|AUTH|TOKEN|PASSWORD|HTTP_BASIC|CONFIG_FILE|USERCONFIG|OFFLINE|EXCLUDE_NEWER|NODEDIR
         )\w*
         | (HTTPS?|ALL|NO)_PROXY | SSL_CERT_(FILE|DIR) | (REQUESTS|CURL)_CA_BUNDLE | GIT_SSL_CAINFO
-        | NODE_(EXTRA_CA_CERTS|AUTH_TOKEN) | GO(PROXY|PRIVATE|NOPROXY|SUMDB|NOSUMDB|INSECURE)
+        | NODE_(EXTRA_CA_CERTS|AUTH_TOKEN) | GO(PROXY|PRIVATE|NOPROXY|SUMDB|NOSUMDB|INSECURE|VCS)
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -35,9 +37,11 @@ GLOBAL_NPMRC = ".global-npmrc"
 # A setting's value may go on in indented lines.
 _SETTING = re.compile(r"^[ \t]*([^\s=#;]+?)[ \t]*(?:=|: )(.*(?:\n[ \t]+[^\s=]+$)*)", re.MULTILINE)
 _NAMES_A_PATH = re.compile(
-    r"cert|ca_?(file|bundle|info)|keyfile|links|index|constraint|config_?file|userconfig", re.I
+    r"cert|ca_?(file|bundle|info)|keyfile|links|index|constraint|config_?file|userconfig"
+    r"|^(goproxy|directory|(local-)?registry|git)$",
+    re.IGNORECASE,
 )
-_PATH = re.compile(r"""(?:^|(?<=[\s"',\[])|(?<=file://))/[^\s"',\]]+""")
+_PATH = re.compile(r"""(?:^|(?<=[\s"',\[])|(?<=file://))/[^\s"',|\]]+""")
 _NAMES_A_SECRET = re.compile(r"token|password|_auth$|authident", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)([^/\s@]+)@")
 _MIN_TOKEN_LENGTH = 12
@@ -57,10 +61,11 @@ class RegistrySettings:
     """The credentials, longest first."""
 
     @classmethod
-    def of_user(cls) -> Self:
-        """Read the settings from the host. This blocks."""
-        variables = {name: value for name, value in os.environ.items() if _VARIABLE.fullmatch(name)}
-        home_files = _home_files()
+    def of_user(cls, cargo: CargoSettings) -> Self:
+        """Read the other tools' settings from the host. This blocks."""
+        saved = {name: value for name, value in _saved_by_go().items() if not os.environ.get(name)}
+        variables = {name: value for name, value in (os.environ | saved).items() if _VARIABLE.fullmatch(name)}
+        home_files = _home_files() | cargo.home_files
         named = [value for name, value in variables.items() if _FILE_VARIABLE.fullmatch(name)]
         shown = [Path(path) for path in (*_SYSTEM_FILES, *named) if os.path.isfile(path)]
         text = "\n".join([*home_files.values(), *map(_read, shown)]).replace("\r", "")
@@ -71,9 +76,13 @@ class RegistrySettings:
                     each: os.environ[each] for each in _REFERENCE.findall(value) if each in os.environ
                 }
         settings = [*variables.items(), *((name, _expanded(value)) for name, value in written)]
+        settings += [("url", url) for url in cargo.logins]
         logins = _logins_for("\n".join(f"{name} {value}" for name, value in settings))
         if logins:
-            lines = (f'machine {host} login "{user}" password "{word}"\n' for host, user, word in logins)
+            lines = (
+                f"machine {host} login {_quoted(user)} password {_quoted(word)}\n"
+                for host, user, word in logins
+            )
             home_files[".netrc"] = "".join(lines)
         secrets = {*_secrets_in(settings), *(word for _, _, word in logins)}
         shown += _paths_in(settings)
@@ -106,12 +115,26 @@ def _expanded(value: str) -> str:
     return _REFERENCE.sub(lambda found: os.environ.get(found[1], ""), value)
 
 
+def _config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+
+
+def _saved_by_go() -> dict[str, str]:
+    """Return what `go env -w` has saved."""
+    usual = (
+        Path(os.path.expanduser("~/Library/Application Support"))
+        if sys.platform == "darwin"
+        else _config_folder()
+    )
+    file = os.environ.get("GOENV") or usual / "go/env"
+    return {} if file == "off" else dict(re.findall(r"^(GO\w+)=(.*)", _read(Path(file)), re.MULTILINE))
+
+
 def _home_files() -> dict[str, str]:
     home = Path(os.path.expanduser("~"))
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     node = Path(os.path.realpath(shutil.which("node") or "/usr/bin/node"))
     places = {name: home / name for name in _HOME_FILES}
-    places |= {f".config/{name}": config / name for name in _CONFIG_FILES}
+    places |= {f".config/{name}": _config_folder() / name for name in _CONFIG_FILES}
     texts = {name: _read(path) for name, path in places.items()}
     texts[GLOBAL_NPMRC] = _read(node.parent.parent / "etc/npmrc") or _read(Path("/etc/npmrc"))
     return {name: text for name, text in texts.items() if text}
@@ -129,15 +152,22 @@ def _logins_for(settings: str) -> list[tuple[str, str, str]]:
         hosts = netrc.netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc")).hosts
     except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
         return []
-    named = set(re.findall(r"//(?:[^/\s@]*@)?([\w.-]+)", settings))
+    found = re.findall(r"//(?:[^/\s@]*@)?([\w.-]+)(:\d+)?", settings)
+    named = {name for host, port in found for name in (host, host + port)}  # Go's entries have the port.
     return [(host, user, password or "") for host, (user, _, password) in hosts.items() if host in named]
+
+
+def _quoted(word: str) -> str:
+    """Quote a word of .netrc only if it needs that, since Go takes the quotes for part of it."""
+    return word if re.fullmatch(r'[^\s"\\]+', word) else '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
 
 
 def _secrets_in(settings: list[tuple[str, str]]) -> set[str]:
     secrets = set()
     for name, value in settings:
         if _NAMES_A_SECRET.search(name):
-            secrets.add(value.strip().strip("\"'"))
+            secret = value.strip().strip("\"'")
+            secrets |= {secret, secret.removeprefix("Bearer ").removeprefix("Basic ")}
         for login in _URL_LOGIN.findall(value):
             user, _, password = login.partition(":")
             if password or len(user) >= _MIN_TOKEN_LENGTH:  # A token may stand in the user's place.
