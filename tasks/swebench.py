@@ -42,7 +42,7 @@ _QUOTED_REMOVED_PATHS = re.compile(rf'^(?:rename from "|--- "a/(?=.*\n\+\+\+ /de
 class Environment(BaseModel):
     """Where a row's tests run. With neither `requirements` nor `image`, that is its official image."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     requirements: list[str] | None = None
     """Python packages to test with, and no container."""

@@ -13,6 +13,4 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 class Settings(BaseModel):
     """A table of settings: frozen, and closed to unknown keys."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)

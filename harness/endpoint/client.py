@@ -123,7 +123,7 @@ class Endpoint:
         api = api or self.api
         timer = CallTimer(self.model, streamed=b'"stream":true' in content)
         try:
-            async with timer.timeout:
+            async with timer:
                 response = await self._transport.post(api.path, self._headers(api, headers), content)
                 async with response:
                     await self._receive(response, api, relay, exchange, timer)

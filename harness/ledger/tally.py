@@ -63,7 +63,9 @@ class Tally:
         return None if self.missing_at_most is None else self.known + self.missing_at_most
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally.sum((self, other))
+        mine, theirs = self.missing_at_most, other.missing_at_most
+        at_most = None if mine is None or theirs is None else mine + theirs
+        return Tally(self.known + other.known, self.missing + other.missing, at_most)
 
 
 def _exact_sum(values: list[float]) -> float:

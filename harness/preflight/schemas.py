@@ -1,8 +1,11 @@
 """JSON Schemas of Pairtrial's files, generated from the types that read them."""
 
+import ast
+import inspect
 from collections.abc import Callable
 from importlib.metadata import distribution
-from typing import Any
+from itertools import pairwise
+from typing import Any, cast
 
 import msgspec
 from pydantic import BaseModel
@@ -49,7 +52,15 @@ def json_schema(kind: str) -> Schema:
 
 
 class _Untitled(GenerateJsonSchema):
-    """Generates schemas without field titles, which would only repeat the fields' names."""
+    """Generates schemas in which a field has its docstring, and no title, which would only repeat its name."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        found = super().model_schema(schema)
+        docstrings = _field_docstrings(schema["cls"])
+        for name, field in schema["cls"].model_fields.items():
+            if name in docstrings and (key := field.alias or name) in found["properties"]:
+                found["properties"][key]["description"] = docstrings[name]
+        return found
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -64,6 +75,20 @@ class _ForToml(_Untitled):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         found = super().default_schema(schema)
         return {key: value for key, value in found.items() if key != "default" or _is_plain(value)}
+
+
+def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """Return the docstring under each field. Pydantic can read them too, but then does so at every start."""
+    docstrings = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        [definition] = ast.parse(inspect.getsource(base)).body
+        for statement, following in pairwise([*cast(ast.ClassDef, definition).body, None]):
+            match statement, following:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    docstrings[name] = inspect.cleandoc(text)
+                case ast.AnnAssign(target=ast.Name(name)), _:
+                    docstrings.pop(name, None)
+    return docstrings
 
 
 def _is_plain(default: object) -> bool:

@@ -1,9 +1,10 @@
 """A run's time: the part that counts towards its deadline, and the part that is held apart."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import anyio
+import msgspec
 
 from harness import awake
 from harness.agents.stop import RunStopper
@@ -43,14 +44,9 @@ class Clock:
     def counted_seconds(self) -> float:
         return self.wall_seconds - self.held_seconds
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self) -> AbstractContextManager[None]:
         """Mark a model call or a command, whose time counts."""
-        self._change(at_work=1)
-        try:
-            yield
-        finally:
-            self._change(at_work=-1)
+        return _Mark(self._change, at_work=1, waiting=0)
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -66,14 +62,9 @@ class Clock:
         finally:
             self._calls.remove(before)
 
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self) -> AbstractContextManager[None]:
         """Mark a wait for the harness, the endpoint's rate limit or the user."""
-        self._change(waiting=1)
-        try:
-            yield
-        finally:
-            self._change(waiting=-1)
+        return _Mark(self._change, at_work=0, waiting=1)
 
     def set_to(self, wall_seconds: float, held_seconds: float) -> None:
         """Go on from where an earlier attempt's clock stood."""
@@ -118,9 +109,25 @@ class Clock:
             return max(left, TICK_SECONDS)
         return left
 
-    def _change(self, at_work: int = 0, waiting: int = 0) -> None:
-        self._held = self.held_seconds
-        self._last_change = awake.now()
+    def _change(self, at_work: int, waiting: int) -> None:
+        now = awake.now()
+        if self._waiting and not self.at_work:
+            self._held += now - self._last_change
+        self._last_change = now
         self.at_work += at_work
         self._waiting += waiting
         self._changes += 1
+
+
+class _Mark(msgspec.Struct):
+    """Adds to a clock's counts while it is entered. A step has several, and a generator would cost more."""
+
+    change: Callable[[int, int], None]
+    at_work: int
+    waiting: int
+
+    def __enter__(self) -> None:
+        self.change(self.at_work, self.waiting)
+
+    def __exit__(self, *_: object) -> None:
+        self.change(-self.at_work, -self.waiting)

@@ -90,9 +90,15 @@ class DiskWatch:
         return min(self._room.bytes, self._free.bytes) < FASTEST_BYTES_PER_SECOND
 
     async def settle(self, run: RunDisk | None = None) -> bool:
-        """Finish whatever the disk's state calls for, as after a run's command. Return whether it is still full."""
+        """Finish whatever the disk's state calls for, even if cancelled. Return whether it is still full."""
         is_full = self.sample()
         runs = [run] if run and self._may_be_at_cap(run) else []
+        if is_full or runs or self._inspecting.locked() or self._scarce():
+            with anyio.CancelScope(shield=True):
+                is_full = await self._settle(runs, is_full)
+        return is_full
+
+    async def _settle(self, runs: list[RunDisk], is_full: bool) -> bool:
         if runs or self._inspecting.locked():
             await run_sync(self._inspect, runs)
             is_full = self.sample()

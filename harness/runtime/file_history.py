@@ -41,6 +41,8 @@ class FileHistory:
 
     async def record_changes(self, workspace: str) -> None:
         """Record what has changed. The caller must record its own event before it awaits anything more."""
+        if self._has_nothing_to_record(workspace):
+            return
         with anyio.CancelScope(shield=True):
             async with self._locks[workspace]:
                 await self._record_changes(workspace)
@@ -78,6 +80,18 @@ class FileHistory:
         if workspace not in self._logs:
             self.go_on_from(workspace, self._checkouts[workspace].origin)
         return self._logs[workspace]
+
+    def _has_nothing_to_record(self, workspace: str) -> bool:
+        """Most steps change no file, and in a small checkout that can be seen without waiting for anything."""
+        log = self._logs.get(workspace)
+        if log is None or log.size > _FEW_FILES or self._locks[workspace].locked():
+            return False
+        if self._missing.get(workspace) or self._bytes_left <= 0 or self._checkouts.disk.crowded_out:
+            return False
+        try:
+            return log.is_unchanged() and not log.holds_a_stash()
+        except OSError:
+            return False
 
     async def _record_changes(self, workspace: str) -> None:
         if workspace not in self._checkouts:

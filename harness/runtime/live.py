@@ -42,8 +42,6 @@ from harness.runtime.clock import Clock
 from harness.runtime.context import AgentContext
 from harness.runtime.diff_text import diff_text
 from harness.runtime.file_history import FileHistory
-from harness.runtime.gateway.program import run_program
-from harness.runtime.gateway.server import Gateway
 from harness.runtime.journal import GuardedJournal, Journal, TimedJournal
 from harness.runtime.machine import MachineGuard
 from harness.runtime.mcp.launcher import Launcher
@@ -163,6 +161,10 @@ class LiveBackend:
             raise RuntimeError(message) from error
 
     async def run_program(self, program: Program, state: RunState) -> Acted:
+        # Imported here because an HTTP server is slow to load, and most trials need none.
+        from harness.runtime.gateway.program import run_program
+        from harness.runtime.gateway.server import Gateway
+
         await self.stopper.check()
         act = Acted(action="program", workspace=MAIN, arguments=[program.command])
         began = awake.now()

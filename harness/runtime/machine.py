@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-import anyio
-
 from harness import awake
 from harness.agents.stop import RunStopper
 from harness.errors import CutOff, Halted
@@ -56,8 +54,7 @@ class MachineGuard:
             step.fault = error
         finally:
             # A step that was cancelled is judged too, since it may have hung for want of room.
-            with anyio.CancelScope(shield=True):
-                is_full = await self._watch.settle(self._disk)
+            is_full = await self._watch.settle(self._disk)
             if trouble := self._trouble_in(step, is_full):
                 self._stopper.abort(trouble)
         if step.fault and self._disk.times_blamed != step.times_blamed and not self._stopper.stopped:

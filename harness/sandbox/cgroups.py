@@ -81,9 +81,14 @@ class Cgroup:
         if cap not in self.folders:
             return {}
         try:
-            lines = (self.folders[cap] / file).read_text().splitlines()
+            # This follows every command, and a text file object would cost several times as much.
+            descriptor = os.open(f"{self.folders[cap]}/{file}", os.O_RDONLY)
         except FileNotFoundError:
             return {}
+        try:
+            lines = os.read(descriptor, 4096).decode().splitlines()
+        finally:
+            os.close(descriptor)
         return {name: int(count) for name, count in map(str.split, lines)}
 
     def remove(self, everywhere: bool = False) -> bool:

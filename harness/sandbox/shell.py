@@ -1,5 +1,6 @@
 """A shell that stays open, and runs each command in a subshell with a time-out and an output cap."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -336,9 +337,10 @@ async def drain(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
     """Discard a process's output until all its writers have gone. Return False if that takes too long."""
     assert process.stdout
     with anyio.move_on_after(seconds):
-        while await _read_some(process.stdout):
-            pass
-        return True
+        while True:
+            await anyio.wait_readable(process.stdout.fileno())
+            if not os.read(process.stdout.fileno(), 65536):
+                return True
     return False
 
 
@@ -348,21 +350,30 @@ _STATUS = re.compile(rb" (\d+)\n")
 
 async def _read_until(pipe: IO[bytes], token: bytes, capture: _Capture) -> int | None:
     """Capture output up to the token, and return the exit code that follows it."""
+    loop = asyncio.get_running_loop()
+    exit_code: asyncio.Future[int | None] = loop.create_future()
     overlap = len(token) + 8
-    while capture.dropped <= MAX_OUTPUT_BYTES and (chunk := await _read_some(pipe)):
+
+    # The loop calls this itself, since waking the whole run for each piece of output would cost far more.
+    def read() -> None:
+        if exit_code.done():
+            return
+        chunk = os.read(pipe.fileno(), 65536)
         capture.data += chunk
         found = capture.data.find(token, -len(chunk) - overlap)
         if found >= 0 and (status := _STATUS.match(capture.data, found + len(token))):
-            exit_code = int(status[1])
+            exit_code.set_result(int(status[1]))
             del capture.data[found:]
-            return exit_code
+            return
         capture.trim(spare=overlap)
-    return None
+        if not chunk or capture.dropped > MAX_OUTPUT_BYTES:
+            exit_code.set_result(None)
 
-
-async def _read_some(pipe: IO[bytes]) -> bytes:
-    await anyio.wait_readable(pipe.fileno())
-    return os.read(pipe.fileno(), 65536)
+    loop.add_reader(pipe.fileno(), read)
+    try:
+        return await exit_code
+    finally:
+        loop.remove_reader(pipe.fileno())
 
 
 async def _write_all(pipe: IO[bytes], data: bytes) -> None:

@@ -15,8 +15,6 @@ from harness.endpoint.key_command import KeyCommand, KeyCommandFailed, TokenSour
 from harness.endpoint.rate_limit import RateLimiter
 from harness.endpoint.token_endpoint import TokenEndpoint
 from harness.errors import BadInput
-from harness.simulator.agents import SimulatedAgents
-from harness.simulator.server import Simulator
 from harness.trial.load import LoadedTrial
 
 
@@ -73,6 +71,10 @@ async def open_endpoints(loaded: LoadedTrial) -> AsyncIterator[Endpoints]:
     async with AsyncExitStack() as stack:
         file = loaded.file
         if file.simulation:
+            # Imported here because an HTTP server is slow to load, and most trials need none.
+            from harness.simulator.agents import SimulatedAgents
+            from harness.simulator.server import Simulator
+
             simulator = stack.enter_context(Simulator(SimulatedAgents(loaded.protocol, loaded.tasks)))
             file = redirect_to_simulator(file, simulator.url)
 
