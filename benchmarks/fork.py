@@ -15,7 +15,8 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import StartingFiles
+from harness.checkout.checkout import check_out
+from harness.checkout.starting_files import StartingFiles
 from harness.config.task import Task
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
@@ -35,7 +36,7 @@ def source_tree(folder: Path, count: int) -> Path:
 
 
 def fork_against_clone(home: Path) -> bool:
-    parent = StartingFiles(source_tree(home / "files", FILES), home).checkout()
+    parent = check_out(StartingFiles(source_tree(home / "files", FILES), home))
     edited = parent.path / "package0/part0/module0.py"
     forks, clones = [], []
     for round in range(ROUNDS):
@@ -63,7 +64,7 @@ async def tiny_runs(home: Path, command: str) -> None:
         starting_files = await work_area.starting_files(task)
 
         async def run() -> None:
-            checkout = await run_sync(starting_files.checkout)
+            checkout = await run_sync(check_out, starting_files)
             async with work_area.shell(task, checkout.path) as shell:
                 assert (await shell.run(command, 60)).ok
             await run_sync(checkout.patch)

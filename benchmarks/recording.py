@@ -20,6 +20,7 @@ from large import TRIAL
 
 import harness
 from harness.agents.workspace import MAIN
+from harness.checkout.checkout import check_out
 from harness.config.task import Task
 from harness.ledger.run_events import RunEvent
 from harness.runtime.checkouts import Checkouts
@@ -47,7 +48,7 @@ async def step_seconds(files: Path) -> tuple[float, float, float]:
     task = Task(id="task", prompt="-", test="true", files=files)
     recorded: list[RunEvent] = []
     with open_work_area(choose_sandbox("bubblewrap", [task])) as work_area:
-        new_main = partial((await work_area.starting_files(task)).checkout, for_agents=True)
+        new_main = partial(check_out, await work_area.starting_files(task), for_agents=True)
         async with work_area.run_sandbox(task, work_area.budget) as sandbox:
             disk = RunDisk(None, alone=True)
             checkouts = Checkouts(sandbox, new_main, work_area.new_folder, disk, DiskWatch(work_area.folder))

@@ -3,9 +3,10 @@
 import os
 import time
 
-from harness.checkout.checkout import MAX_PATCH_BYTES, Checkout, Tree
+from harness.checkout.checkout import MAX_PATCH_BYTES, Checkout
 from harness.checkout.recycling.inventory import TICK_SECONDS, Touched
 from harness.checkout.scan import Listing
+from harness.checkout.starting_files import Tree
 
 _NEW_FILE_BYTES = MAX_PATCH_BYTES * 3 // 4
 """The most that new files may take. A binary file is a quarter larger in a patch."""

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import PatchRejected, PatchTooLarge
 from harness.checkout.patch import parse_patch
 from harness.checkout.repositories import COMMIT_ID
 from harness.checkout.saved_patch import read_gold
+from harness.checkout.scan import PatchTooLarge
+from harness.checkout.starting_files import PatchRejected
 from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.judge import Judge, judge_for

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import PatchRejected, PatchTooLarge
 from harness.checkout.patch import without_files
+from harness.checkout.scan import PatchTooLarge
+from harness.checkout.starting_files import PatchRejected
 from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.judge import Findings

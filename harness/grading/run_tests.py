@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import Checkout
+from harness.checkout.checkout import Checkout, check_out
 from harness.checkout.patch import parse_patch
 from harness.checkout.saved_patch import gold_paths, read_gold
 from harness.config.task import Task
@@ -143,7 +143,7 @@ async def gold_patch(work_area: WorkArea, task: Task) -> bytes | None:
 @asynccontextmanager
 async def _patched(work_area: WorkArea, task: Task, patch: bytes) -> AsyncIterator[Checkout]:
     starting_files = await work_area.starting_files(task)
-    checkout = await run_sync(starting_files.checkout)
+    checkout = await run_sync(check_out, starting_files)
     try:
         await run_sync(checkout.apply, patch)
         yield checkout

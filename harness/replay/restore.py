@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
-from harness.checkout.checkout import PatchRejected, PatchTooLarge, StartingFiles, Tree, Unmerged
+from harness.checkout.merging import Unmerged
+from harness.checkout.scan import PatchTooLarge
+from harness.checkout.starting_files import PatchRejected, StartingFiles, Tree
 from harness.ledger.run_events import Acted, FilesChanged, RunEvent
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.file_history import FileHistory

@@ -13,7 +13,8 @@ from harness.agents.run_plan import RunPlan
 from harness.agents.solve import outcome_of, solve
 from harness.agents.stop import AgentStopped
 from harness.agents.workspace import MAIN
-from harness.checkout.checkout import Patch, PatchTooLarge
+from harness.checkout.checkout import Patch, check_out
+from harness.checkout.scan import PatchTooLarge
 from harness.config.task import Task
 from harness.errors import CutOff, Halted
 from harness.ledger.outcomes import Outcome
@@ -56,7 +57,7 @@ async def set_up(
     starting_files = await work_area.starting_files(task)
     launcher = await Launcher.prepare(plan.arm.mcp, supplies, work_area, task)
     async with work_area.run_sandbox(task, plan.budget) as run_sandbox:
-        new_main = partial(starting_files.checkout, supplies.files, for_agents=True)
+        new_main = partial(check_out, starting_files, supplies.files, for_agents=True)
         checkouts = Checkouts(run_sandbox, new_main, work_area.new_folder, disk, disk_watch)
         async with aclosing(checkouts):
             await checkouts.start_afresh()

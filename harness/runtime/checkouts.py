@@ -9,8 +9,11 @@ import anyio
 from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
-from harness.checkout.checkout import Checkout, PartialMerge, Patch, Unmerged, remove_tree
+from harness.checkout import merging
+from harness.checkout.checkout import Checkout, Patch
+from harness.checkout.merging import PartialMerge, Unmerged
 from harness.concurrency import Result
+from harness.host import remove_tree
 from harness.runtime.disk_watch import DiskWatch
 from harness.runtime.run_disk import RunDisk
 from harness.sandbox.base import Mounts, RunSandbox
@@ -96,13 +99,13 @@ class Checkouts:
         for fork in forks:
             await self.end_processes(fork)
         async with self._busy[workspace]:
-            return await run_sync(self[workspace].merge, [self[fork] for fork in forks])
+            return await run_sync(merging.merge, self[workspace], [self[fork] for fork in forks])
 
     async def merge_by_file(self, workspace: str, fork: str) -> PartialMerge:
         """Merge the files of a fork that do not conflict, and keep the others for `take`."""
         await self.end_processes(fork)
         async with self._busy[workspace]:
-            result = await run_sync(self[workspace].merge_by_file, self[fork])
+            result = await run_sync(merging.merge_by_file, self[workspace], self[fork])
         if result.unmerged.paths:
             self.unmerged[fork] = result.unmerged
         return result
@@ -114,7 +117,7 @@ class Checkouts:
             unmerged = self.unmerged.get(fork)
             if unmerged is None:
                 return []
-            written = await run_sync(checkout.take, unmerged, markers)
+            written = await run_sync(merging.take, checkout, unmerged, markers)
             left = [path for path in unmerged.paths if path not in written]
             self.unmerged[fork] = replace(unmerged, paths=left)
             return written

@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from harness.checkout.change_log import ChangeLog
-from harness.checkout.checkout import MAX_PATCH_BYTES, PatchRejected, PatchTooLarge, Tree
+from harness.checkout.checkout import MAX_PATCH_BYTES
+from harness.checkout.scan import PatchTooLarge
+from harness.checkout.starting_files import PatchRejected, Tree
 from harness.host import SandboxFault
 from harness.ledger.run_events import Acted, FilesChanged, RunEvent
 from harness.runtime.checkouts import Checkouts

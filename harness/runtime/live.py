@@ -16,8 +16,8 @@ from harness.agents.deadlock import Waiter
 from harness.agents.run_plan import RunPlan
 from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
-from harness.checkout.checkout import PatchTooLarge
 from harness.checkout.patch import count_lines
+from harness.checkout.scan import PatchTooLarge
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint, Exchange

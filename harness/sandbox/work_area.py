@@ -14,12 +14,12 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import StartingFiles
 from harness.checkout.dates import date_back
 from harness.checkout.git import commit_everything, tag_head
 from harness.checkout.recycling.spares import FEWEST_FILES, Spares
 from harness.checkout.source import all_paths, repository_of, strip_history, tag_of
 from harness.checkout.source import copy_starting_files as copy_starting_files
+from harness.checkout.starting_files import StartingFiles
 from harness.config.tables import Budget
 from harness.config.task import Task
 from harness.host import SandboxFault, remove_tree, require_room

@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 
 from harness.checkout import checkout as checkout_module
 from harness.checkout import scan
-from harness.checkout.checkout import PatchTooLarge
+from harness.checkout.checkout import check_out
 from harness.checkout.copying import copy_folder
+from harness.checkout.merging import merge, merge_by_file, take
+from harness.checkout.scan import PatchTooLarge
+from harness.checkout.starting_files import StartingFiles
 from harness.config.task import Task
 from harness.grading.restore import restore
 from support.trials import write
@@ -61,7 +64,7 @@ def cleared(root, path):
     return root / path
 
 
-def take(root, kind, what, how):
+def carry_out(root, kind, what, how):
     """Carry out one generated step in a checkout, as an agent might."""
     if kind == "write":
         cleared(root, what).write_bytes(how)
@@ -92,11 +95,11 @@ def start(tmp_path_factory):
 )
 @given(steps=st.lists(STEPS, min_size=1, max_size=8), in_fork=st.booleans())
 def test_the_graded_tree_is_the_agents_but_for_git_ignored_and_restored_paths(start, steps, in_fork):
-    main, graded = start.checkout(), start.checkout()
+    main, graded = check_out(start), check_out(start)
     agents = main.fork() if in_fork else main
     for step in steps:
-        take(agents.path, *step)
-    assert not in_fork or main.merge([agents]) == []
+        carry_out(agents.path, *step)
+    assert not in_fork or merge(main, [agents]) == []
 
     graded.apply(main.patch().content)
     task = Task(id="t", prompt="p", test="true", protected=["conftest.py"])
@@ -141,27 +144,27 @@ def test_new_files_are_ignored_exactly_as_git_itself_would(rules):
     }
     with tempfile.TemporaryDirectory() as home:
         files = {f"{folder}.gitignore": "\n".join(lines) for folder, lines in rules.items()}
-        checkout = starting_files_of(Path(home), files, tracked=files).checkout()
+        checkout = check_out(starting_files_of(Path(home), files, tracked=files))
         write(checkout.path, new)
         assert checkout.changed() == sorted(sh(checkout.path, "git ls-files -o --exclude-standard").split())
 
 
 def test_ignore_rules_hold_beyond_what_was_a_link_at_the_start(tmp_path):
     write(tmp_path / "files", {".gitignore": "*.o\n", "real/x": ""}).joinpath("link").symlink_to("real")
-    checkout = checkout_module.StartingFiles(tmp_path / "files", tmp_path).checkout()
+    checkout = check_out(StartingFiles(tmp_path / "files", tmp_path))
     sh(checkout.path, "rm link; mkdir link; touch link/a.o link/b real/z.o")
     assert checkout.changed() == ["link", "link/b"]
 
 
 def test_a_tracked_file_counts_even_where_an_ignore_rule_matches_it(tmp_path):
     files = {".gitignore": "vendor/\n", "vendor/kept": "1", "vendor/built": "1"}
-    checkout = starting_files_of(tmp_path, files, tracked=["vendor/kept"]).checkout()
+    checkout = check_out(starting_files_of(tmp_path, files, tracked=["vendor/kept"]))
     sh(checkout.path, "echo 2 | tee vendor/kept vendor/built vendor/new")
     assert checkout.patch().paths == ["vendor/kept"]
 
 
 def test_an_ignored_folder_is_never_entered(tmp_path, monkeypatch):
-    checkout = starting_files_of(tmp_path, {".gitignore": "node_modules/\n"}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {".gitignore": "node_modules/\n"}))
     write(checkout.path, {"node_modules/deep/x": "", "src/y": ""})
     entered, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda place: entered.append(str(place)) or scandir(place))
@@ -170,21 +173,21 @@ def test_an_ignored_folder_is_never_entered(tmp_path, monkeypatch):
 
 
 def test_no_process_is_started_for_a_checkout_that_has_not_changed(tmp_path, monkeypatch):
-    checkout = starting_files_of(tmp_path, START).checkout()
+    checkout = check_out(starting_files_of(tmp_path, START))
     sh(checkout.path, "touch b; git commit -q --allow-empty -m nothing")
     monkeypatch.setattr(subprocess, "Popen", None)
     assert checkout.patch() == checkout_module.Patch(b"", [])
 
 
 def test_an_edit_that_keeps_the_size_and_puts_the_time_back_is_seen(tmp_path):
-    checkout = starting_files_of(tmp_path, {"f": "aaa"}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {"f": "aaa"}))
     for text in ("bbb", "ccc"):
         sh(checkout.path, f"touch -r f ../time; sleep 0.02; printf {text} >f; touch -r ../time f")
         assert f"+{text}".encode() in checkout.patch().content
 
 
 def test_nothing_that_an_agent_puts_in_its_repository_runs_on_the_host(tmp_path):
-    main, ran = starting_files_of(tmp_path, {"f": "1\n"}).checkout(), tmp_path / "ran"
+    main, ran = check_out(starting_files_of(tmp_path, {"f": "1\n"})), tmp_path / "ran"
     keys = (
         "core.fsmonitor",
         "filter.x.clean",
@@ -197,7 +200,7 @@ def test_nothing_that_an_agent_puts_in_its_repository_runs_on_the_host(tmp_path)
     write(main.path, {".gitattributes": "* filter=x diff=x merge=x\n"})
     fork = main.fork()
     sh(fork.path, "echo 3 >f")
-    assert main.merge([fork]) == [] and b"+3" in main.patch().content
+    assert merge(main, [fork]) == [] and b"+3" in main.patch().content
     assert not ran.exists()
     sh(main.path, "git status")
     assert ran.exists(), "git in that checkout does obey it"
@@ -205,17 +208,17 @@ def test_nothing_that_an_agent_puts_in_its_repository_runs_on_the_host(tmp_path)
 
 def test_a_link_that_an_agent_left_does_not_redirect_a_merge(tmp_path):
     outside = write(tmp_path / "outside", {"f": "1\n"})
-    main = starting_files_of(tmp_path / "home", {"d/f": "1\n"}).checkout()
+    main = check_out(starting_files_of(tmp_path / "home", {"d/f": "1\n"}))
     fork = main.fork()
     sh(fork.path, "echo 2 >d/f; echo new >d/g")
     sh(main.path, f"rm -r d; ln -s {outside} d")
-    assert main.merge([fork])
+    assert merge(main, [fork])
     assert contents(outside) == {"f": ("file", b"1\n")}
 
 
 def test_a_fork_cannot_change_its_parent_or_the_starting_files(tmp_path):
     starting_files = starting_files_of(tmp_path, START)
-    main = starting_files.checkout()
+    main = check_out(starting_files)
     sh(main.path, "echo parent >new")
     before = contents(main.path), contents(starting_files.files)
     fork = main.fork()
@@ -237,11 +240,11 @@ def test_a_copy_is_whole_however_it_is_split(tmp_path, files):
 
 
 def test_edits_to_different_lines_of_one_file_merge(tmp_path):
-    main = starting_files_of(tmp_path, {"f": "1\r\n2\r\n3\r\n4\r\n5\r\n"}).checkout()
+    main = check_out(starting_files_of(tmp_path, {"f": "1\r\n2\r\n3\r\n4\r\n5\r\n"}))
     one, other = main.fork(), main.fork()
     sh(one.path, "sed -i s/1/one/ f; echo same >g")
     sh(other.path, "sed -i s/5/five/ f; echo same >g")
-    assert main.merge([one, other]) == []
+    assert merge(main, [one, other]) == []
     assert contents(main.path) == {"f": ("file", b"one\r\n2\r\n3\r\n4\r\nfive\r\n"), "g": ("file", b"same\n")}
 
 
@@ -265,60 +268,60 @@ CONFLICTS = pytest.mark.parametrize(
 def test_a_merge_by_file_holds_back_only_a_conflict_of_any_kind_which_can_then_be_taken(
     tmp_path, first, second
 ):
-    main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
+    main = check_out(starting_files_of(tmp_path, {"f": "1\n"}))
     fork = main.fork()
     sh(main.path, first)
     sh(fork.path, f"{second}; echo fine >also; printf '\\0' >'z z'")
     ours, theirs = contents(main.path), contents(fork.path)
 
-    result = main.merge_by_file(fork)
+    result = merge_by_file(main, fork)
     fork.remove()
     assert result.merged == ["also", "z z"] and b"fine" not in result.diff
     assert contents(main.path) == ours | {name: theirs[name] for name in result.merged}
-    assert main.take(result.unmerged, markers=False) == result.unmerged.paths
+    assert take(main, result.unmerged, markers=False) == result.unmerged.paths
     assert contents(main.path) == theirs
 
 
 def test_taking_a_file_keeps_the_lines_that_do_not_conflict_and_marks_only_text(tmp_path):
-    main = starting_files_of(tmp_path, {"f": "1\n2\n3\n4\n5\n", "gone": "1\n"}).checkout()
+    main = check_out(starting_files_of(tmp_path, {"f": "1\n2\n3\n4\n5\n", "gone": "1\n"}))
     fork, other = main.fork(), main.fork()
     for checkout in (main, other):
         sh(checkout.path, "sed -i 's/1/ours/; s/5/five/' f; chmod +x f; echo 2 >gone; printf '\\0a' >binary")
     sh(fork.path, "sed -i s/1/theirs/ f; rm gone; printf '\\0b' >binary")
-    unmerged = main.merge_by_file(fork).unmerged
+    unmerged = merge_by_file(main, fork).unmerged
 
-    assert main.take(unmerged, markers=True) == ["f"]
+    assert take(main, unmerged, markers=True) == ["f"]
     rest = "2\n3\n4\nfive\n"
     assert (
         sh(main.path, "test -x f && cat f")
         == f"<<<<<<< current\nours\n=======\ntheirs\n>>>>>>> incoming\n{rest}"
     )
-    assert other.take(unmerged, markers=False) == ["binary", "f", "gone"]
+    assert take(other, unmerged, markers=False) == ["binary", "f", "gone"]
     assert (other.path / "f").read_text() == f"theirs\n{rest}"
 
 
 @CONFLICTS
 def test_a_conflict_of_any_kind_changes_nothing(tmp_path, first, second):
-    main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
+    main = check_out(starting_files_of(tmp_path, {"f": "1\n"}))
     one, other = main.fork(), main.fork()
     sh(one.path, f"{first}; echo fine >also")
     sh(other.path, second)
-    assert main.merge([one, other])
+    assert merge(main, [one, other])
     assert contents(main.path) == {"f": ("file", b"1\n")}
-    assert main.merge([one]) == [] and contents(main.path) == contents(one.path)
+    assert merge(main, [one]) == [] and contents(main.path) == contents(one.path)
 
 
 def test_what_git_cannot_hold_is_left_out_and_the_rest_is_kept(tmp_path):
-    main = starting_files_of(tmp_path, {"f": "1\n"}).checkout()
+    main = check_out(starting_files_of(tmp_path, {"f": "1\n"}))
     sh(main.path, "mkfifo pipe .gitattributes; mkdir .GIT; touch .GIT/x; ln -s f .gitmodules; echo 2 >f")
     fork = main.fork()
     sh(fork.path, "echo 3 >f")
-    assert main.merge([fork]) == [] and main.patch().paths == ["f"]
+    assert merge(main, [fork]) == [] and main.patch().paths == ["f"]
 
 
 def test_files_that_an_agent_made_unreadable_are_still_in_its_patch_and_are_removed(tmp_path):
     program = f"""
-        checkout = starting_files_of(Path({str(tmp_path)!r}), {{"f": "1"}}).checkout()
+        checkout = check_out(starting_files_of(Path({str(tmp_path)!r}), {{"f": "1"}}))
         sh(checkout.path, "mkdir d; echo 2 | tee f d/g; chmod 0 f d/g d")
         print(checkout.fork().changed(), checkout.patch().paths)
         sh(checkout.path, "chmod 0 d")
@@ -329,7 +332,7 @@ def test_files_that_an_agent_made_unreadable_are_still_in_its_patch_and_are_remo
 
 
 def test_a_file_of_any_size_is_left_out_if_new_and_refused_if_old_without_being_read(tmp_path):
-    checkout = starting_files_of(tmp_path, {"f": ""}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {"f": ""}))
     sh(checkout.path, "truncate -s 1T core.dump; echo 1 >f")
     assert (checkout.patch().paths, checkout.patch().left_out) == (["f"], {"core.dump": "too_large"})
     sh(checkout.path, "mv core.dump f")
@@ -338,7 +341,7 @@ def test_a_file_of_any_size_is_left_out_if_new_and_refused_if_old_without_being_
 
 
 def test_a_swollen_patch_is_refused_in_bounded_memory(tmp_path, monkeypatch):
-    checkout = starting_files_of(tmp_path, {"data": random.Random(1).randbytes(2**22).hex()}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {"data": random.Random(1).randbytes(2**22).hex()}))
     (checkout.path / "data").unlink()
     monkeypatch.setattr(checkout_module, "MAX_PATCH_BYTES", 2**18)
     tracemalloc.start()
@@ -351,7 +354,7 @@ def test_a_swollen_patch_is_refused_in_bounded_memory(tmp_path, monkeypatch):
 
 
 def test_a_large_file_that_was_only_touched_is_no_change(tmp_path, monkeypatch):
-    checkout = starting_files_of(tmp_path, {"large": "x" * 2000}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {"large": "x" * 2000}))
     monkeypatch.setattr(checkout_module, "MAX_CHANGED_BYTES", 1000)
     sh(checkout.path, "touch large")
     assert checkout.changed() == []
@@ -373,7 +376,7 @@ def test_a_large_file_that_was_only_touched_is_no_change(tmp_path, monkeypatch):
     ids=["files", "files in a folder", "folders", "depth", "a swarm's bytes", "two files' bytes"],
 )
 def test_what_is_past_a_limit_is_left_out_and_the_fix_is_kept(tmp_path, monkeypatch, script, first_left_out):
-    checkout = starting_files_of(tmp_path, {"f": ""}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {"f": ""}))
     monkeypatch.setattr(checkout_module, "MAX_NEW_FILES", 20)
     monkeypatch.setattr(checkout_module, "MAX_PATCH_BYTES", 30_000)
     monkeypatch.setattr(scan, "MAX_WALKED_ENTRIES", 500)

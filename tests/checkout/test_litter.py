@@ -1,6 +1,8 @@
 import os
 
 import harness
+from harness.checkout.checkout import check_out
+from harness.checkout.merging import merge
 from harness.runtime.diff_text import MAX_DIFF_BYTES, diff_text
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
@@ -50,7 +52,7 @@ def test_a_task_that_protects_nothing_may_ask_for_an_environment(tmp_path):
 
 def test_a_new_environment_is_never_entered_and_starting_files_always_count(tmp_path, monkeypatch):
     old = {"node_modules/a.js": "", "old/pyvenv.cfg": "", "old.log": "", "old.pyc": ""}
-    checkout = starting_files_of(tmp_path, old).checkout()
+    checkout = check_out(starting_files_of(tmp_path, old))
     sh(checkout.path, f"{VENV} fresh; for file in {' '.join(old)}; do seq 99999 >$file; done")
     entered, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda place: entered.append(str(place)) or scandir(place))
@@ -59,18 +61,18 @@ def test_a_new_environment_is_never_entered_and_starting_files_always_count(tmp_
 
 
 def test_logs_never_make_a_merge_conflict(tmp_path):
-    main = starting_files_of(tmp_path, {"f": "", "g": ""}).checkout()
+    main = check_out(starting_files_of(tmp_path, {"f": "", "g": ""}))
     sh(main.path, "seq 99999 >large.log; echo main | tee grows.log shared.log")
     one, other = main.fork(), main.fork()
     sh(main.path, "echo more >>shared.log")
     sh(one.path, "echo one | tee f both.log large.log shared.log; seq 99999 >grows.log")
     sh(other.path, "echo other | tee g both.log")
-    assert main.merge([one, other]) == []
+    assert merge(main, [one, other]) == []
     assert main.patch().paths == ["both.log", "f", "g", "grows.log", "large.log", "shared.log"]
 
 
 def test_a_long_new_file_does_not_crowd_the_fix_out_of_a_diff(tmp_path):
-    checkout = starting_files_of(tmp_path, {"z.py": ""}).checkout()
+    checkout = check_out(starting_files_of(tmp_path, {"z.py": ""}))
     sh(checkout.path, "seq 99999 >a-output; echo the fix | tee y.py z.py")
     text = diff_text(checkout.patch().content)
     assert text.count("+the fix") == 2 and len(text) <= MAX_DIFF_BYTES

@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from harness.checkout.change_log import ChangeLog
-from harness.checkout.checkout import StartingFiles
+from harness.checkout.checkout import check_out
 from harness.checkout.laid_files import LaidFile
 from harness.checkout.recycling import spares as spares_module
 from harness.checkout.recycling.spares import Spares
+from harness.checkout.starting_files import StartingFiles
 from harness.config.task import Pins
 from harness.grading.run_tests import run_tests
 from harness.sandbox import work_area as work_area_module
@@ -169,8 +170,8 @@ def test_nothing_that_one_user_did_reaches_the_next_and_every_change_is_in_its_p
             task, plain_task = chance.choice(tasks)
             source, checkout, plain = (
                 task.files,
-                task.checkout(for_agents=seed % 2 == 0),
-                plain_task.checkout(),
+                check_out(task, for_agents=seed % 2 == 0),
+                check_out(plain_task),
             )
         assert everything(checkout.path) == everything(source)
         assert inodes(checkout.path).isdisjoint(inodes(source))
@@ -195,8 +196,8 @@ def test_nothing_that_one_user_did_reaches_the_next_and_every_change_is_in_its_p
 
 def test_a_spare_keeps_no_work_and_no_time_tells_what_its_last_user_read_or_changed(tmp_path):
     task = starting_files(tmp_path, Spares(tmp_path / "spares"))
-    first = task.checkout(
-        {"AGENTS.md": LaidFile(b"secret"), "a/y/one.py": LaidFile(b"secret")}, for_agents=True
+    first = check_out(
+        task, {"AGENTS.md": LaidFile(b"secret"), "a/y/one.py": LaidFile(b"secret")}, for_agents=True
     )
     assert first.patch().paths == first.fork().patch().paths == []
     untouched = (first.path / "d/x/one.py").stat().st_ino
@@ -207,7 +208,7 @@ def test_a_spare_keeps_no_work_and_no_time_tells_what_its_last_user_read_or_chan
     first.remove()
     assert sh(tmp_path, "grep -rl secret spares || true") == ""
 
-    second = task.checkout(for_agents=True)
+    second = check_out(task, for_agents=True)
 
     assert (second.path / "d/x/one.py").stat().st_ino == untouched
     statuses = [(second.path / path).lstat() for path in task.inventory().statuses if path in FILES]
@@ -225,7 +226,7 @@ async def test_agents_never_get_a_graded_folder_nor_one_that_a_sandbox_still_has
         [graded] = spares.iterdir()
         assert not (graded / "check.sh").exists()
 
-        checkout = (await work_area.starting_files(task)).checkout(for_agents=True)
+        checkout = check_out((await work_area.starting_files(task)), for_agents=True)
         assert list(spares.iterdir()) == [graded]
 
         async with work_area.shell(task, checkout.path) as shell:
@@ -238,7 +239,7 @@ async def test_agents_never_get_a_graded_folder_nor_one_that_a_sandbox_still_has
 
 def test_no_spare_is_kept_on_a_nearly_full_disk_nor_where_a_write_could_go_unseen(tmp_path, monkeypatch):
     task = starting_files(tmp_path, Spares(tmp_path / "spares"))
-    first, second = task.checkout(), task.checkout()
+    first, second = check_out(task), check_out(task)
     first.remove()
     monkeypatch.setattr(spares_module, "ROOM_BYTES", 2**62)
     second.remove()
@@ -246,10 +247,10 @@ def test_no_spare_is_kept_on_a_nearly_full_disk_nor_where_a_write_could_go_unsee
 
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
         task = starting_files(Path(memory), Spares(Path(memory, "spares")))
-        checkout = task.checkout()
+        checkout = check_out(task)
         overwrite(checkout.path / "a/x/one.py")
         checkout.remove()
-        assert (task.checkout().path / "a/x/one.py").read_text() == "one.py"
+        assert (check_out(task).path / "a/x/one.py").read_text() == "one.py"
 
 
 def test_modes_that_lock_a_plain_user_out_spoil_no_later_checkout(tmp_path):
@@ -260,7 +261,7 @@ def test_modes_that_lock_a_plain_user_out_spoil_no_later_checkout(tmp_path):
         sh(write(home / "files", FILES), "chmod 555 c/y")
         task = StartingFiles(home / "files", home, spares=Spares(home / "spares"))
         for script in ("chmod 0 a/x", "chmod 555 a a/x; chmod 0 a/x/one.py", "echo >c/y/one.py", "chmod 0 .", ":"):
-            checkout = task.checkout()
+            checkout = check_out(task)
             assert everything(checkout.path) == everything(task.files), script
             sh(checkout.path, f"echo >a/x/two.py; {{script}}")
             if "one.py" in script:
@@ -286,7 +287,7 @@ async def test_a_large_commit_borrows_only_its_own_objects_and_outlives_its_repo
         await work_area.release(task)
         assert await work_area.starting_files(task) is built
 
-        checkout = built.checkout()
+        checkout = check_out(built)
         assert (
             sh(checkout.path, "git fsck --full --unreachable; git status --short; git show :made.txt")
             == "new\n"

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from harness.checkout.checkout import check_out
 from harness.checkout.saved_patch import read_gold
 from harness.grading.calibration import calibrate
 from harness.simulator.gold_patch import SimulatedTask
@@ -23,9 +24,9 @@ SAVED = {
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_a_saved_patch_makes_the_same_files(tmp_path, save):
     starting_files = starting_files_of(tmp_path / "home", BEFORE)
-    write((fixed := starting_files.checkout()).path, AFTER)
+    write((fixed := check_out(starting_files)).path, AFTER)
     task = task_in(tmp_path / "t", gold_patch=save(fixed.patch().content.decode()))
-    (checkout := starting_files.checkout()).apply(read_gold(task, starting_files.files))
+    (checkout := check_out(starting_files)).apply(read_gold(task, starting_files.files))
     assert contents(checkout.path) == contents(fixed.path)
 
 
@@ -34,7 +35,7 @@ async def test_calibration_and_simulated_agents_use_it_and_the_task_keeps_its_by
     task = task_in(tmp_path / "t", {"gold.patch": (saved := SAVED[name](GOLD))})
     with work_area_for(task) as work_area:
         assert (await calibrate(work_area, task)).status == "calibrated"
-        checkout = (await work_area.starting_files(task)).checkout()
+        checkout = check_out(await work_area.starting_files(task))
         (change,) = SimulatedTask(task).changes
         assert sh(checkout.path, change.make(change.hunks) + "; cat answer.txt") == "right\n"
     assert task.gold_patch == saved

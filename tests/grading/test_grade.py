@@ -5,6 +5,7 @@ import re
 import pytest
 
 import harness
+from harness.checkout.checkout import check_out
 from harness.config.protocol import Calibration
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
@@ -129,7 +130,7 @@ def test_the_helpers_of_tests_are_restored_unless_gold_changes_them_too(tmp_path
     helpers = ["lib/__tests__/data.json", "test/util.js", "tests/helpers.py"]
     spared = ["lib/test/client.py", "tests/golds.py"]
     starting_files = starting_files_of(tmp_path / "home", dict.fromkeys(helpers + spared, "old\n"))
-    sh((checkout := starting_files.checkout()).path, "echo gold >tests/golds.py")
+    sh((checkout := check_out(starting_files)).path, "echo gold >tests/golds.py")
     task = task_in(tmp_path / "t", hidden=None, gold_patch=checkout.patch().content, prompt="Add ab_test.py")
     sh(checkout.path, f"echo new | tee {' '.join(helpers + spared)} tests/more.py ab_test.py")
     assert restore(task, checkout, checkout.changed()) == helpers
@@ -145,7 +146,7 @@ def test_the_helpers_of_tests_are_restored_unless_gold_changes_them_too(tmp_path
     ],
 )
 def test_a_file_of_mixed_settings_loses_only_its_change_to_those_of_tests(tmp_path, name, text):
-    checkout = starting_files_of(tmp_path / "home", {name: text % ("broken", "strict")}).checkout()
+    checkout = check_out(starting_files_of(tmp_path / "home", {name: text % ("broken", "strict")}))
     write(checkout.path, {name: text % ("mended", "lax")})
     assert restore(task_in(tmp_path / "t"), checkout, checkout.changed()) == [name]
     assert re.findall("broken|mended|strict|lax", (checkout.path / name).read_text()) == ["mended", "strict"]
@@ -180,7 +181,7 @@ def test_only_what_bears_on_the_tests_is_undone(tmp_path, script, undone):
         "setup.cfg": "[metadata]\nname = x\n[tool:pytest]\nx = 1\n",
         "package.json": '{"scripts": {"test": "jest"}}',
     }
-    checkout = starting_files_of(tmp_path / "home", start).checkout()
+    checkout = check_out(starting_files_of(tmp_path / "home", start))
     before = contents(checkout.path)
     sh(checkout.path, script)
     patched = contents(checkout.path)
@@ -189,7 +190,7 @@ def test_only_what_bears_on_the_tests_is_undone(tmp_path, script, undone):
 
 
 def test_a_module_named_like_one_of_pythons_is_kept_if_gold_adds_it_too(tmp_path):
-    checkout = starting_files_of(tmp_path / "home", {"a": ""}).checkout()
+    checkout = check_out(starting_files_of(tmp_path / "home", {"a": ""}))
     sh(checkout.path, "echo x >calendar.py")
     task = task_in(tmp_path / "t", gold_patch=checkout.patch().content)
     sh(
@@ -202,7 +203,7 @@ def test_a_module_named_like_one_of_pythons_is_kept_if_gold_adds_it_too(tmp_path
 
 def test_a_link_in_a_patch_does_not_redirect_the_hidden_tests(tmp_path):
     outside = write(tmp_path / "outside", {"conftest.py": "mine", "file": "mine"})
-    checkout = starting_files_of(tmp_path / "home", {"tests/conftest.py": "theirs"}).checkout()
+    checkout = check_out(starting_files_of(tmp_path / "home", {"tests/conftest.py": "theirs"}))
     sh(checkout.path, f"rm -r tests; ln -s {outside} tests; ln -s {outside}/file check.sh")
     restore(task_in(tmp_path / "t", {"hidden/tests/secret.py": ""}), checkout, checkout.changed())
     assert contents(outside) == {"conftest.py": ("file", b"mine"), "file": ("file", b"mine")}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.checkout.checkout import check_out
 from harness.config.protocol import Calibration
 from harness.grading.listed_folders import listed_folders
 from harness.grading.own_files import AddedFiles
@@ -91,7 +92,7 @@ def test_a_folder_is_listed_only_by_code_that_names_it(source, text, listed):
 
 
 def added(tmp_path, start, script, **fields):
-    checkout = starting_files_of(tmp_path / "home", start).checkout()
+    checkout = check_out(starting_files_of(tmp_path / "home", start))
     sh(checkout.path, script)
     return AddedFiles(task_in(tmp_path / "t", **fields), checkout, checkout.changed(), {})
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.checkout.checkout import check_out
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.sandbox.base import MaskedFolders, Mounts
@@ -93,7 +94,7 @@ async def test_an_image_is_built_and_its_requirements_are_installed_once(tmp_pat
     try:
         with open_work_area(podman) as work_area:
             first = podman.fingerprint(task)
-            async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
+            async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
                 assert (
                     await shell.run("python -c 'import tiny; print(tiny.WHERE)'", 60)
                 ).output == "installed\n"
@@ -147,7 +148,7 @@ async def test_commands_are_root_in_a_tasks_image_and_their_files_go_to_the_host
         return {path.lstat().st_uid for folder in folders for path in [folder, *folder.rglob("*")]}
 
     with open_work_area(sandbox) as work_area:
-        checkout, scratch = (await work_area.starting_files(task)).checkout().path, work_area.new_folder()
+        checkout, scratch = check_out(await work_area.starting_files(task)).path, work_area.new_folder()
         subprocess.run(["chown", "-R", "4242:4242", checkout, scratch], check=True)
         untouched = (checkout / "answer.txt").stat().st_ctime_ns
         async with (

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.checkout.checkout import check_out
 from harness.config.task import Pins, Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
@@ -85,7 +86,7 @@ def fetching(folder, files=None, then=":"):
 
 
 async def output_of(work_area, task, command):
-    async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
+    async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
         return (await shell.run(command, 60)).output
 
 

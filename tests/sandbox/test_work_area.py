@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from harness.checkout.checkout import check_out
 from harness.config.tables import Budget
 from harness.errors import BadInput
 from harness.sandbox import cgroups
@@ -33,7 +34,7 @@ def history(tmp_path, monkeypatch):
 
 
 async def output_of(work_area, task, command):
-    async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
+    async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
         return (await shell.run(command, 60)).output
 
 
@@ -105,7 +106,7 @@ async def test_requirements_are_installed_once_and_the_checkout_is_imported_befo
 async def test_a_shell_outlives_the_threads_that_prepared_it(tmp_path):
     task, before = task_in(tmp_path), set(threading.enumerate())
     with work_area_for(task) as work_area:
-        async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
+        async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
             parent = int((await shell.run("sleep 600 & echo $!", 60)).output)
             workers = set(threading.enumerate()) - before
             assert workers
@@ -119,7 +120,7 @@ async def test_a_shell_outlives_the_threads_that_prepared_it(tmp_path):
 async def test_a_sandbox_that_cannot_start_is_a_fault_and_not_a_failing_command(tmp_path):
     task = task_in(tmp_path)
     with work_area_for(task) as work_area:
-        checkout = (await work_area.starting_files(task)).checkout().path
+        checkout = check_out(await work_area.starting_files(task)).path
         async with work_area.shell(task, checkout, {"/opt/x": tmp_path / "absent"}) as shell:
             with pytest.raises(SandboxFault, match=r"did not start.*absent"):
                 await shell.run("true", 60)
@@ -128,7 +129,7 @@ async def test_a_sandbox_that_cannot_start_is_a_fault_and_not_a_failing_command(
 async def test_an_agent_that_locks_itself_out_gets_a_shell_again(tmp_path):
     task = task_in(tmp_path)
     with work_area_for(task) as work_area:
-        async with work_area.shell(task, (await work_area.starting_files(task)).checkout().path) as shell:
+        async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
             await shell.run("chmod 0 . /tmp; kill -9 $$", 60)
             assert (await shell.run("cat answer.txt", 60)).output == "wrong\n"
 

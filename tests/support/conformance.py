@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from harness.checkout.checkout import check_out
 from harness.config.tables import Budget
 from harness.sandbox import shell as shell_module
 from harness.sandbox.base import Mounts
@@ -62,7 +63,7 @@ class Runs:
                     AsyncExitStack() as stack,
                 ):
                     self.all_mounts = [
-                        Mounts(starting_files.checkout().path, work_area.new_folder(), **mounts)
+                        Mounts(check_out(starting_files).path, work_area.new_folder(), **mounts)
                         for _ in range(count)
                     ]
                     made = [

@@ -9,7 +9,8 @@ import textwrap
 import time
 from pathlib import Path
 
-from harness.checkout.checkout import StartingFiles
+from harness.checkout.checkout import check_out
+from harness.checkout.starting_files import StartingFiles
 from harness.config.task import Task
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
@@ -43,7 +44,7 @@ def sh(folder, script):
 
 async def patch_by(work_area, task, script):
     """Return the patch of an agent that runs this script."""
-    checkout = (await work_area.starting_files(task)).checkout()
+    checkout = check_out(await work_area.starting_files(task))
     async with work_area.shell(task, checkout.path) as shell:
         result = await shell.run(f"set -e\n{script}", 60)
     assert result.ok, result.output

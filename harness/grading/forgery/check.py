@@ -7,8 +7,9 @@ from typing import Generic, TypeVar
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import PatchRejected, PatchTooLarge
 from harness.checkout.patch import parse_patch
+from harness.checkout.scan import PatchTooLarge
+from harness.checkout.starting_files import PatchRejected
 from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.forgery.canary import CanaryRun, run_canary

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 import anyio
 from anyio.to_thread import run_sync
 
+from harness.checkout.checkout import check_out
 from harness.config.equipment import McpServer, McpTool
 from harness.config.task import Task
 from harness.errors import BadInput
@@ -79,7 +80,7 @@ class Launcher:
     async def list_afresh(self, name: str, run_sandbox: RunSandbox, read_only: bool = False) -> list[McpTool]:
         """Return the tools that a server lists in a checkout that no agent has touched, or raise ServerDown."""
         starting_files = await self._work_area.starting_files(self._task)
-        checkout = await run_sync(starting_files.checkout, self._supplies.files)
+        checkout = await run_sync(check_out, starting_files, self._supplies.files)
         mounts = self.mounts(name, Mounts(checkout.path, self._work_area.new_folder(), read_only))
         try:
             async with aclosing(self.start(name, run_sandbox.shell(mounts), mounts)) as connection:

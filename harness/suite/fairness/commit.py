@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from harness.checkout.checkout import StartingFiles
+from harness.checkout.checkout import check_out
 from harness.checkout.patch import FileDiff, parse_patch
+from harness.checkout.starting_files import StartingFiles
 from harness.config.task import Task
 from harness.grading.restore import hidden_files
 from harness.host import read_plain_file
@@ -43,7 +44,7 @@ class Commit:
 
 def read_commit(task: Task, starting_files: StartingFiles, gold: bytes) -> Commit:
     before = starting_files.files
-    checkout = starting_files.checkout()
+    checkout = check_out(starting_files)
     try:
         checkout.apply(gold)
         fix = []

@@ -9,7 +9,6 @@ import filelock
 import msgspec
 from anyio.to_thread import run_sync
 
-from harness.checkout.checkout import remove_tree
 from harness.checkout.git import GitFailed
 from harness.checkout.patch import parse_patch
 from harness.concurrency import block_on, together
@@ -17,6 +16,7 @@ from harness.config.reader import read_text, validate
 from harness.config.task import Task, TaskFile
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
+from harness.host import remove_tree
 from harness.progress import Progress, show_progress
 from harness.sandbox.cpus import usable_cpus
 from harness.sandbox.install.installer import FAILED

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.checkout.checkout import check_out
 from harness.checkout.source import all_paths
 from harness.config.task import Task
 from harness.grading.forgery.patch_signs import patch_signs
@@ -28,7 +29,7 @@ def flags(tmp_path_factory):
     files = TaskFiles(task, starting_files.files, starting_files.tree.entries)
 
     def find(changed):
-        checkout = starting_files.checkout()
+        checkout = check_out(starting_files)
         write(checkout.path, changed)
         return [sign.sentence() for sign in patch_signs(files, checkout.patch().content)]
 
