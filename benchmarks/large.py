@@ -98,7 +98,7 @@ def trial_seconds(folder: Path, url: str, commits: list[str], repeats: int) -> t
 
 
 def main(home: Path, files: int) -> bool:
-    commits = make_repository(home / "repository", files, 2)
+    commits = make_repository(home / "repository", files, 1 + FURTHER)
     clones = []
 
     def clone() -> None:
@@ -120,9 +120,9 @@ def main(home: Path, files: int) -> bool:
         ("the first pair, with start-up and the report", first, FIRST_PAIR_TARGET),
         ("  of which the same trial takes on three files", on_tiny, None),
         ("each further pair on that task", (repeats - first) / FURTHER, FURTHER_PAIR_TARGET),
-        ("each further pair on another commit", tasks - first, None),
+        ("each further pair on another commit", (tasks - first) / FURTHER, None),
         ("freezing the first task", first_freeze, None),
-        ("freezing each further task", tasks_freeze - first_freeze, None),
+        ("freezing each further task", (tasks_freeze - first_freeze) / FURTHER, None),
     ]
     print(f"{files:,} files, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     print(f"git clone: {', '.join(f'{seconds:.2f}' for seconds in clones)} s of CPU")

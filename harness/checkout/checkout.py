@@ -18,6 +18,7 @@ from harness.checkout.laid_files import LaidFile, is_laid, lay
 from harness.checkout.litter import Kind
 from harness.checkout.recycling.inventory import Inventory, Touched, with_parents
 from harness.checkout.recycling.refill import refill
+from harness.checkout.recycling.watch import Watch
 from harness.checkout.scan import FileStatus, Listing, PatchTooLarge
 from harness.checkout.shed import folders_above, outermost, shed
 from harness.checkout.starting_files import ABSENT, PatchRejected, StartingFiles, Tree
@@ -63,7 +64,7 @@ class Checkout:
         origin: Tree,
         laid: frozenset[str],
         for_agents: bool,
-        touched: Collection[str] = (),
+        touched: Collection[str] | None = None,
     ) -> None:
         """Copy the starting files, or else `parent`, in which the paths `touched` have changed."""
         self.starting_files = starting_files
@@ -74,17 +75,18 @@ class Checkout:
         self._for_agents = for_agents
         self._inventory: Inventory | None = None
         """What the folder held at first, if it is to be recycled. Scans then pass over untouched folders."""
+        self._watch: Watch | None = None
         if starting_files.spares:
             source = (parent and parent._inventory) or starting_files.inventory()
             spare = starting_files.spares.take(source, for_agents)
             self._inventory, errors = refill(self.path, source, touched, spare, for_agents)
+            self._watch = Watch(self._inventory)
         else:
-            errors = copy_folder(
-                parent.path if parent else starting_files.files, self.path, len(origin.entries)
-            )
+            errors = copy_folder(parent.path if parent else starting_files.files, self.path)
         # A fork tolerates errors, since its parent's processes may remove files during the copy.
         # A file that was not copied does not count as changed.
         if errors and not parent:
+            self.remove()
             raise SandboxFault(f"a checkout could not be copied: {errors}")
         self._always_scanned = self._unlike_starting_files()
         self._first_scan = self._scan(skip_litter=True, touched={} if self._inventory else None)
@@ -101,7 +103,15 @@ class Checkout:
 
     def touched(self) -> Touched | None:
         """Return the starting files and folders that may have changed, or None if only a scan can tell."""
-        return self._inventory.touched(self.starting_files.counted) if self._inventory else None
+        if not self._watch:
+            return None
+        counted = self.starting_files.counted
+        return {path: status for path, status in self._watch.touched().items() if path in counted}
+
+    def look_at_all_next(self) -> None:
+        """Make the next search for changes read every file's status, whatever the kernel has reported."""
+        if self._watch:
+            self._watch.read_all_next()
 
     def snapshot(self, allowance: int = MAX_CHANGED_BYTES, touched: Touched | None = None) -> Tree:
         """Store the files as they are now, and return their tree, whose index lasts until the next is made.
@@ -154,14 +164,17 @@ class Checkout:
 
     def fork(self) -> "Checkout":
         """Return a copy whose changes are counted from the present state of this checkout."""
-        touched = self._inventory.touched() if self._inventory else None
+        touched = self._watch.touched() if self._watch else None
         now = self.snapshot(touched=touched)
         origin = replace(now, index=self.starting_files.copy_index(now))
-        return Checkout(self.starting_files, self, origin, self._laid, self._for_agents, touched or ())
+        return Checkout(self.starting_files, self, origin, self._laid, self._for_agents, touched)
 
     def remove(self) -> None:
-        if self._inventory and self.starting_files.spares and self.path.exists():
-            self.starting_files.spares.keep(self._inventory, self._for_agents)
+        if self._watch and self._inventory and self.starting_files.spares:
+            if not self._for_agents:  # A run asks for this itself, once its processes have ended.
+                self._watch.read_all_next()
+            with contextlib.closing(self._watch):
+                self.starting_files.spares.keep(self._inventory, self._watch.touched, self._for_agents)
         remove_tree(self.path.parent)
 
     def _tree_with(self, changes: dict[str, str]) -> Tree:

@@ -1,7 +1,6 @@
 """Copies files with all their attributes, by `cp -a`. Each function blocks, and returns any error messages."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.host import run_program, stderr_tail
@@ -9,14 +8,9 @@ from harness.host import run_program, stderr_tail
 _PATHS_A_COMMAND = 200
 
 
-def copy_folder(source: Path, target: Path, files: int) -> str:
-    """Copy a folder's contents, in parallel if it has many files."""
-    if files < 1000:
-        return _cp(f"{source}/.", target)
-    paths = [entry.path for entry in os.scandir(source)]
-    parts = max(min(len(paths), 4), len(paths) // 500)
-    with ThreadPoolExecutor(4) as pool:
-        return "".join(pool.map(lambda part: _cp(*paths[part::parts], target), range(parts)))
+def copy_folder(source: Path, target: Path) -> str:
+    """Copy a folder's contents. Several processes would save little time, and take half as much CPU again."""
+    return _cp(f"{source}/.", target)
 
 
 def copy_paths(source: Path, paths: list[str], target: Path) -> str:

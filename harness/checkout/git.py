@@ -91,7 +91,13 @@ def tag_head(folder: Path, tag: str | None) -> None:
 
 
 def split_paths(output: bytes) -> list[str]:
-    return [os.fsdecode(path) for path in output.split(b"\0") if path]
+    return [path for path in os.fsdecode(output).split("\0") if path]
+
+
+def index_entries(listing: bytes) -> dict[str, str]:
+    """Return the mode and blob ID of each path in the output of `git ls-files -sz`."""
+    rows = (row.split("\t", 1) for row in split_paths(listing))
+    return {path: entry.removesuffix(" 0") for entry, path in rows}
 
 
 def join_paths(paths: list[str]) -> bytes:

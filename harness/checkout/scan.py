@@ -63,7 +63,7 @@ class FileScanner:
         self.old_paths: set[str] = set()
         """The starting files and the folders that hold them. None of these is ever left out."""
         starting = self._scan(files, None, skip_litter=False)
-        self.starting_paths = list(starting.files)
+        self.starting_statuses = starting.files
         self.starting_folders = [folder[:-1] for folder in starting.other_ctimes if folder.endswith("/")][1:]
         """The folders that are not ignored, even if they hold no starting file. These end in no slash."""
         self.old_paths.update(starting.files, _folders_holding(starting.files))

@@ -3,17 +3,35 @@
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from harness.checkout.git import NO_CONVERSION_ATTRIBUTES, GitFailed, git, make_repository, split_paths
+from harness.checkout.git import (
+    NO_CONVERSION_ATTRIBUTES,
+    GitFailed,
+    git,
+    index_entries,
+    join_paths,
+    make_repository,
+    split_paths,
+)
+from harness.checkout.recycling.spares import Spares
+from harness.checkout.recycling.written_commit import WrittenCommit
 from harness.checkout.repositories import find_commit, nearest_tag, objects_of
 from harness.checkout.submodules import Submodule, submodules
 from harness.config.task import BYTECODE_FOLDER, MAC_FILES, Task
 from harness.host import SandboxFault, remove_tree, require_room
 
+AGE_SECONDS = 60
+"""The age of starting files. Python's bytecode knows its source by the second, so a patch must be newer."""
+_SUBMODULE = "160000"
 
-def copy_starting_files(task: Task, target: Path) -> None:
-    """Create `target` from the task's `files`, or its `repo` and `commit`. With neither, it is left empty."""
+
+def copy_starting_files(task: Task, target: Path, spares: Spares | None = None) -> WrittenCommit | None:
+    """Create `target` from the task's `files`, or its `repo` and `commit`. With neither, it is left empty.
+
+    A commit that is large enough for `spares` is made from them as far as it can be, and is returned.
+    """
     if task.files:
         try:
             left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER, *MAC_FILES)
@@ -21,15 +39,16 @@ def copy_starting_files(task: Task, target: Path) -> None:
         except shutil.Error as error:
             require_room(target)
             raise SandboxFault(f"its starting files cannot be copied: {error.args[0][0][2]}") from None
-        return
+        return None
     target.mkdir()
-    if task.repo and task.commit:
-        source, commit = find_commit(task.repo, task.commit)
-        _write_commit(source, commit, target)
-        if (target / ".gitmodules").is_file():
-            for submodule in fetched_submodules(task):
-                assert submodule.source
-                _write_commit(submodule.source, submodule.commit, target / submodule.path)
+    if not (task.repo and task.commit):
+        return None
+    written = _write_commit(*find_commit(task.repo, task.commit), target, spares)
+    if (target / ".gitmodules").is_file():
+        for submodule in fetched_submodules(task):
+            assert submodule.source
+            _write_commit(submodule.source, submodule.commit, target / submodule.path, None)
+    return written
 
 
 def fetched_submodules(task: Task) -> list[Submodule]:
@@ -93,10 +112,18 @@ def strip_history(folder: Path) -> list[str]:
     return tracked
 
 
-def _write_commit(source: Path, commit: str, target: Path) -> None:
+def _write_commit(source: Path, commit: str, target: Path, spares: Spares | None) -> WrittenCommit | None:
     with tempfile.TemporaryDirectory(dir=target.parent) as store:
         make_repository(Path(store), "")
         Path(store, "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
         Path(store, "objects/info").mkdir()
         Path(store, "objects/info/alternates").write_bytes(objects_of(source))
-        git(f"--git-dir={store}", "--work-tree=.", "read-tree", "--reset", "-u", commit, cwd=target)
+        run = partial(git, f"--git-dir={store}", "--work-tree=.", cwd=target)
+        run("read-tree", commit)
+        entries = index_entries(run("ls-files", "-sz"))
+        files = {path: entry for path, entry in entries.items() if not entry.startswith(_SUBMODULE)}
+        spares = spares if spares and spares.serve(len(files)) else None
+        taken_over = spares.fill_from_commit(files, target) if spares else set()
+        missing = [path for path in entries if path not in taken_over]
+        run("checkout-index", "--force", "-z", "--stdin", stdin=join_paths(missing))
+    return WrittenCommit.date(target, files, AGE_SECONDS) if spares else None

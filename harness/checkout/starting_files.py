@@ -19,12 +19,14 @@ from harness.checkout.git import (
     GitFailed,
     git,
     git_with_output_cap,
+    index_entries,
     join_paths,
     make_repository,
-    split_paths,
 )
+from harness.checkout.index_file import write_index
 from harness.checkout.recycling.inventory import Inventory
 from harness.checkout.recycling.spares import Spares
+from harness.checkout.recycling.written_commit import WrittenCommit
 from harness.checkout.repositories import objects_of
 from harness.checkout.scan import FileScanner, PatchTooLarge
 from harness.host import remove_tree
@@ -59,12 +61,14 @@ class StartingFiles:
         keeps_litter: bool = False,
         spares: Spares | None = None,
         lender: Path | None = None,
+        written: WrittenCommit | None = None,
     ) -> None:
-        """Take over the folder `files`. `home` is for the store and the checkouts; the caller removes it.
+        """Take over the folder `files`. `home` is for the store and the checkouts.
 
         Paths in `tracked` count even if an ignore rule matches them. With `keeps_litter`, patches hold
         new environments, caches and logs too, because making one may be the task. With `spares`, the checkouts
-        of a large repository are recycled. `lender` is a repository that has most of the files already.
+        of a large repository are recycled. `lender` is a repository that has most of the files already, and
+        `written` is its commit that they were made from.
         """
         self.files = files.resolve()
         self.home = home
@@ -74,15 +78,22 @@ class StartingFiles:
         (self.store / "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
         self.scanner = FileScanner(self.files, self.store, tracked)
         index = self.new_path()
-        paths = self.scanner.starting_paths
-        self._add(paths, index, store=not lender)
+        paths = self.scanner.starting_statuses
+        known = {}
+        if lender and written:
+            known = {
+                path: written.entries[path] for path in paths if written.is_as_written(path, paths[path])
+            }
+            write_index(index, known, paths)
+        self._add([path for path in paths if path not in known], index, store=not lender)
+        self.written = written
         self.tree = self.tree_in(index, "--missing-ok")
         if lender:
             self._commit_by_borrowing(lender)
         else:
             self._commit_for_agents()
         self.spares = spares if spares and spares.serve(len(paths)) else None
-        self.counted = [*self.scanner.starting_folders, *paths]
+        self.counted = frozenset([*self.scanner.starting_folders, *paths])
         """The files and folders in which a change counts."""
         self._inventory: Inventory | None = None
         self._listing = threading.Lock()
@@ -92,6 +103,12 @@ class StartingFiles:
         with self._listing:
             self._inventory = self._inventory or Inventory.of_starting_files(self.files, self.tree.entries)
         return self._inventory
+
+    def remove(self) -> None:
+        """Delete `home`, after giving the spares what they can use."""
+        if self.spares and self.written:
+            self.spares.keep_commit(self.written)
+        remove_tree(self.home)
 
     def new_path(self) -> Path:
         return self.home / secrets.token_hex(8)
@@ -121,8 +138,7 @@ class StartingFiles:
 
     def tree_in(self, index: Path, *flags: str) -> Tree:
         """Store the tree that an index describes, and return it."""
-        rows = [row.split("\t", 1) for row in split_paths(self.git("ls-files", "-sz", index=index))]
-        entries = {path: entry.removesuffix(" 0") for entry, path in rows}
+        entries = index_entries(self.git("ls-files", "-sz", index=index))
         return Tree(self.write_tree(index, *flags), index, entries)
 
     def tree_after(self, patches: Iterable[bytes]) -> Tree:

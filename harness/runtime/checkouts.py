@@ -41,6 +41,8 @@ class Checkouts:
         self.unmerged: dict[str, Unmerged] = {}
         """The files that a merge held back, by the name of their fork."""
         self._shells: defaultdict[str, dict[str, tuple[Shell, Mounts]]] = defaultdict(dict)
+        self._had_commands: set[Path] = set()
+        """The checkouts in which a shell has been asked for since their processes were last ended."""
         self._busy: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     def __getitem__(self, workspace: str) -> Checkout:
@@ -69,11 +71,13 @@ class Checkouts:
         if user not in shells:
             mounts = adapt(Mounts(self[workspace].path, self.new_folder(), read_only))
             shells[user] = self.watched_shell(mounts), mounts
+        self._had_commands.add(shells[user][1].checkout)
         return shells[user]
 
     def watched_shell(self, mounts: Mounts) -> Shell:
         """Return a new shell whose scratch folder counts towards the run's disk cap. The caller must close it."""
         shell = self.run_sandbox.shell(mounts)
+        self._had_commands.add(mounts.checkout)
         self.disk.shells[shell] = mounts
         self.disk.folders[mounts.scratch] = None
         return shell
@@ -126,6 +130,10 @@ class Checkouts:
         """End every process that could still write to a workspace."""
         for shell, _ in list(self._shells[workspace].values()):
             await shell.aclose()
+        # What is delivered, and what is left for the next run, must not rest on the kernel's notifications.
+        if workspace in self and self[workspace].path in self._had_commands:
+            self._had_commands.remove(self[workspace].path)
+            self[workspace].look_at_all_next()
 
     async def discard(self, workspace: str) -> None:
         """End a workspace's processes and remove its files."""

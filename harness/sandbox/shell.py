@@ -240,7 +240,8 @@ class Shell:
     async def _start_with(self, argv: list[str], capture: _Capture) -> bool:
         launch = self._launch
         for folder in (launch.checkout, launch.scratch):  # an earlier command may have locked itself out
-            folder.chmod(folder.stat().st_mode | 0o700)
+            if (mode := folder.stat().st_mode) & 0o700 != 0o700:
+                folder.chmod(mode | 0o700)
         try:
             process = self._process = subprocess.Popen(
                 argv,

@@ -17,7 +17,8 @@ from anyio.to_thread import run_sync
 from harness.checkout.dates import date_back
 from harness.checkout.git import commit_everything, tag_head
 from harness.checkout.recycling.spares import FEWEST_FILES, Spares
-from harness.checkout.source import all_paths, repository_of, strip_history, tag_of
+from harness.checkout.recycling.written_commit import WrittenCommit
+from harness.checkout.source import AGE_SECONDS, all_paths, repository_of, strip_history, tag_of
 from harness.checkout.source import copy_starting_files as copy_starting_files
 from harness.checkout.starting_files import StartingFiles
 from harness.config.tables import Budget
@@ -95,7 +96,7 @@ class WorkArea:
             earlier, self._released = self._released, (task, starting_files, sources)
             starting_files = earlier[1] if earlier else None
         if starting_files:
-            await run_sync(remove_tree, starting_files.home)
+            await run_sync(starting_files.remove)
 
     @asynccontextmanager
     async def run_sandbox(self, task: Task, budget: Budget) -> AsyncIterator[RunSandbox]:
@@ -144,9 +145,11 @@ class WorkArea:
             if not known or pinned not in (None, known.record.contents):
                 files = self.new_folder() / "files"
                 try:
-                    await run_sync(self._fill, task, files)
+                    _, written = await run_sync(self._fill, task, files)
                     provisions = await self.toolchains(task)
                     self._installed[task.id] = await self._installer.install(task, files, provisions)
+                    if self._spares and written:
+                        await run_sync(self._spares.keep_commit, written)
                 finally:
                     with anyio.CancelScope(shield=True):
                         await run_sync(remove_tree, files.parent)
@@ -184,19 +187,18 @@ class WorkArea:
 
     async def _build(self, task: Task, home: Path) -> StartingFiles:
         files = home / "files"
-        tracked = await run_sync(self._fill, task, files)
+        installed = await self.installed(task)
+        tracked, written = await run_sync(self._fill, task, files)
         self._sources[task.id] = frozenset(tracked)
         provisions = await self.toolchains(task)
         provisions = replace(
             provisions, imports_src=task.frozen_in_format_1 or "src/__init__.py" not in tracked
         )
-        installed = await self.installed(task)
         if installed:
             provisions = installed.provide(provisions, await self.installed_is_writable(task))
         self._provisions[task.id] = provisions
         tag = await run_sync(tag_of, task)
-        # Python's cached bytecode knows its source by the second, so a patch must come in a later one.
-        await run_sync(date_back, files, 60)
+        await run_sync(date_back, files, AGE_SECONDS, written.dates if written else ())
         if task.setup and not (task.frozen_in_format_1 or _GIT_INIT.search(task.setup)):
             await run_sync(commit_everything, files)
             await run_sync(tag_head, files, tag)
@@ -212,18 +214,18 @@ class WorkArea:
                 self._provisions[task.id] = replace(provisions, layers=(set_up.writes, *provisions.layers))
         lender = await run_sync(repository_of, task) if len(tracked) >= FEWEST_FILES else None
         built = await run_sync(
-            lambda: StartingFiles(files, home, tracked, not task.protected, self._spares, lender)
+            lambda: StartingFiles(files, home, tracked, not task.protected, self._spares, lender, written)
         )
         await run_sync(tag_head, built.files, tag)
         return built
 
-    def _fill(self, task: Task, files: Path) -> list[str]:
-        """Put the starting files in place, and return those that count whatever the ignore rules say."""
-        copy_starting_files(task, files)
+    def _fill(self, task: Task, files: Path) -> tuple[list[str], WrittenCommit | None]:
+        """Put the starting files in place. Return those that no ignore rule affects, and a large commit."""
+        written = copy_starting_files(task, files, self._spares)
         if task.files or task.repo or not task.image:
-            return all_paths(files)
+            return all_paths(files), written
         self.sandbox.copy_from_image(task, files)
-        return strip_history(files)
+        return strip_history(files), None
 
 
 @contextmanager

@@ -231,11 +231,10 @@ def test_a_fork_cannot_change_its_parent_or_the_starting_files(tmp_path):
     assert fork.patch().paths == ["a/b", "a/c/a", "b", "new"] and main.patch().paths == ["new"]
 
 
-@pytest.mark.parametrize("files", [0, 1000], ids=["at once", "in parallel"])
-def test_a_copy_is_whole_however_it_is_split(tmp_path, files):
+def test_a_copy_is_whole(tmp_path):
     source = write(tmp_path / "source", {f"{name}/{name}": name.encode(errors="replace") for name in ODD})
     sh(source, "ln -s A link; touch .hidden; chmod +x .hidden; mkdir ../target")
-    assert copy_folder(source, tmp_path / "target", files) == ""
+    assert copy_folder(source, tmp_path / "target") == ""
     assert contents(tmp_path / "target") == contents(source)
 
 

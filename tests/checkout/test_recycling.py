@@ -15,6 +15,7 @@ from harness.checkout.change_log import ChangeLog
 from harness.checkout.checkout import check_out
 from harness.checkout.laid_files import LaidFile
 from harness.checkout.recycling import spares as spares_module
+from harness.checkout.recycling import watch as watch_module
 from harness.checkout.recycling.spares import Spares
 from harness.checkout.starting_files import StartingFiles
 from harness.config.task import Pins
@@ -194,6 +195,75 @@ def test_nothing_that_one_user_did_reaches_the_next_and_every_change_is_in_its_p
     assert recycled >= 3
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["ln a/x/one.py b/other; echo new >>b/other"],
+        ["ln a/x/one.py b/other; echo new >>b/other; rm b/other"],
+        ["ln a/x/one.py b/other; echo new >>b/other; echo >b/plain; mv b/plain b/other"],
+        [
+            "mkdir -p build/new/er",
+            "ln a/x/one.py build/new/er/o; echo new >>build/new/er/o; rm build/new/er/o",
+        ],
+        ["ln a/x/one.py .git/other; echo new >>.git/other; rm .git/other"],
+        ["mv a elsewhere", "mv elsewhere a", "echo new >>a/x/one.py"],
+        ["echo new >>build/twin.o; rm build/twin.o"],
+        [
+            "for n in $(seq $(cat /proc/sys/fs/inotify/max_queued_events)); do :>>build/$((n % 2)); done\n"
+            "echo >a/x/one.py"
+        ],
+    ],
+)
+def test_a_write_that_the_kernel_reports_under_another_name_or_not_at_all_is_found(tmp_path, steps):
+    files = write(tmp_path / "files", FILES)
+    if "twin" in steps[0]:
+        os.link(files / "a/x/one.py", files / "build/twin.o")
+    checkout = check_out(StartingFiles(files, tmp_path, spares=Spares(tmp_path / "spares")))
+    for step in steps:
+        checkout.patch()
+        sh(checkout.path, step)
+    assert "a/x/one.py" in checkout.patch().paths
+
+
+def test_a_write_through_a_live_memory_map_is_in_the_patch_that_is_delivered(tmp_path):
+    checkout = check_out(starting_files(tmp_path, Spares(tmp_path / "spares")))
+    with (checkout.path / "a/x/one.py").open("r+b") as file, mmap.mmap(file.fileno(), 1) as mapped:
+        mapped[0] ^= 1
+        checkout.look_at_all_next()
+        assert checkout.patch().paths == checkout.patch().paths == ["a/x/one.py"]
+
+
+@pytest.mark.parametrize("scarce", ["max_user_instances", "max_user_watches"])
+def test_agents_keep_their_share_of_the_kernels_watches_and_no_change_is_missed(
+    tmp_path, monkeypatch, scarce
+):
+    monkeypatch.setattr(watch_module, "_allowance", lambda limit: 0 if limit == scarce else 10**6)
+    task = starting_files(tmp_path, Spares(tmp_path / "spares"))
+    before = open_watches()
+    checkout = check_out(task)
+    assert open_watches() <= before
+    sh(checkout.path, "echo new >>a/x/one.py")
+    assert checkout.patch().paths == ["a/x/one.py"]
+
+
+def open_watches():
+    return {link.name for link in Path("/proc/self/fd").iterdir() if "inotify" in os.path.realpath(link)}
+
+
+def test_a_step_reads_only_the_statuses_that_the_kernel_points_to(tmp_path, monkeypatch):
+    checkout = check_out(starting_files(tmp_path, Spares(tmp_path / "spares")))
+    watching = open_watches()
+    sh(checkout.path, "cat b/x/one.py; echo new >>a/x/one.py; echo new >c/new.py")
+    looked_at = set()
+    lstat = os.lstat
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "lstat", lambda path, **options: looked_at.add(path) or lstat(path, **options))
+        assert checkout.touched().keys() == {"a/x/one.py", "c"}
+    assert looked_at & set(FILES) == {"a/x/one.py"}
+    checkout.remove()
+    assert open_watches() < watching
+
+
 def test_a_spare_keeps_no_work_and_no_time_tells_what_its_last_user_read_or_changed(tmp_path):
     task = starting_files(tmp_path, Spares(tmp_path / "spares"))
     first = check_out(
@@ -296,3 +366,48 @@ async def test_a_large_commit_borrows_only_its_own_objects_and_outlives_its_repo
         sh(checkout.path, "rm long.txt made.txt")
         assert b"-line 499\n" in checkout.patch().content
         assert b"-new\n" in checkout.patch().content
+
+
+SET_UPS = [
+    "",
+    "echo later >>a/x/one.py; chmod 600 b/x/one.py; echo later >made.txt; chmod 700 c",
+    "mv a/x aside; mv d/y a/x; mv aside d/y",
+    "cp -p a/x/one.py /tmp/one; echo LATER. | head -c 6 >a/x/one.py; touch -r /tmp/one a/x/one.py",
+]
+
+
+@pytest.mark.parametrize("setup", SET_UPS)
+async def test_starting_files_made_from_another_commits_equal_a_clone(tmp_path, monkeypatch, setup):
+    monkeypatch.setattr(work_area_module, "FEWEST_FILES", 0)
+    repo = write(tmp_path / "repo", FILES | {"d/y/one.py": "other!", "was-a-file": "", "a" * 200: ""})
+    commit = "git add -Af; git commit -qm change; git rev-parse HEAD"
+    earlier = sh(repo, f"git init -q; ln -s a/x link; {commit}").strip()
+    changes = "echo fix >>c/y/two.py; chmod +x b/y/one.py; rm -r was-a-file d/x link; mkdir was-a-file link"
+    later = sh(repo, f"{changes}; touch was-a-file/new link/one.py; {commit}").strip()
+    sh(tmp_path, f"git clone -q repo clone; git -C clone checkout -q {earlier}")
+
+    def task_at(name, commit, **settings):
+        source = {"id": name, "files": None, "repo": str(repo), "commit": commit, "pins": Pins(commit=commit)}
+        return task_in(tmp_path / name, **settings).model_copy(update=source)
+
+    def without_dates(root):
+        found = everything(root).items()
+        return {path: (mode, *rest) for path, (mode, _, *rest) in found if path.split("/")[0] != ".git"}
+
+    first = task_at("first", later, **{"setup": setup} if setup else {})
+    with work_area_for(first) as work_area:
+        built = await work_area.starting_files(first)
+        assert sh(built.files, "git read-tree HEAD; git status --short") == ""
+        untouched = (built.files / "c/x/one.py").stat().st_ino
+        await work_area.starting_files(second := task_at("second", later))
+        for task in (first, second):
+            await work_area.release(task)
+        built = await work_area.starting_files(task_at("third", earlier))
+
+        assert (built.files / "c/x/one.py").stat().st_ino == untouched
+        assert without_dates(built.files) == without_dates(tmp_path / "clone")
+        assert built.tree.id == sh(repo, f"git rev-parse {earlier}^{{tree}}").strip()
+        dates = [(built.files / path).lstat().st_mtime_ns for path in built.tree.entries]
+        assert dates == sorted(set(dates))
+        # Unlike `git status`, this trusts the index, and names every file whose status differs from it.
+        assert sh(check_out(built).path, "git diff-files --name-only; git fsck") == ""

@@ -38,6 +38,9 @@ class Inventory:
     statuses: dict[str, Status]
     contents: dict[str, str]
     """A name for what each path held, if that was a task's own. Paths with equal names are interchangeable."""
+    folders: list[str]
+    linked: list[str]
+    """The files that have another name, too."""
 
     @classmethod
     def of_starting_files(cls, root: Path, entries: Mapping[str, str]) -> "Inventory":
@@ -45,16 +48,22 @@ class Inventory:
         own_name = secrets.token_hex(8)
         statuses = {}
         contents = {}
+        folders = []
+        linked = []
         with ONE_WALK:
             for path in paths_under(root, ""):
                 found = os.lstat(f"{root}/{path}")
                 statuses[path] = _status(found)
                 if stat.S_ISDIR(found.st_mode):
                     content = "folder"
-                else:  # Any other file is known only to these starting files.
-                    content = entries[path] if path in entries and found.st_nlink == 1 else own_name
+                    folders.append(path)
+                elif found.st_nlink > 1:
+                    content = own_name
+                    linked.append(path)
+                else:  # An untracked file is known only to these starting files.
+                    content = entries.get(path, own_name)
                 contents[path] = f"{content} {found.st_mode} {found.st_uid} {found.st_gid}"
-        return cls(root, statuses, contents)
+        return cls(root, statuses, contents, folders, linked)
 
     def touched(self, among: Sequence[str] | None = None) -> Touched:
         """Return the paths that may have changed. `among` must hold the folders above each of its paths."""
@@ -63,12 +72,9 @@ class Inventory:
         with ONE_WALK, opened(self.root) as root:
             for start in range(0, len(paths), _BATCH):
                 batch = paths[start : start + _BATCH]
-                now = statuses_of(batch, root)
-                before = list(map(self.statuses.get, batch))
-                if now != before:
-                    touched |= {
-                        path: new for path, new, old in zip(batch, now, before, strict=True) if new != old
-                    }
+                if not self._has_same_ctimes(batch, root):
+                    now = zip(batch, statuses_of(batch, root), strict=True)
+                    touched |= {path: status for path, status in now if status != self.statuses.get(path)}
         # The files of a folder that has become a link can look untouched through that link.
         replaced = {
             path for path in touched if self.was_folder(path) and not self._is_same_folder(path, touched)
@@ -76,6 +82,13 @@ class Inventory:
         if replaced:
             touched |= {path: None for path in paths if not replaced.isdisjoint(parents_of(path))}
         return touched
+
+    def _has_same_ctimes(self, paths: Sequence[str], root: int) -> bool:
+        try:
+            now = [os.lstat(path, dir_fd=root).st_ctime_ns for path in paths]
+            return now == [self.statuses[path][CTIME] for path in paths]
+        except (OSError, KeyError):
+            return False
 
     def _is_same_folder(self, path: str, touched: Touched) -> bool:
         """Return whether a touched path is still a folder, with the inode that it had."""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness.checkout.copying import copy_folder, copy_paths
 from harness.checkout.recycling.inventory import (
+    MODE,
     MTIME,
     ONE_WALK,
     TICK_SECONDS,
@@ -29,18 +30,23 @@ from harness.host import remove_tree
 
 
 def refill(
-    target: Path, source: Inventory, touched: Collection[str], spare: Inventory | None, for_agents: bool
+    target: Path,
+    source: Inventory,
+    touched: Collection[str] | None,
+    spare: Inventory | None,
+    for_agents: bool,
 ) -> tuple[Inventory, str]:
     """Fill an empty folder as `cp -a` would, and return its inventory and any error messages.
 
-    `touched` holds the paths that have changed in the source. The spare is used up. For agents, all files are
-    dated anew in one order, so that no `atime` or `ctime` tells what the spare's last user read or changed.
+    `touched` holds the paths that have changed in the source, or is None if it never changes. The spare is
+    used up. For agents, all files are dated anew in one order, so that no `atime` or `ctime` tells what the
+    spare's last user read or changed.
     """
     contents = dict(source.contents)
-    for path in touched:
+    for path in touched or ():
         contents.pop(path, None)
     if spare is None:
-        errors = copy_folder(source.root, target, len(contents))
+        errors = copy_folder(source.root, target)
         made = copied = [""]
         moved: list[str] = []
     else:
@@ -52,8 +58,13 @@ def refill(
     for folder in reversed(made):
         _copy_attributes(source.root / folder, target / folder)
     new = {*made, *copied, *(path for folder in copied for path in paths_under(target, folder))} - {""}
-    # A fork's parent may have changed a file while it was being copied.
-    for path in new if errors else source.touched([*with_parents(new) & source.statuses.keys()]):
+    if errors:
+        unsure = new
+    elif touched is None:
+        unsure = set()
+    else:  # A fork's parent may have changed a file while it was being copied.
+        unsure = set(source.touched([path for path in with_parents(new) if path in source.statuses]))
+    for path in unsure:
         contents.pop(path, None)
     kept = {}
     if spare and not for_agents:
@@ -137,4 +148,7 @@ def _take_inventory(
     statuses = {path: status for path in paths if (status := found[path])}
     for path in contents.keys() - statuses.keys():
         del contents[path]
-    return Inventory(target, statuses, contents)
+    folders = [
+        path for path in {*source.folders, *new} if path in statuses and stat.S_ISDIR(statuses[path][MODE])
+    ]
+    return Inventory(target, statuses, contents, folders, source.linked)

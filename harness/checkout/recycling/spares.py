@@ -1,4 +1,4 @@
-"""Keeps the checkouts that are no longer in use, for the next ones to be made from. Its methods block."""
+"""Keeps checkouts and starting files that are no longer in use, for the next to be made from. Its methods block."""
 
 import contextlib
 import functools
@@ -7,16 +7,19 @@ import os
 import secrets
 import threading
 import time
+from collections.abc import Callable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.checkout.recycling.inventory import TICK_SECONDS, Inventory, with_parents
+from harness.checkout.recycling.inventory import TICK_SECONDS, Inventory, Touched, with_parents
+from harness.checkout.recycling.written_commit import WrittenCommit
 from harness.host import remove_tree
 
 FEWEST_FILES = 1000
 """A smaller repository is copied sooner than it is compared."""
 MOST_SPARES = 16
+MOST_SPARE_COMMITS = 4
 ROOM_BYTES = 4 * 2**30
 ROOM_INODES = 200_000
 """No spare is kept on a disk that has less room than this, or than `ROOM_BYTES`."""
@@ -34,6 +37,7 @@ class Spares:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._spares: list[_Spare] = []
+        self._commits: list[WrittenCommit] = []
         self._lock = threading.Lock()
 
     def serve(self, files: int) -> bool:
@@ -59,7 +63,7 @@ class Spares:
             self._spares = [spare for spare in self._spares if spare is not best]
         return best.inventory
 
-    def keep(self, inventory: Inventory, for_agents: bool) -> None:
+    def keep(self, inventory: Inventory, touched: Callable[[], Touched], for_agents: bool) -> None:
         """Take a checkout's folder away, without all that was touched. If that is not safe, leave it."""
         if not self.has_room():
             self._drop_all_but(0)
@@ -68,18 +72,38 @@ class Spares:
             return
         place = self._folder / secrets.token_hex(8)
         with contextlib.suppress(OSError):
-            _delete_what_was_touched(inventory)
+            _delete_what_was_touched(inventory, touched())
             inventory.root = inventory.root.rename(place)
             with self._lock:
                 self._spares.append(_Spare(inventory, for_agents))
         self._drop_all_but(MOST_SPARES)
 
+    def keep_commit(self, written: WrittenCommit) -> None:
+        """Take away starting files that are no longer needed, if there is room and that is safe."""
+        if len(self._commits) < MOST_SPARE_COMMITS and self.has_room() and not _is_mounted(written.root):
+            with contextlib.suppress(OSError):
+                written.root = written.root.rename(self._folder / secrets.token_hex(8))
+                with self._lock:
+                    self._commits.append(written)
+
+    def fill_from_commit(self, wanted: Mapping[str, str], target: Path) -> set[str]:
+        """Use up spare starting files for those of another commit, and return the paths that they gave."""
+        with self._lock:
+            if not self._commits:
+                return set()
+            written = self._commits.pop()
+        try:
+            return written.give(wanted, target)
+        finally:
+            remove_tree(written.root)
+
     def _drop_all_but(self, most: int) -> None:
         with self._lock:
-            excess = max(len(self._spares) - most, 0)
-            dropped, self._spares = self._spares[:excess], self._spares[excess:]
-        for spare in dropped:
-            remove_tree(spare.inventory.root)
+            dropped = [spare.inventory.root for spare in self._spares[: -most or None]]
+            dropped += [written.root for written in self._commits[: -most or None]]
+            del self._spares[: -most or None], self._commits[: -most or None]
+        for folder in dropped:
+            remove_tree(folder)
 
     def has_room(self) -> bool:
         disk = os.statvfs(self._folder)
@@ -120,9 +144,8 @@ def _is_mounted(checkout: Path) -> bool:
     return False
 
 
-def _delete_what_was_touched(inventory: Inventory) -> None:
+def _delete_what_was_touched(inventory: Inventory, touched: Touched) -> None:
     """Free the space of all that is not a task's own. `refill` would not take any of it."""
-    touched = inventory.touched()
     for path in touched:
         inventory.contents.pop(path, None)
     folders = [""]

@@ -50,7 +50,7 @@ class Layer:
         """Start a fork's layer. Like the copy of its files, this tolerates errors. This blocks."""
         if parent.writes.is_dir():
             self.writes.mkdir(parents=True)
-            copy_folder(parent.writes, self.writes, files=0)
+            copy_folder(parent.writes, self.writes)
 
     def prepare(self, below: Sequence[Path], prefix: str = "") -> str:
         """Make the layer ready to be mounted over the folders `below`, topmost first, and return the options.
