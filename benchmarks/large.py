@@ -21,7 +21,9 @@ from harness.host import cache_folder
 from harness.simulator.script import Reply, Request, bash
 from harness.simulator.server import Simulator
 
-FURTHER = 4
+ROUNDS = 3
+FURTHER_PAIRS = 10
+FURTHER_COMMITS = 4
 FIRST_PAIR_TARGET = 6
 FURTHER_PAIR_TARGET = 1
 EDITED = "package0/part0/answer.txt"
@@ -72,6 +74,7 @@ def make_repository(folder: Path, files: int, commits: int) -> list[str]:
 
 
 def cpu_seconds(folder: Path, *command: object) -> float:
+    os.sync()  # Otherwise one measurement would pay for writing the files of the one before it.
     used = measure(command, folder, {"PAIRTRIAL_CACHE": str(cache_folder())})
     return used.all_cpu_seconds or sys.exit("This needs a cgroup, to count the CPU of sandboxes.")
 
@@ -98,7 +101,7 @@ def trial_seconds(folder: Path, url: str, commits: list[str], repeats: int) -> t
 
 
 def main(home: Path, files: int) -> bool:
-    commits = make_repository(home / "repository", files, 1 + FURTHER)
+    commits = make_repository(home / "repository", files, 1 + FURTHER_COMMITS)
     clones = []
 
     def clone() -> None:
@@ -109,20 +112,23 @@ def main(home: Path, files: int) -> bool:
         tiny = make_repository(home / "tiny/repository", 3, 1)
         trial_seconds(home / "tiny/cold", server.url, tiny, 1)
         _, on_tiny = trial_seconds(home / "tiny/warm", server.url, tiny, 1)
+        firsts = []
+        for number in range(ROUNDS):
+            clone()
+            firsts.append(trial_seconds(home / f"first{number}", server.url, commits[:1], 1))
         clone()
-        first_freeze, first = trial_seconds(home / "first", server.url, commits[:1], 1)
-        clone()
-        _, repeats = trial_seconds(home / "repeats", server.url, commits[:1], 1 + FURTHER)
+        _, repeats = trial_seconds(home / "repeats", server.url, commits[:1], 1 + FURTHER_PAIRS)
         clone()
         tasks_freeze, tasks = trial_seconds(home / "tasks", server.url, commits, 1)
     unit = statistics.median(clones)
+    first_freeze, first = map(statistics.median, zip(*firsts, strict=True))
     rows = [
         ("the first pair, with start-up and the report", first, FIRST_PAIR_TARGET),
         ("  of which the same trial takes on three files", on_tiny, None),
-        ("each further pair on that task", (repeats - first) / FURTHER, FURTHER_PAIR_TARGET),
-        ("each further pair on another commit", (tasks - first) / FURTHER, None),
+        ("each further pair on that task", (repeats - first) / FURTHER_PAIRS, FURTHER_PAIR_TARGET),
+        ("the first pair of each further commit", (tasks - first) / FURTHER_COMMITS, FIRST_PAIR_TARGET),
         ("freezing the first task", first_freeze, None),
-        ("freezing each further task", (tasks_freeze - first_freeze) / FURTHER, None),
+        ("freezing each further task", (tasks_freeze - first_freeze) / FURTHER_COMMITS, None),
     ]
     print(f"{files:,} files, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     print(f"git clone: {', '.join(f'{seconds:.2f}' for seconds in clones)} s of CPU")

@@ -6,22 +6,18 @@ files, what set-up built, and then the layers that `date_layers` is given.
 
 import os
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-from harness.checkout.source import all_paths
 
 _SECOND = 10**9
 _LAYER_GAP = 2 * 10**6
 _LONG_AGO = 86_400 * _SECOND
 
 
-def date_back(folder: Path, seconds: int, old_enough: Container[str] = ()) -> None:
-    """Make every file under a folder at least this old, and keep their order."""
+def date_back(folder: Path, paths: Iterable[str], seconds: int) -> None:
+    """Make these files of a folder at least this old, and keep their order."""
     limit = time.time_ns() - seconds * _SECOND
-    dates = {
-        path: os.lstat(f"{folder}/{path}").st_mtime_ns for path in all_paths(folder) if path not in old_enough
-    }
+    dates = {path: os.lstat(f"{folder}/{path}").st_mtime_ns for path in paths}
     too_new = sorted({date for date in dates.values() if date > limit}, reverse=True)
     moved = {date: limit - rank * 1000 for rank, date in enumerate(too_new)}
     for path, date in dates.items():

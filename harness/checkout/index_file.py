@@ -19,7 +19,7 @@ _LONGEST_STATED_PATH = 0xFFF
 def write_index(index: Path, entries: Mapping[str, str], statuses: Mapping[str, FileStatus]) -> None:
     """Write an index of `entries`, which has the mode and blob ID of each path."""
     parts = [b"DIRC", struct.pack(">II", 2, len(entries))]
-    for name, path in sorted((os.fsencode(path), path) for path in entries):
+    for name, path in sorted(zip(map(os.fsencode, entries), entries, strict=True)):
         mode, blob = entries[path].split()
         status = statuses[path]
         seconds, nanoseconds = divmod(status.mtime, 10**9)

@@ -90,9 +90,9 @@ def all_paths(folder: Path) -> list[str]:
     """Return the relative paths of the files and links under a folder."""
     paths = []
     for place, folders, files in os.walk(folder):
+        prefix = f"{place}/".removeprefix(f"{folder}/")
         links = [name for name in folders if os.path.islink(f"{place}/{name}")]
-        for name in files + links:
-            paths.append(f"{place}/{name}".removeprefix(f"{folder}/"))
+        paths += [prefix + name for name in files + links]
     return paths
 
 

@@ -85,11 +85,12 @@ class StartingFiles:
                 path: written.entries[path] for path in paths if written.is_as_written(path, paths[path])
             }
             write_index(index, known, paths)
-        self._add([path for path in paths if path not in known], index, store=not lender)
+        unknown = [path for path in paths if path not in known]
+        self._add(unknown, index, store=not lender)
         self.written = written
         self.tree = self.tree_in(index, "--missing-ok")
         if lender:
-            self._commit_by_borrowing(lender)
+            self._commit_by_borrowing(lender, unknown)
         else:
             self._commit_for_agents()
         self.spares = spares if spares and spares.serve(len(paths)) else None
@@ -177,15 +178,16 @@ class StartingFiles:
         flags = ["--add"] if store else ["--add", "--info-only"]
         self.git("update-index", *flags, "-z", "--stdin", index=index, at=self.files, stdin=join_paths(paths))
 
-    def _commit_by_borrowing(self, lender: Path) -> None:
+    def _commit_by_borrowing(self, lender: Path, unknown: list[str]) -> None:
         """Make the agents' commit from the lender's compressed files, which is far quicker than compressing them.
 
         Only the objects of the starting files are taken, and the lender is neither written to nor needed again.
+        The files in `unknown` are those that it may lack.
         """
         alternates = self.store / "objects/info/alternates"
         alternates.parent.mkdir(exist_ok=True)
         alternates.write_bytes(objects_of(lender))
-        entries = self.tree.entries
+        entries = {path: self.tree.entries[path] for path in unknown}
         ids = "".join(f"{entry.split()[1]}\n" for entry in entries.values()).encode()
         answers = self.git(
             "cat-file", "--batch-check=%(objectname)", "--buffer", index=self.tree.index, stdin=ids
@@ -194,7 +196,8 @@ class StartingFiles:
         if missing := [path for path, answer in answered if answer.endswith(b" missing")]:
             self._add(missing, self.new_path(), store=True)
         self._commit_for_agents()
-        shutil.copytree(self.files / ".git/objects/pack", self.store / "objects/pack", dirs_exist_ok=True)
+        for pack in (self.files / ".git/objects/pack").iterdir():
+            os.link(pack, self.store / "objects/pack" / pack.name)  # Agents only ever get copies of it.
         alternates.unlink()
 
     def _commit_for_agents(self) -> None:

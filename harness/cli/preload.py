@@ -6,6 +6,9 @@ from collections.abc import Callable
 
 import harness
 
+_ALLOCATIONS_PER_COLLECTION = 20_000
+"""Python 3.11's own 700 has it visit a large repository's lists of files again and again."""
+
 
 def preloading(public_name: str, command: Callable[..., None]) -> Callable[..., None]:
     """Return `command`, made to import the public function that it calls before it starts."""
@@ -28,5 +31,6 @@ def _import_for_good(public_name: str) -> None:
     try:
         getattr(harness, public_name)
         gc.freeze()
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     finally:
         gc.enable()

@@ -198,7 +198,10 @@ class WorkArea:
             provisions = installed.provide(provisions, await self.installed_is_writable(task))
         self._provisions[task.id] = provisions
         tag = await run_sync(tag_of, task)
-        await run_sync(date_back, files, AGE_SECONDS, written.dates if written else ())
+        undated = (
+            self._sources[task.id] - written.dates.keys() if written else await run_sync(all_paths, files)
+        )
+        await run_sync(date_back, files, undated, AGE_SECONDS)
         if task.setup and not (task.frozen_in_format_1 or _GIT_INIT.search(task.setup)):
             await run_sync(commit_everything, files)
             await run_sync(tag_head, files, tag)
@@ -209,7 +212,7 @@ class WorkArea:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
-            await run_sync(date_back, files, 0)
+            await run_sync(date_back, files, await run_sync(all_paths, files), 0)
             if (set_up := Layer.of(files)).has_writes:
                 self._provisions[task.id] = replace(provisions, layers=(set_up.writes, *provisions.layers))
         lender = await run_sync(repository_of, task) if len(tracked) >= FEWEST_FILES else None

@@ -57,7 +57,10 @@ def refill(
         errors = copy_paths(source.root, copied, target)
     for folder in reversed(made):
         _copy_attributes(source.root / folder, target / folder)
-    new = {*made, *copied, *(path for folder in copied for path in paths_under(target, folder))} - {""}
+    if spare is None and touched is None and not errors:
+        new = set(source.statuses)
+    else:
+        new = {*made, *copied, *(path for folder in copied for path in paths_under(target, folder))} - {""}
     if errors:
         unsure = new
     elif touched is None:
