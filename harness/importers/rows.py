@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness.errors import BadInput
 from harness.importers import cells
 from harness.importers.cells import BadCell, NumberReader
 from harness.importers.tables import Row, Table
+from harness.ledger.chain import WrittenChain
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey, SealedFile
 from harness.text import listed
 
@@ -34,14 +34,6 @@ COLUMNS = (*_NAMES, *_LABELS, *_FLAGS, *_COUNTS, *_AMOUNTS, "score", "score_%")
 _ROLE_COLUMNS = set(ImportedRole.__struct_fields__) - {"role"}
 
 
-class DraftTranscript(NamedTuple):
-    """A run's transcript in a temporary file."""
-
-    path: Path
-    lines: int
-    last_hash: str
-
-
 @dataclass
 class ImportedRun:
     """One run, gathered from the rows of its roles."""
@@ -53,7 +45,8 @@ class ImportedRun:
     """The row that first gave each fact or role."""
     has_reported_tokens: bool = False
     why_unknown: str | None = None
-    transcript: DraftTranscript | None = None
+    transcript: WrittenChain | None = None
+    """The run's transcript, in a temporary file."""
 
     def add_row(self, place: str, values: dict[str, Any]) -> None:
         """Add one role's row, or raise `BadCell` if it repeats or contradicts an earlier one."""

@@ -9,11 +9,12 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -73,6 +74,22 @@ class ChainWriter:
 
     def close(self) -> None:
         os.close(self.descriptor)
+
+
+class WrittenChain(NamedTuple):
+    """A finished file of events, with what a ledger needs in order to seal it."""
+
+    path: Path
+    lines: int
+    last_hash: str
+
+
+def write_chain(path: Path, events: Iterable[Event]) -> WrittenChain:
+    """Write all these events to a new file."""
+    with closing(ChainWriter(path)) as chain:
+        for event in events:
+            chain.append(event)
+    return WrittenChain(path, chain.lines, chain.last_hash)
 
 
 def _encode_to_fit(event: Event) -> bytes:

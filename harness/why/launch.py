@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from harness.analysis.report import Report, load_report
 from harness.concurrency import Interrupts
 from harness.config.protocol import differences
 from harness.errors import BadInput, Halted
-from harness.ledger.chain import ChainWriter
+from harness.ledger.chain import write_chain
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import AttemptSealed, AttemptStarted, RunKey, TrialEvent
 from harness.ledger.writer import create_ledger, holds_trial, run_file_name
@@ -157,7 +156,8 @@ class _Question:
         loaded = load_branches(path, frozen, arm, changes)
         if begun:
             before, now = (
-                each.model_dump(mode="json", include={"arms"}) for each in (begun, loaded.protocol)
+                each.model_dump(mode="json", include={"arms": set(begun.arms)})
+                for each in (begun, loaded.protocol)
             )
             if changed := list(differences(before, now)):
                 raise BadInput(f"{out}: an arm has changed since it began ({listed(changed)}). Undo that.")
@@ -197,10 +197,8 @@ def _create_ledger(out: Path, planned: Design, loaded: LoadedTrial, scratch: Pat
     copies: dict[str, Path] = {}
     for number, (key, prefix) in enumerate(planned.prefixes.items(), 1):
         file = run_file_name(number, key)
-        copies[file] = scratch / str(number)
-        with closing(ChainWriter(copies[file])) as chain:
-            for event in prefix:
-                chain.append(event)
+        chain = write_chain(scratch / str(number), prefix)
+        copies[file] = chain.path
         events.append(AttemptStarted(**key._asdict(), attempt=1, file=file))
         events.append(AttemptSealed(file=file, lines=chain.lines, last_hash=chain.last_hash, finished=False))
     create_ledger(out, planned.protocol, loaded.plugins, events, copies)

@@ -1,7 +1,6 @@
 """Reads each log once, keeps what a report needs of each sample, and writes its transcript to a file."""
 
 import secrets
-from contextlib import closing
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -11,10 +10,8 @@ from harness.importers.inspect_logs.agents import actions_in
 from harness.importers.inspect_logs.log import Content, Header, Sample, open_log
 from harness.importers.inspect_logs.spend import roles_of
 from harness.importers.inspect_logs.transcript import transcript_of
-from harness.importers.rows import DraftTranscript
-from harness.ledger.chain import ChainWriter
+from harness.ledger.chain import WrittenChain, write_chain
 from harness.ledger.outcomes import Outcome
-from harness.ledger.run_events import RunEvent
 from harness.ledger.trial_events import ImportedRole
 
 _LIMITS = {
@@ -43,7 +40,7 @@ class SampleRun:
     wall_seconds: float | None
     roles: list[ImportedRole]
     tokens_counted: int
-    transcript: DraftTranscript | None
+    transcript: WrittenChain | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +78,7 @@ def _sample_run(sample: Sample, drafts: Path) -> SampleRun:
         scores = {}
         why_unscored = "marked as invalid in Inspect's log"
     asked = sample.input if isinstance(sample.input, str) else [message.content for message in sample.input]
+    events = transcript_of(sample, actions)
     return SampleRun(
         id=str(sample.id),
         epoch=sample.epoch,
@@ -92,18 +90,9 @@ def _sample_run(sample: Sample, drafts: Path) -> SampleRun:
         wall_seconds=sample.total_time,
         roles=roles_of(sample, actions),
         tokens_counted=sum(usage.total_tokens for usage in sample.model_usage.values()),
-        transcript=_write(transcript_of(sample, actions), drafts),
+        transcript=write_chain(drafts / secrets.token_hex(8), events) if events else None,
     )
 
 
 def _digest(text: str) -> bytes:
     return sha256(text.encode(errors="replace")).digest()
-
-
-def _write(events: list[RunEvent], drafts: Path) -> DraftTranscript | None:
-    if not events:
-        return None
-    with closing(ChainWriter(drafts / secrets.token_hex(8))) as chain:
-        for event in events:
-            chain.append(event)
-    return DraftTranscript(chain.path, chain.lines, chain.last_hash)
