@@ -62,7 +62,7 @@ class Experiment:
         stopped_early: Whether it was given up as hopeless.
         fixed_sampling: Whether a model has a seed or a temperature of 0, so that a control may be no second draw.
         changed_arm: The name of the changed arm in `runs`.
-        control_arm: The name of its control.
+        control_arm: The name of its control. If an earlier change has it too, its spend is counted only there.
         branches: The lost runs that the change altered. The others stay as they were.
         inherited_tokens: What both branches took from the lost runs, and did not pay for.
         inherited_cost_usd: The same in dollars.
@@ -165,7 +165,7 @@ def _result(
         verdict = "ruled_out"
 
     own = {attempt.file for attempt in own_attempts(ledger)}
-    arms = (experiment.changed_arm, experiment.control_arm)
+    arms = why.paid_arms(experiment)
     attempts = [attempt for attempt in ledger.attempts.values() if attempt.key.arm in arms]
     new = spend_of(ledger, [attempt for attempt in attempts if attempt.file in own])
     begun = {attempt.key for attempt in attempts if attempt.file in own}

@@ -21,6 +21,7 @@ class FrozenExperiment(Settings):
     """KEY=VALUE, as it was typed."""
     changed_arm: str
     control_arm: str
+    """Changes that cut the same runs at the same places have the same control."""
     branchings: list[Branching]
     """In the frozen order. The other lost runs would go exactly as they did."""
 
@@ -33,6 +34,15 @@ class Why(Settings):
     pairs: int
     """The number of lost pairs that every experiment is about."""
     experiments: list[FrozenExperiment]
+
+    def sharing(self, control_arm: str) -> list[FrozenExperiment]:
+        """Return the experiments that have this control. Its spend is counted with the first."""
+        return [experiment for experiment in self.experiments if experiment.control_arm == control_arm]
+
+    def paid_arms(self, experiment: FrozenExperiment) -> list[str]:
+        """Return the arms whose spend is counted with an experiment."""
+        is_first = self.sharing(experiment.control_arm)[0].changed_arm == experiment.changed_arm
+        return [experiment.changed_arm, experiment.control_arm] if is_first else [experiment.changed_arm]
 
     @cached_property
     def branches(self) -> dict[tuple[str, str, int], Branching]:

@@ -27,6 +27,9 @@ _LOOKS_LIKE: dict[str, Verdict] = {
 _LONGEST_CHANGE = 70
 _LONGEST_IN_A_TABLE = 40
 
+SHARED_CONTROL = (
+    "Changes that part at the same places share a control, whose spend is counted with the first."
+)
 FIXED_SAMPLING = (
     "A model has a seed or a temperature of 0, so a control may only repeat its loss, while any change of wording "
     "is a second draw. Try a change that should not help too, and see that it fails."
@@ -75,6 +78,8 @@ def why_decision(report: Report) -> Decision:
     dollars_spent = Tally.sum(each.new_cost_usd for each in experiments)
     if dollars_spent.known:
         remarks.append(f"The new calls cost {tally(dollars_spent, dollars)}.")
+    if len({each.control_arm for each in experiments}) < len(experiments):
+        remarks.append(SHARED_CONTROL)
     advice = [Advice("What to do", _action(report)), Advice("How sure", " ".join(_cautions(report)))]
     return Decision(table, remarks, None, [*advice, _next_step(report)])
 
@@ -127,10 +132,10 @@ def _next_step(report: Report) -> Advice:
 def why_sections(report: Report) -> Iterator[Section]:
     for experiment in report.experiments:
         if experiment.branches:
-            yield Section(experiment.change, [Facts(list(_facts(experiment)))])
+            yield Section(experiment.change, [Facts(list(_facts(report, experiment)))])
 
 
-def _facts(experiment: Experiment) -> Iterator[tuple[str, str]]:
+def _facts(report: Report, experiment: Experiment) -> Iterator[tuple[str, str]]:
     interval = span(experiment.interval.low, experiment.interval.high, points)
     ending = "it was given up as hopeless" if experiment.stopped_early else p_value(experiment.p)
     yield "mends", f"{interval} points of the losses, beyond what a second try does ({ending})"
@@ -142,6 +147,9 @@ def _facts(experiment: Experiment) -> Iterator[tuple[str, str]]:
     if mended:
         yield "mended", listed(mended)
     yield "arms", f"{experiment.changed_arm} with the change, and {experiment.control_arm} without"
+    first = next(each for each in report.experiments if each.control_arm == experiment.control_arm)
+    if first is not experiment:
+        yield "", f"that control's spend is counted with {clipped(first.change, _LONGEST_CHANGE)}"
     yield "new spend", _spend(experiment.new_tokens, experiment.new_cost_usd)
     inherited = _spend(experiment.inherited_tokens, experiment.inherited_cost_usd)
     new, whole = experiment.new_tokens.total, (experiment.new_tokens + experiment.inherited_tokens).total

@@ -25,6 +25,9 @@ from harness.why.prefix import as_run_of, prefix_of
 _MOST_SUGGESTED = MAX_CHANGES // 2
 _AT_THE_START = Parting(0, "the run's start")
 
+_Cut = tuple[RunKey, int]
+"""A lost run, and the number of its events that come before its branches part."""
+
 _log = logging.getLogger("pairtrial")
 
 
@@ -55,6 +58,7 @@ async def design(
     frozen = source.protocol.model_copy(update={"arms": loaded.protocol.arms})
     tasks = {task.id: task for task in frozen.tasks}
     branchings: dict[str, list[Branching]] = {change.text: [] for change in changes}
+    cuts: dict[str, list[_Cut]] = {change.text: [] for change in changes}
     prefixes = {}
     unrepeatable = []
     for key in lost:
@@ -72,6 +76,7 @@ async def design(
             if parting is None:
                 continue
             prefix = prefix_of(record, parting.events)
+            cuts[change.text].append((key, parting.events if prefix else 0))
             branchings[change.text].append(
                 Branching(task=key.task, repeat=key.repeat, parts_at=parting.what, inherits=bool(prefix))
             )
@@ -87,13 +92,25 @@ async def design(
         FrozenExperiment(
             change=change.text,
             changed_arm=change.changed_arm,
-            control_arm=change.control_arm,
+            control_arm=_control_of(change, changes, cuts),
             branchings=branchings[change.text],
         )
         for change in changes
     ]
     why = Why(trial=frozen.name, digest=source.digest, arm=arm, pairs=len(lost), experiments=experiments)
-    return Design(_protocol_of(why, frozen, loaded, {key.task for key in lost}), prefixes)
+    needed = {key: prefix for key, prefix in prefixes.items() if key in why.branches}
+    return Design(_protocol_of(why, frozen, loaded, {key.task for key in lost}), needed)
+
+
+def _control_of(change: Change, changes: Sequence[Change], cuts: dict[str, list[_Cut]]) -> str:
+    """Return the control of the first change with the same cuts, since a second would repeat the same experiment.
+
+    Each change's test is as valid with it, and the bound on any false confirmation needs no independence.
+    """
+    own = cuts[change.text]
+    return (
+        next(other.control_arm for other in changes if cuts[other.text] == own) if own else change.control_arm
+    )
 
 
 async def _parting(
@@ -119,8 +136,10 @@ def _protocol_of(why: Why, frozen: FrozenTrial, loaded: LoadedTrial, lost_tasks:
     tasks = [
         task.model_copy(update={"judge": judges[task.id]}) for task in frozen.tasks if task.id in lost_tasks
     ]
+    used = {arm for each in why.experiments for arm in (each.changed_arm, each.control_arm)}
     return frozen.model_copy(
         update={
+            "arms": {name: arm for name, arm in frozen.arms.items() if name in used},
             "name": f"why-{why.arm}-lost-{frozen.name}",
             "why": why,
             "tasks": tasks,

@@ -5,23 +5,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.analysis.experiments import has_fixed_sampling, pairs_to_confirm
+from harness.analysis.spend import Call, calls_in
 from harness.config.protocol import FrozenArm
 from harness.config.tables import model_of_role
-from harness.config.why import FrozenExperiment
+from harness.config.why import FrozenExperiment, Why
 from harness.endpoint.pricing.prices import cost_usd
 from harness.ledger.reader import Ledger
 from harness.ledger.records import latest_record
-from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
+from harness.ledger.run_events import CallEnded
 from harness.ledger.trial_events import RunKey
 from harness.report.numbers import count, dollars
-from harness.report.why import FIXED_SAMPLING
+from harness.report.why import FIXED_SAMPLING, SHARED_CONTROL
 from harness.text import clipped, printable, some
 from harness.why.design import Design
 
 
 @dataclass(frozen=True)
 class ExperimentForecast:
-    """What one change is likely to cost, with its control. Dollars are None if a model has no price."""
+    """What a change is likely to cost, with its control unless an earlier one has that. Unpriced dollars are None."""
 
     arm: str
     change: str
@@ -35,6 +36,8 @@ class ExperimentForecast:
     high_tokens: int
     """The same, if each changed run takes a whole run's worth more, as it may with a higher limit."""
     high_cost_usd: float | None
+    unknown_calls: int
+    """The calls of unknown usage in the altered runs. If there are any, each figure above is only a floor."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,13 @@ class WhyForecast:
         for each in self.experiments:
             cost = "it alters nothing, and so costs nothing"
             if each.altered:
-                cost = f"alters {each.altered:,}; likely {count(each.tokens)} to {count(each.high_tokens)} tokens"
+                tokens = f"{count(each.tokens)} to {count(each.high_tokens)} tokens"
+                cost = f"alters {each.altered:,}; {'at least' if each.unknown_calls else 'likely'} {tokens}"
                 if each.cost_usd is not None and each.high_cost_usd is not None:
                     cost += f" ({dollars(each.cost_usd)} to {dollars(each.high_cost_usd)})"
                 cost += f", and inherits {count(each.inherited_tokens)}"
+                if each.unknown_calls:
+                    cost += f". That leaves out {some(each.unknown_calls, 'call')} of unknown usage"
             lines.append(f"  {clipped(each.change, 60)}: {cost}")
         return "\n".join(map(printable, [*lines, *self.notes]))
 
@@ -76,10 +82,14 @@ class _Spend:
 def forecast_of(source: Ledger, design: Design) -> WhyForecast:
     why = design.protocol.why
     assert why
-    experiments = [
-        _forecast(source, design, experiment, why.arm, why.pairs) for experiment in why.experiments
-    ]
+    lost_calls = {
+        (task, repeat): calls_in(latest_record(source, RunKey(task, why.arm, repeat)))
+        for task, repeat in {(task, repeat) for task, _, repeat in why.branches}
+    }
+    experiments = [_forecast(design, why, experiment, lost_calls) for experiment in why.experiments]
     notes = []
+    if len({each.control_arm for each in why.experiments}) < len(experiments):
+        notes.append(SHARED_CONTROL)
     needed = pairs_to_confirm(len(experiments))
     if 0 < max(each.altered for each in experiments) < needed:
         notes.append(
@@ -94,42 +104,42 @@ def forecast_of(source: Ledger, design: Design) -> WhyForecast:
 
 
 def _forecast(
-    source: Ledger, design: Design, experiment: FrozenExperiment, arm: str, pairs: int
+    design: Design, why: Why, experiment: FrozenExperiment, lost_calls: dict[tuple[str, int], list[Call]]
 ) -> ExperimentForecast:
+    arms = [design.protocol.arms[name] for name in why.paid_arms(experiment)]
     changed = design.protocol.arms[experiment.changed_arm]
-    control = design.protocol.arms[experiment.control_arm]
     inherited = likely = whole = _Spend()
+    unknown_calls = 0
     for branching in experiment.branchings:
-        key = RunKey(branching.task, arm, branching.repeat)
-        record = latest_record(source, key)
-        prefix = design.prefixes.get(key._replace(arm=experiment.control_arm), ())
+        calls = lost_calls[branching.task, branching.repeat]
+        prefix = design.prefixes.get(RunKey(branching.task, experiment.control_arm, branching.repeat), ())
         kept = {event.call for event in prefix if isinstance(event, CallEnded)}
-        calls = {event.call for event in record if isinstance(event, CallEnded)}
-        inherited += _spend(record, kept, [control, control])
-        likely += _spend(record, calls - kept, [changed, control])
-        whole += _spend(record, calls, [changed])
+        inherited += _spend([call for call in calls if call[0].call in kept], arms)
+        likely += _spend([call for call in calls if call[0].call not in kept], arms)
+        whole += _spend(calls, [changed])
+        unknown_calls += sum(not (end and end.usage) for _, end in calls)
     high = likely + whole
     return ExperimentForecast(
-        arm=arm,
+        arm=why.arm,
         change=experiment.change,
-        pairs=pairs,
+        pairs=why.pairs,
         altered=len(experiment.branchings),
         inherited_tokens=inherited.tokens,
         tokens=likely.tokens,
         cost_usd=likely.known_usd,
         high_tokens=high.tokens,
         high_cost_usd=high.known_usd,
+        unknown_calls=unknown_calls,
     )
 
 
-def _spend(record: Sequence[RunEvent], calls: set[int], arms: Iterable[FrozenArm]) -> _Spend:
-    """Return what these calls of known usage would cost if each of the arms made them."""
-    roles = {event.call: event.role for event in record if isinstance(event, CallStarted)}
+def _spend(calls: Sequence[Call], arms: Iterable[FrozenArm]) -> _Spend:
+    """Return what the calls of known usage would cost if each of the arms made them."""
     total = _Spend()
     for arm in arms:
-        for end in record:
-            if isinstance(end, CallEnded) and end.call in calls and end.usage:
-                model = model_of_role(arm.model, arm.roles, roles[end.call])
+        for start, end in calls:
+            if end and end.usage:
+                model = model_of_role(arm.model, arm.roles, start.role)
                 usd = cost_usd(model, end.usage) if model else None
                 total += _Spend(end.usage.tokens, math.nan if usd is None else usd)
     return total

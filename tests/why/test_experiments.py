@@ -1,12 +1,15 @@
 """`why` through real HTTP and sandboxes. What it paid for is read from the server's own count."""
 
 import json
+import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 
 import harness
 from harness.simulator.script import Reply, bash
+from support.pages import WrittenPage
 from support.trials import FIX, lines, make_task, pairtrial
 
 TESTING = "roles.reviewer.instructions=Test it."
@@ -27,6 +30,7 @@ def test_the_cure_is_confirmed_and_nothing_before_the_review_is_bought_again(lab
     assert (sham["resolved_with"], sham["verdict"], idle["verdict"]) == (0, "unclear", "ruled_out")
     assert lab.calls("team-try1") == {"reviewer": 24, "coder": 12}
     assert lab.calls("team-control1") == {"reviewer": 6}
+    assert sham["control_arm"] == "team-control1" and not lab.calls("team-control2")
     assert not lab.calls("team-try3") and not lab.calls("team-control3")
 
     report = harness.replay_trial(lab.out, execute=True)
@@ -47,6 +51,33 @@ def test_the_cure_is_confirmed_and_nothing_before_the_review_is_bought_again(lab
     make_task(lab.folder / "tasks/new")
     [comparison] = harness.run_trial(mended, lab.folder / "full", reuse=[lab.source]).comparisons
     assert comparison.pairs.tasks == 1 and lab.calls("solo") == {"solo": 2}
+
+
+def test_only_changes_with_the_same_cuts_share_a_control(lab):
+    lab.lose(2, tables="[limits]\nconcurrency = 1\n")
+    changes = [SHAM, "roles.coder.instructions=Be careful.", "roles.reviewer.model.max_output_tokens=999"]
+    forecast = harness.forecast_why(lab.source, changes=changes)
+    with pytest.raises(harness.Halted):
+        lab.why(*changes, max_cost_usd=1e-6)
+    results = lab.why()
+    assert [each.control_arm for each in results] == ["team-control1", "team-control2", "team-control1"]
+    assert forecast.runs == len({call.run for call in lab.server.served}) == 10
+    assert [branch.resolved_without for branch in results[2].branches] == [False, False]
+    assert sum(each.new_tokens.total for each in results) == lab.tokens()
+    assert forecast.experiments[2].tokens == results[2].new_tokens.total
+    ids = re.findall(r' id="([^"]+)"', WrittenPage(lab.out).html)
+    assert len(ids) == len(set(ids))
+
+
+def test_a_forecast_says_what_it_leaves_out(lab):
+    def silent_reviewer(request):
+        return replace(lax_reply(request), usage=False) if request.role == "reviewer" else lax_reply(request)
+
+    lax_reply = lab.server.script
+    lab.lose(2, silent_reviewer)
+    forecast = harness.forecast_why(lab.source, changes=[TESTING, "fix_rounds=3"])
+    assert [each.unknown_calls for each in forecast.experiments] == [2, 0]
+    assert re.search("at least .* leaves out 2 calls of unknown usage", str(forecast))
 
 
 def test_what_any_second_try_wins_back_is_not_credited_to_the_change(lab):
@@ -112,9 +143,15 @@ def test_it_halts_at_the_cap_and_goes_on_without_buying_a_reply_twice(lab):
 @pytest.mark.long
 def test_a_hopeless_change_is_given_up(lab):
     lab.lose(34, arms='[arms.team]\npolicy = "team"\n', claim="", top='sandbox = "none"')
-    [result] = lab.why(SHAM)
-    assert result.stopped_early and result.verdict == "ruled_out"
+    result, other = lab.why(SHAM, "roles.reviewer.instructions=Be brief.")
+    assert result.stopped_early and result.verdict == other.verdict == "ruled_out"
     assert result.pairs <= lab.calls("team-try1")["reviewer"] < 34
+    assert result.pairs <= lab.calls("team-control1")["reviewer"] < 34
+
+    # A control goes on for as long as any change needs it.
+    sham, cure = harness.explain_losses(lab.source, lab.folder / "both", changes=[SHAM, TESTING]).experiments
+    assert (sham.stopped_early, sham.verdict, cure.verdict) == (True, "ruled_out", "confirmed")
+    assert [branch.resolved_without for branch in cure.branches] == [False] * 34
 
 
 def test_with_no_change_named_it_tries_what_the_runs_suggest(lost_once):

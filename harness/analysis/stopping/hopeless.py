@@ -21,11 +21,14 @@ class HopelessRule:
 
     def stops(self, look: Look) -> Iterator[Stop]:
         seen = set(self._tasks[: look.tasks])
+        running = set(look.running)
         for experiment in self._why.experiments:
             run = [each for each in experiment.branchings if each.task in seen]
             if experiment.changed_arm not in look.running or not 0 < len(run) < len(experiment.branchings):
                 continue
             branches = list(branches_of(experiment, run, look.evidence.runs))
             if highest_at_any_time(branches) < LEAST_WORTHWHILE:
-                for arm in (experiment.changed_arm, experiment.control_arm):
-                    yield ArmStopped(arm=arm, tasks=look.tasks, cause="hopeless")
+                running.remove(experiment.changed_arm)
+                yield ArmStopped(arm=experiment.changed_arm, tasks=look.tasks, cause="hopeless")
+                if running.isdisjoint(each.changed_arm for each in self._why.sharing(experiment.control_arm)):
+                    yield ArmStopped(arm=experiment.control_arm, tasks=look.tasks, cause="hopeless")
