@@ -10,6 +10,7 @@ from hashlib import sha256
 
 import pytest
 
+from harness.checkout.checkout import check_out
 from support.trials import write
 from support.workbench import contents, task_in, work_area_for
 
@@ -90,7 +91,7 @@ async def test_a_crate_from_a_mirror_builds_offline(
     }
     task = task_in(tmp_path / "t", project, install="cargo fetch", toolchains=["cargo"])
     with work_area_for(task) as work_area:
-        checkout = (await work_area.starting_files(task)).checkout()
+        checkout = check_out(await work_area.starting_files(task))
         async with work_area.shell(task, checkout.path) as shell:
             assert (await shell.run("cargo run --quiet", 200)).output == "from the mirror"
     kept = str(contents(tmp_path / "cache"))

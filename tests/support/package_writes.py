@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack, aclosing
 
 import anyio
 
+from harness.checkout.checkout import check_out
 from harness.config.tables import Budget
 from harness.sandbox.base import Mounts
 from support.workbench import contents, task_in
@@ -34,7 +35,7 @@ async def check_writes_stay_with_their_checkout(work_area, task):
     starting_files = await work_area.starting_files(task)
     environment = (await work_area.installed(task)).environment
     in_the_cache = contents(environment)
-    checkout = starting_files.checkout()
+    checkout = check_out(starting_files)
     async with work_area.run_sandbox(task, Budget()) as run, AsyncExitStack() as stack:
 
         async def shell_on(folder, **mounts):
@@ -53,7 +54,7 @@ async def check_writes_stay_with_their_checkout(work_area, task):
         assert (await writer.run(WRITE, 60)).output == ""
         await expect(reader, WRITTEN)
         assert "Read-only" in (await reader.run("touch node_modules/dep/x", 60)).output
-        await expect(await shell_on(starting_files.checkout().path), AT_FIRST)
+        await expect(await shell_on(check_out(starting_files).path), AT_FIRST)
 
         await reader.aclose()
         assert (await writer.run("sleep 60", 0.05)).timed_out
