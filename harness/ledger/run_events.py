@@ -144,6 +144,10 @@ class CallStarted(Event, tag="call_started", kw_only=True):
     """It asks for a summary of the history. It is no step, and its reply is not the agent's."""
 
 
+NOT_SENT = "not sent: the run was over"
+"""The error of a call whose run stopped after its start was recorded."""
+
+
 class CallEnded(Event, tag="call_ended", kw_only=True):
     """The end of that attempt. Without this line, or without `usage`, its usage is unknown."""
 
@@ -165,6 +169,11 @@ class CallEnded(Event, tag="call_ended", kw_only=True):
     late: bool = False
     """It ended after its agent was stopped: charged, never applied."""
     simulated: bool = False
+
+    @property
+    def failed(self) -> bool:
+        """Whether it was sent, and gave an error."""
+        return self.error not in (None, NOT_SENT)
 
 
 class GaveUp(Event, tag="gave_up", kw_only=True):

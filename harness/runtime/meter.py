@@ -22,7 +22,7 @@ from harness.endpoint.retry import Observation, RetryState, Sent, Step, next_ste
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reply_items import in_parts
-from harness.ledger.run_events import CallEnded, CallStarted, GaveUp, Refunded, RunEvent, Usage
+from harness.ledger.run_events import NOT_SENT, CallEnded, CallStarted, GaveUp, Refunded, RunEvent, Usage
 from harness.runtime.budget import RunBudget
 from harness.runtime.clock import Clock
 from harness.runtime.journal import Journal
@@ -217,7 +217,7 @@ class Meter:
             self.budget.settle(end)
         further_tokens = end.usage.tokens - request.max_input_tokens if end.usage else 0
         await request.endpoint.rate_limiter.call_ended(not exchange.failure, further_tokens)
-        if end.error:
+        if end.failed:
             logger.warning("call failed", run=str(self._plan.key), agent=start.agent, error=end.error)
         return exchange
 
@@ -225,7 +225,7 @@ class Meter:
         """Make the HTTP call, with any faults that the trial injects into this role."""
         faults = self._plan.faults_of(start.role)
         if self._stopper.stopped:
-            exchange = Exchange(usage=Usage(input=0, output=0), failure=Failure("not sent: the run was over"))
+            exchange = Exchange(usage=Usage(input=0, output=0), failure=Failure(NOT_SENT))
         else:
             if faults.latency_seconds:
                 await anyio.sleep(faults.latency_seconds)

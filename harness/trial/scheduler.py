@@ -138,7 +138,7 @@ class Scheduler:
     def _call_ended(self, key: RunKey, call: CallEnded) -> None:
         """Show a call's spend, and warn the first time that the endpoint seems to be down."""
         self._progress.spend(call, (key.task, key.repeat))
-        endpoint_failed = call.error and not call.late and (call.status is None or call.status >= 500)
+        endpoint_failed = call.failed and not call.late and (call.status is None or call.status >= 500)
         if endpoint_failed and not self._warned_of_outage:
             self._warned_of_outage = True
             self._progress.warn(

@@ -22,7 +22,7 @@ from harness.why.design import Design
 
 @dataclass(frozen=True)
 class ExperimentForecast:
-    """What a change is likely to cost, with its control unless an earlier one has that. Unpriced dollars are None."""
+    """What a change is likely to cost, with its control unless that is shared. Unpriced dollars are None."""
 
     arm: str
     change: str

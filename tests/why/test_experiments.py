@@ -53,18 +53,19 @@ def test_the_cure_is_confirmed_and_nothing_before_the_review_is_bought_again(lab
     assert comparison.pairs.tasks == 1 and lab.calls("solo") == {"solo": 2}
 
 
-def test_only_changes_with_the_same_cuts_share_a_control(lab):
+def test_only_changes_with_the_same_cuts_share_a_control(lab, capsys):
     lab.lose(2, tables="[limits]\nconcurrency = 1\n")
-    changes = [SHAM, "roles.coder.instructions=Be careful.", "roles.reviewer.model.max_output_tokens=999"]
+    changes = [SHAM, "roles.coder.instructions=Be careful.", "roles.reviewer.instructions=Be brief."]
     forecast = harness.forecast_why(lab.source, changes=changes)
     with pytest.raises(harness.Halted):
         lab.why(*changes, max_cost_usd=1e-6)
+    assert "failed" not in capsys.readouterr().err  # The calls that the cap held back were never sent.
     results = lab.why()
     assert [each.control_arm for each in results] == ["team-control1", "team-control2", "team-control1"]
     assert forecast.runs == len({call.run for call in lab.server.served}) == 10
     assert [branch.resolved_without for branch in results[2].branches] == [False, False]
     assert sum(each.new_tokens.total for each in results) == lab.tokens()
-    assert forecast.experiments[2].tokens == results[2].new_tokens.total
+    assert forecast.experiments[2].tokens * 2 == forecast.experiments[0].tokens > 0
     ids = re.findall(r' id="([^"]+)"', WrittenPage(lab.out).html)
     assert len(ids) == len(set(ids))
 
