@@ -199,7 +199,7 @@ class WorkArea:
         self._provisions[task.id] = provisions
         tag = await run_sync(tag_of, task)
         undated = (
-            self._sources[task.id] - written.dates.keys() if written else await run_sync(all_paths, files)
+            self._sources[task.id] - written.entries.keys() if written else await run_sync(all_paths, files)
         )
         await run_sync(date_back, files, undated, AGE_SECONDS)
         if task.setup and not (task.frozen_in_format_1 or _GIT_INIT.search(task.setup)):

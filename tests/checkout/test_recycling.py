@@ -407,7 +407,18 @@ async def test_starting_files_made_from_another_commits_equal_a_clone(tmp_path, 
         assert (built.files / "c/x/one.py").stat().st_ino == untouched
         assert without_dates(built.files) == without_dates(tmp_path / "clone")
         assert built.tree.id == sh(repo, f"git rev-parse {earlier}^{{tree}}").strip()
-        dates = [(built.files / path).lstat().st_mtime_ns for path in built.tree.entries]
-        assert dates == sorted(set(dates))
+        assert len({(built.files / path).lstat().st_mtime_ns for path in built.tree.entries}) == 1
         # Unlike `git status`, this trusts the index, and names every file whose status differs from it.
         assert sh(check_out(built).path, "git diff-files --name-only; git fsck") == ""
+
+
+async def test_a_generated_file_that_is_committed_is_built_again_only_if_a_patch_changes_its_source(tmp_path):
+    sources = {"answer.txt": "wrong\n", "parser.c": "", "parser.y": "", "answer.c": ""}
+    repo = write(tmp_path / "repo", FILES | sources)
+    commit = sh(repo, "git init -q; git add -A; git commit -qm start; git rev-parse HEAD").strip()
+    check = {"hidden/check.sh": "! [ parser.y -nt parser.c ] && [ answer.txt -nt answer.c ]\n"}
+    task = task_in(tmp_path / "task", check).model_copy(
+        update={"files": None, "repo": str(repo), "commit": commit}
+    )
+    with work_area_for(task) as work_area:
+        assert all((await run_tests(work_area, task, GOLD.encode())).findings.passed.values())

@@ -10,45 +10,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.checkout.recycling.inventory import (
-    CTIME,
-    MTIME,
-    ONE_WALK,
-    TICK_SECONDS,
-    Status,
-    opened,
-    statuses_of,
-)
-
-_STEP_NS = 1000
+from harness.checkout.recycling.inventory import ONE_WALK, TICK_SECONDS, Status, opened, statuses_of
 
 
 @dataclass
 class WrittenCommit:
-    """A folder that a commit was written to. Its files' dates all differ, so a date tells which file it is."""
+    """A folder that a commit was written to."""
 
     root: Path
     entries: Mapping[str, str]
     """The mode and blob ID of each file, by path."""
-    dates: Mapping[str, int]
-    last_ctime: int
+    statuses: Mapping[str, Status | None]
 
     @classmethod
     def date(cls, root: Path, entries: Mapping[str, str], age_seconds: int) -> "WrittenCommit":
-        """Date the files in the order of a clone, which also hides which of them were taken over."""
-        first = time.time_ns() // _STEP_NS * _STEP_NS - age_seconds * 10**9 - len(entries) * _STEP_NS
-        dates = {path: first + rank * _STEP_NS for rank, path in enumerate(entries)}
+        """Give all files one date, which hides which of them were taken over.
+
+        Neighbours in a clone share a date too. If parser.y were newer than a committed parser.c, make would
+        need bison.
+        """
+        date = time.time_ns() - age_seconds * 10**9
+        paths = list(entries)
         with ONE_WALK, opened(root) as folder:
-            for path, date in dates.items():
+            for path in paths:
                 os.utime(path, ns=(date, date), dir_fd=folder, follow_symlinks=False)
-        last_ctime = os.lstat(root / next(reversed(dates))).st_ctime_ns if dates else 0
+            statuses = dict(zip(paths, statuses_of(paths, folder), strict=True))
         time.sleep(TICK_SECONDS)  # A later write must not get the same `ctime`.
-        return cls(root, entries, dates, last_ctime)
+        return cls(root, entries, statuses)
 
     def is_as_written(self, path: str, status: Status | None) -> bool:
-        return (
-            status is not None and status[MTIME] == self.dates.get(path) and status[CTIME] <= self.last_ctime
-        )
+        return status is not None and status == self.statuses.get(path)
 
     def give(self, wanted: Mapping[str, str], target: Path) -> set[str]:
         """Move to the empty folder `target` each file that has the wanted entry, and return their paths."""
