@@ -55,7 +55,7 @@ class WorkArea:
         self._installer = Installer(sandbox, self._shell_with, folder / "downloads")
         self._installed: dict[str, Installed] = {}
         self._digests = ToolchainDigests()
-        self._layer_probe = LayerProbe(sandbox, self._shell_with, folder / "probe")
+        self._layer_probe = LayerProbe(sandbox, folder / "probe")
         self._installing: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         # Without a sandbox, a process could outlive its run and write to the next one's files.
         self._spares = None if sandbox.name == "none" else Spares(folder / "spares")

@@ -29,9 +29,9 @@ def task_that_tests(folder, check=":"):
     )
 
 
-def forbid_mounts(folder, monkeypatch):
-    """Act as a machine whose kernel refuses the mount."""
-    (write(folder / "bin", {"mount": "#!/bin/sh\necho permission denied; exit 32\n"}) / "mount").chmod(0o755)
+def forbid_mounts(folder, monkeypatch, program="mount"):
+    """Act as a machine whose kernel refuses what the program asks for."""
+    (write(folder / "bin", {program: "#!/bin/sh\necho permission denied; exit 32\n"}) / program).chmod(0o755)
     monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
 
 
@@ -77,13 +77,14 @@ def test_they_count_towards_the_disk_cap(tmp_path, hiding):
     assert "ended all processes, as the run passed its cap of disk_mb = 5" in str(lines(tmp_path / "out"))
 
 
+@pytest.mark.parametrize("refused", ["mount", "nsenter"])
 async def test_a_calibration_is_not_taken_to_a_machine_that_keeps_them_read_only(
-    tmp_path, monkeypatch, caplog
+    tmp_path, monkeypatch, caplog, refused
 ):
     task = harness.Task.from_folder(task_that_tests(tmp_path / "t", f"echo >>{FILE}"))
     with work_area_for(task) as work_area:
         assert (await calibrate(work_area, task)).status == "calibrated"
-    forbid_mounts(tmp_path, monkeypatch)
+    forbid_mounts(tmp_path, monkeypatch, refused)
     with work_area_for(task) as work_area:
         assert "Read-only file system" in (await calibrate(work_area, task)).reason
     assert "installed packages are read-only" in caplog.text and "permission denied" in caplog.text

@@ -2,15 +2,16 @@
 
 import logging
 import shlex
+from contextlib import aclosing
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
 
+from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.host import SandboxFault, cached
+from harness.host import SandboxFault, cached, require_room
 from harness.sandbox.base import Mounts, Provisions, Sandbox
-from harness.sandbox.install.installer import OpenShell
 
 # Replacing a folder needs extended attributes, which some file systems lack though the mount succeeds.
 _WRITES = "echo >>package/file && rm -r package && mkdir package && [ ! -e package/file ]"
@@ -19,9 +20,8 @@ _WRITES = "echo >>package/file && rm -r package && mkdir package && [ ! -e packa
 class LayerProbe:
     """Tries a layer once for a launch, with the cache and the work area on their real file systems."""
 
-    def __init__(self, sandbox: Sandbox, open_shell: OpenShell, folder: Path) -> None:
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
         self._sandbox = sandbox
-        self._open_shell = open_shell
         self._folder = folder
         self._problem: str | None = None
         self._trying = anyio.Lock()
@@ -47,8 +47,15 @@ class LayerProbe:
         command = f"cd {shlex.quote(self._sandbox.place_of(environment))} && {_WRITES}"
         provisions = Provisions(environment=environment, layers=(environment,))
         try:
-            async with self._open_shell(task, mounts, provisions) as shell:
-                result = await shell.run(command, 60, max_bytes=300)
+            async with (
+                self._sandbox.for_run(task, Budget(), provisions) as run_sandbox,
+                aclosing(run_sandbox.shell(mounts)) as first,
+                aclosing(run_sandbox.shell(mounts)) as second,
+            ):
+                # The second shell must join the first one's mount, as in a team. That can fail on its own.
+                await first.run(":", 60)
+                result = await second.run(command, 60, max_bytes=300)
+                require_room(self._folder)
             if result.ok:
                 return ""
             cause = result.output
