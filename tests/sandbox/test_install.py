@@ -400,3 +400,26 @@ async def test_it_gets_the_registries_of_cargo_and_go_and_only_addresses_stay(tm
     }
     for secret in (TOKEN.encode(), b"-w0rd", base64.b64encode(b"me:m1rror-w0rd")):
         assert secret not in everything_in(cache)
+
+
+async def test_a_copied_mirror_loses_the_releases_of_the_project_that_nothing_needs(tmp_path, monkeypatch):
+    def manifest(name, version):
+        return f'[package]\nname = "{name}"\nversion = "{version}"\n'
+
+    mirrors = {
+        "cargo/config.toml": '[source.a]\ndirectory = "vendored"\n[source.b]\nlocal-registry = "packed"\n',
+        "vendored/shop/Cargo.toml": manifest("shop", "2.0.0"),
+        "vendored/shop-0.1.0/Cargo.toml": manifest("shop", "0.1.0"),
+        "vendored/shop-tools/Cargo.toml": manifest("shop-tools", "2.0.0"),
+        **{f"packed/{crate}.crate": "" for crate in ("shop-1.0.0", "shop-2.0.0-rc.1", "shop-tools-2.0.0")},
+    }
+    monkeypatch.setenv("CARGO_HOME", str(write(tmp_path, mirrors) / "cargo"))
+    lock = manifest("shop", "1.0.0") + manifest("shop", "0.1.0") + 'source = "registry+somewhere"\n'
+    project = {
+        "repo/Cargo.toml": manifest("shop", "1.0.0"),
+        "repo/lock": lock.replace("[package]", "[[package]]"),
+    }
+    task = task_in(tmp_path / "t", project, install="cp lock Cargo.lock")
+    with work_area_for(task) as work_area:
+        seen = await output_of(work_area, task, 'cd "$CARGO_HOME/registry/local" && echo */*')
+    assert set(seen.split()) == {"0/shop-0.1.0", "0/shop-tools", "1/shop-tools-2.0.0.crate"}

@@ -19,6 +19,7 @@ from typing import Any
 
 from harness.checkout.source import all_paths
 from harness.host import SandboxFault, read_plain_file, remove_tree
+from harness.sandbox.install.cargo import LOCAL_SOURCES
 from harness.sandbox.packages import normalized
 
 _NODE_PACKAGE = re.compile(r"(.*node_modules/(@[^/]+/)?[^/.][^/]*)/package\.json")
@@ -29,6 +30,7 @@ _SETUP_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)["']?\s*(?:[,
 _SAMPLES = re.compile(r"test|fixture|example|template")
 _BORROWED = re.compile(r"vendor|third.?party|extern|node_modules|site-packages")
 _EGG = re.compile(r"site-packages/([^/]+\.egg)(/|$)")
+_PACKED_CRATE = re.compile(r"([\w-]+)-(\d+\.\d+\.\d+.*)\.crate")
 _MAX_BYTES = 2**24
 _MIN_COPY_BYTES = 8
 
@@ -79,6 +81,7 @@ def remove_own_code(environment: Path, project: Project) -> set[str]:
     ]
     _link_copies(environment, loose, project)
     _remove_orphan_bytecode(environment, paths)
+    _remove_own_crates(environment / "cargo" / LOCAL_SOURCES, project)
     return own_names
 
 
@@ -89,11 +92,10 @@ def _python_names(project: Project) -> Iterator[str]:
         if _SAMPLES.search(folder) or _BORROWED.search(folder):
             continue
         if name == "pyproject.toml":
-            with contextlib.suppress(ValueError):
-                settings = tomllib.loads(project.read(path).decode("utf-8-sig"))
-                for table in (settings.get("project", {}), settings.get("tool", {}).get("poetry", {})):
-                    if "name" in table:
-                        yield normalized(str(table["name"]))
+            settings = _toml(project.files / path)
+            for table in (settings.get("project", {}), settings.get("tool", {}).get("poetry", {})):
+                if "name" in table:
+                    yield normalized(str(table["name"]))
         elif name in ("setup.cfg", "setup.py"):
             text = project.read(path).decode(errors="replace")
             # Only the call counts, since an inner setup.py may be an ordinary module.
@@ -113,6 +115,29 @@ def _remove_orphan_bytecode(environment: Path, paths: list[str]) -> None:
             remove_tree(environment / path)
             with contextlib.suppress(OSError):
                 os.removedirs((environment / path).parent)
+
+
+def _remove_own_crates(mirrors: Path, project: Project) -> None:
+    """Remove the project's releases from the copies of whole mirrors, unless a lock file needs them."""
+    own_names = set()
+    needed = set()
+    for path in project.paths:
+        if os.path.basename(path) == "Cargo.toml" and not _BORROWED.search(path):
+            own_names.add(_crate_in(project.files / path)[0])
+            locked = _toml(project.files / f"{path.removesuffix('toml')}lock").get("package", ())
+            needed |= {(each.get("name"), each.get("version")) for each in locked if "source" in each}
+    for place in list(mirrors.glob("*/*")):
+        packed = _PACKED_CRATE.fullmatch(place.name)
+        name, version = packed.groups() if packed else _crate_in(place / "Cargo.toml")
+        if name and name in own_names and (name, version) not in needed:
+            remove_tree(place)
+
+
+def _crate_in(manifest: Path) -> tuple[str, str]:
+    """Return the name and version in a Cargo.toml. They are empty if it is only a workspace's, or is missing."""
+    package = _toml(manifest).get("package")
+    package = package if isinstance(package, dict) else {}
+    return str(package.get("name", "")), str(package.get("version", ""))
 
 
 def _is_from_a_folder(distribution: Distribution) -> bool:
@@ -215,6 +240,12 @@ def _json(text: str | bytes) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         if isinstance(value := json.loads(text), dict):
             return value
+    return {}
+
+
+def _toml(file: Path) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        return tomllib.loads((read_plain_file(file, _MAX_BYTES) or b"").decode("utf-8-sig"))
     return {}
 
 
