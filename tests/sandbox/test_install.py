@@ -16,7 +16,9 @@ from harness.checkout.checkout import check_out
 from harness.config.task import Pins, Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
+from harness.sandbox.base import Provisions
 from harness.sandbox.bubblewrap import Bubblewrap
+from harness.sandbox.install import installer
 from harness.sandbox.install.cargo import CargoSettings
 from harness.sandbox.install.manifests import changed_dependencies
 from harness.sandbox.install.registries import RegistrySettings
@@ -232,6 +234,21 @@ async def test_the_downloads_of_cargo_and_go_are_pinned(tmp_path, archive):
         pins = Pins(installed=(await work_area.installed(downloading(1))).record.contents)
         with pytest.raises(SandboxFault, match="cannot be installed again"):
             await work_area.installed(downloading(2).model_copy(update={"id": "later", "pins": pins}))
+
+
+async def test_a_trial_frozen_by_an_earlier_release_keeps_its_installation(tmp_path, registry, monkeypatch):
+    (write(tmp_path / "tool", {"bin/tool": ""}) / "bin/tool").chmod(0o755)
+    task = fetching(tmp_path / "t").model_copy(update={"toolchains": [str(tmp_path / "tool")]})
+    with monkeypatch.context() as earlier, work_area_for(task) as work_area:
+        earlier.setattr(installer, "_FORMAT", 3)
+        earlier.setattr(
+            Provisions, "stamp", f"{tmp_path}/tool/bin {(tmp_path / 'tool/bin').stat().st_mtime_ns}"
+        )
+        frozen = await work_area.installed(task)
+    registry["package"] = b"version 2\n"
+    with work_area_for(task) as work_area:
+        pinned = task.model_copy(update={"pins": Pins(installed=frozen.record.contents)})
+        assert await work_area.installed(pinned) == frozen
 
 
 async def test_a_program_in_a_clone_does_not_show_the_clone(tmp_path, monkeypatch):

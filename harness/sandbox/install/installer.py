@@ -80,11 +80,16 @@ class Installer:
         paths = await run_sync(all_paths, files)
         manifests = await run_sync(manifest_digests, task.install, files, paths)
         system = await run_sync(self._sandbox.system_id, task)
-        key = [_FORMAT, system, provisions.stamp, task.install, task.workdir, task.variables, manifests]
+        inputs = [task.install, task.workdir, task.variables, manifests]
+        key = [_FORMAT, system, provisions.stamp, *inputs]
         pinned = task.pins.installed if task.pins else None
         usual = cache_entry(_KIND, key)
-        if pinned is not None and not ((usual / "ready").exists() and _record_in(usual).contents == pinned):
-            key.append(pinned)
+        if pinned is not None:
+            # A trial that an earlier release froze keeps its installation, which may not be had again.
+            dates = " ".join(f"{each.bin} {each.bin.stat().st_mtime_ns}" for each in provisions.toolchains)
+            format_3 = [3, system, dates, *inputs]
+            keys = (key, [*key, pinned], format_3, [*format_3, pinned])
+            key = next((each for each in keys if _is_cached(each, pinned)), [*key, pinned])
         with_pip = await run_sync(needs_pip, task.install, files, manifests)
         job = _Job(task, Project(files, paths, task.workdir), provisions, pinned, with_pip)
         async with self._locks[usual]:
@@ -171,6 +176,11 @@ class _Job:
     provisions: Provisions
     pinned: dict[str, str] | None
     with_pip: bool
+
+
+def _is_cached(key: object, contents: dict[str, str]) -> bool:
+    entry = cache_entry(_KIND, key)
+    return (entry / "ready").exists() and _record_in(entry).contents == contents
 
 
 def _record_in(entry: Path) -> Installation:
