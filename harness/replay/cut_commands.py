@@ -12,8 +12,8 @@ what was lost, or may be what brought the machine down, so its agent decides whe
 
 WHAT_WAS_LOST = (
     "[The run was interrupted, and has been resumed with the repository's files as they were after the last "
-    "finished step. Background processes, /tmp, ignored files and git's history are as at the start of the "
-    "run, and new environments, logs and empty folders are gone.]"
+    "finished step. Background processes, /tmp, ignored files, installed packages and git's history are as "
+    "at the start of the run, and new environments, logs and empty folders are gone.]"
 )
 CUT_OFF = "[This command was cut off before it finished, and has no result. Run it again if you need it.]"
 RUN_AGAIN = "[This command was cut off, and has been run again.]"

@@ -53,6 +53,7 @@ def test_random_data_is_restored_as_the_agent_last_saw_it(tmp_path):
     _, requests = resumed(tmp_path, script, an("tool_used"), nth=4)
     [before], [after] = (request.results for request in requests)
     assert "text/now" in before and after.startswith(f"{before}\n\n[The run was interrupted")
+    assert "installed packages" in after  # Agents can write there, and no record has that.
 
 
 def test_a_short_command_that_was_cut_off_counts_once_and_the_agent_is_told_once(tmp_path):
