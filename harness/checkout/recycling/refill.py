@@ -77,7 +77,18 @@ def refill(
             for path, status in spare.statuses.items()
             if path in contents and path not in renewed and status[MTIME] == source.statuses[path][MTIME]
         }
-    return _take_inventory(target, source, contents, new, kept), errors
+    paths = [*source.statuses, *(new - source.statuses.keys())]
+    if touched is not None:
+        paths = _outside_links(target, paths, new.intersection(source.folders))
+    if spare:  # A whole copy has its dates from `cp -a`.
+        _give_dates(target, [path for path in paths if path not in kept], source, contents)
+    statuses = _note_statuses(target, paths, kept)
+    for path in contents.keys() - statuses.keys():
+        del contents[path]
+    folders = [
+        path for path in {*source.folders, *new} if path in statuses and stat.S_ISDIR(statuses[path][MODE])
+    ]
+    return Inventory(target, statuses, contents, folders, source.linked), errors
 
 
 def _move_what_is_same(
@@ -129,29 +140,28 @@ def _copy_attributes(source: Path, target: Path) -> None:
             shutil.copystat(source, target)
 
 
-def _take_inventory(
-    target: Path, source: Inventory, contents: dict[str, str], new: set[str], kept: Mapping[str, Status]
-) -> Inventory:
-    """Give each of the task's own files the source's date, and note the status of every path but those `kept`."""
-    paths = [*source.statuses, *(new - source.statuses.keys())]
-    # A fork's parent may have put a link in place of a folder, and that must not be followed.
-    if links := {path for path in new if source.was_folder(path) and not _is_folder(target / path)}:
-        paths = [path for path in paths if links.isdisjoint(parents_of(path))]
-    others = [path for path in paths if path not in kept]
+def _outside_links(target: Path, paths: list[str], copied_folders: set[str]) -> list[str]:
+    """Leave out what lay in a folder that a fork's parent has replaced with a link, which must not be followed."""
+    links = {path for path in copied_folders if not _is_folder(target / path)}
+    return [path for path in paths if links.isdisjoint(parents_of(path))] if links else paths
+
+
+def _give_dates(target: Path, paths: list[str], source: Inventory, contents: dict[str, str]) -> None:
+    """Give each of the task's own files the source's date. One that cannot take it leaves `contents`."""
     with ONE_WALK, opened(target) as root:
-        for path in others:
+        for path in paths:
             if path in contents:
                 date = source.statuses[path][MTIME]
                 try:
                     os.utime(path, ns=(date, date), dir_fd=root, follow_symlinks=False)
                 except OSError:
                     del contents[path]
+
+
+def _note_statuses(target: Path, paths: list[str], kept: Mapping[str, Status]) -> dict[str, Status]:
+    """Return the status of each path that exists. Those of `kept` are known already."""
+    others = [path for path in paths if path not in kept]
+    with ONE_WALK, opened(target) as root:
         found = {**kept, **dict(zip(others, statuses_of(others, root), strict=True))}
     time.sleep(TICK_SECONDS)  # A later write must not get the same `ctime`.
-    statuses = {path: status for path in paths if (status := found[path])}
-    for path in contents.keys() - statuses.keys():
-        del contents[path]
-    folders = [
-        path for path in {*source.folders, *new} if path in statuses and stat.S_ISDIR(statuses[path][MODE])
-    ]
-    return Inventory(target, statuses, contents, folders, source.linked)
+    return {path: status for path in paths if (status := found[path])}
