@@ -278,8 +278,9 @@ def _check_models(file: TrialFile, path: Path) -> None:
         for model in arm.models:
             api_for(model, path)
             if model.price is None and (arm.budget.cost_usd or file.limits.total_cost_usd):
+                cap = f"the cost_usd of arm {name}" if arm.budget.cost_usd else "[limits] total_cost_usd"
                 raise BadInput(
-                    f'{path}: [arms.{name}] is capped in dollars, but "{model.name}" has no price. '
+                    f'{path}: {cap} is a cap in dollars, but "{model.name}" has no price. '
                     "Add price = { input = …, output = … } to [model], in dollars per million tokens."
                 )
 

@@ -64,7 +64,8 @@ WRONG_TRIALS = [
     ('base_url = "http://', 'base_url = "', "should be a URL"),
     ('path = "tasks"', 'path = "nowhere"', "there is no folder"),
     ('path = "tasks"', 'paht = "tasks"', 'Did you mean "path"?'),
-    ('path = "tasks"', 'path = "tasks"\n[budget]\ncost_usd = 1', "has no price"),
+    ('path = "tasks"', 'path = "tasks"\n[budget]\ncost_usd = 1', "cost_usd of arm"),
+    ('path = "tasks"', 'path = "tasks"\n[limits]\ntotal_cost_usd = 1', "total_cost_usd is a cap in dollars"),
 ]
 
 
