@@ -23,7 +23,7 @@ from harness.checkout.source import copy_starting_files as copy_starting_files
 from harness.checkout.starting_files import StartingFiles
 from harness.config.tables import Budget
 from harness.config.task import Task
-from harness.host import SandboxFault, remove_tree, require_room
+from harness.host import SandboxFault, remove_large_tree, remove_tree, require_room
 from harness.sandbox.base import DEFAULT_PROVISIONS, Mounts, Provisions, RunSandbox, Sandbox
 from harness.sandbox.cgroups import remove_orphan_groups
 from harness.sandbox.cpus import usable_cpus
@@ -254,7 +254,7 @@ def open_work_area(
             (folder / "new").rename(folder / "in-use")  # only now may another launch try the lock
             yield WorkArea(sandbox, folder, budget, test_suites or usable_cpus())
         finally:
-            remove_tree(folder)
+            remove_large_tree(folder)
 
 
 def _remove_orphan_folders() -> None:
