@@ -41,14 +41,16 @@ def score(calibration: Calibration, findings: Findings) -> Score:
     share = 0.0 if broken or not targets else passed / len(targets)
     failed = broken + missed
     reason = _reason(calibration, findings, failed)
-    listed_tests = failed[:MOST_FAILED_TESTS]
+    # A suite that was killed says nothing of any one test. Otherwise, those seen to fail come first.
+    named = sorted(failed, key=lambda test: findings.passed.get(test) is not False) if findings.passed else []
+    listed_tests = named[:MOST_FAILED_TESTS]
     return Score(False, share, passed, len(targets), listed_tests, _messages(findings, listed_tests), reason)
 
 
 def _reason(calibration: Calibration, findings: Findings, failed: list[str]) -> str:
     note = findings.note.strip()[-500:]
     if not findings.passed:
-        return f"no test ran: {note}" if note else "no test ran"
+        return f"no test gave a result: {note}" if note else "no test gave a result"
     if list(findings.passed) == ["exit code"]:
         return f"the test command failed: {note}" if note else "the test command failed, and printed nothing"
     if not calibration.targets and False not in findings.passed.values():

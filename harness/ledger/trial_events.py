@@ -126,6 +126,7 @@ class Graded(AboutRun, tag="graded", kw_only=True):
     tests_passed: int | None = None
     tests_total: int | None = None
     failed: list[str] = field(default_factory=list)
+    """The first of the required tests that failed, were skipped or did not run."""
     tampered: list[str] = field(default_factory=list)
     """Test files and test configuration that the patch touched. They were restored."""
     visible_passed: bool | None = None

@@ -7,6 +7,7 @@ from harness.analysis.mechanism.observations import LostPair
 from harness.analysis.mechanism.record import RunMechanism
 from harness.analysis.mechanism.totals import ArmMechanism, Assurances
 from harness.analysis.report import Report
+from harness.ledger.trial_events import MOST_FAILED_TESTS
 from harness.report.advice import commands
 from harness.report.document import PART, Block, Facts, Lead, Leads, Notes, Table
 from harness.report.numbers import UNKNOWN, seconds, tally
@@ -76,7 +77,7 @@ def _failed_tests(report: Report) -> Iterator[Lead]:
             sides.setdefault((pair.arm, pair.against), []).append(pair)
     for (arm, against), pairs in sides.items():
         details = _by_pair(pairs, lambda pair: _tests(pair, messages[pair.task, pair.arm, pair.repeat]))
-        yield Lead("fact", f"These hidden tests failed for {arm}, and not for {against}.", details, None)
+        yield Lead("fact", f"These hidden tests passed for {against}, and not for {arm}.", details, None)
 
 
 def _by_pair(pairs: list[LostPair], items_of: Callable[[LostPair], list[str]]) -> list[str]:
@@ -97,6 +98,10 @@ def _tests(pair: LostPair, messages: dict[str, str]) -> list[str]:
         name = clipped(test.rpartition("::")[2], 80)
         said = both_ends(messages.get(test, ""), 120)
         tests.append(f"{name} ({said})" if said else name)
+    if (
+        len(messages) >= MOST_FAILED_TESTS
+    ):  # The grade lists no more than that, so the rest cannot be counted.
+        return [*tests[: _MOST_QUOTED - 1], "and others"]
     return tests
 
 

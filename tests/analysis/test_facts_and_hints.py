@@ -143,6 +143,22 @@ def test_a_test_command_counts_only_after_the_last_edit(tmp_path, steps, tested)
     assert ("untested_edit" in report.mechanism.lost_pairs[0].facts) == (tested is False)
 
 
+def test_a_fact_that_holds_for_the_winner_too_is_shown_to(tmp_path):
+    ending = events.RunEnded(outcome="delivered", wall_seconds=1, changed=["a.py"])
+    with trial(tmp_path, [FrozenTask(id="t", prompt=PROMPT)]) as written:
+        for arm in ("solo", "team"):
+            written.run("t", arm, arm == "solo", agent("coder.1") + used("coder.1", EDIT), ending=ending)
+
+    [fact] = harness.load_report(tmp_path).mechanism.observations
+    assert fact.sentence.endswith("no test command ran after the last edit, against 1 of 1 for solo.")
+
+
+def test_a_list_of_failed_tests_that_was_cut_short_is_not_counted(tmp_path):
+    report = report_of(tmp_path, agent("lead.1"), failed=[f"test_{number}" for number in range(50)])
+
+    assert "t: test_0, test_1, and others\n" in harness.render_report(report, full=True)
+
+
 def reviewed(*steps, brief=PROMPT):
     """Each step is "ask", "merge", a verdict, or something that the reviewer does."""
     lines = [*agent("lead.1"), *agent("coder.1"), events.Asked(agent="coder.1", text=brief)]

@@ -238,6 +238,9 @@ class _ArmAnalysis:
         lost = _share(partial(sign.detect, self._frozen), self.lost)
         pairs = self._lost_pairs_in_words(lost, unknown=len(self.lost) - lost.of)
         contrast = f", against {control.count:,} of {control.of:,} that it did not lose" if control.of else ""
+        winners = _share(partial(sign.detect, self._frozen), self._winners)
+        if sign.in_any_design and winners.of and not control.of:
+            contrast = f", against {winners.count:,} of {winners.of:,} for {self._other}"
         finding = self._plain_finding(sign.name, f"In {pairs}, {sign.event}{contrast}.", None)
         finding = self._with_change(finding, sign.change, showing)
         return replace(

@@ -24,6 +24,8 @@ class Sign:
     """What happened in a run, to go after "in 2 of the 3 pairs"."""
     detect: Callable[[FrozenArm, RunSummary], bool | None]
     change: changes.Change = changes.no_change
+    in_any_design: bool = False
+    """Whether the runs of another arm can be set beside it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +87,7 @@ SIGNS = (
         lambda arm, run: None if run.review is None else run.review == "changes",
         changes.more_fix_rounds,
     ),
-    Sign("untested_edit", "fact", "no test command ran after the last edit", _untested),
+    Sign("untested_edit", "fact", "no test command ran after the last edit", _untested, in_any_design=True),
     Sign(
         "lost_requirements",
         "hint",
