@@ -39,17 +39,18 @@ async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
     because it is no fault of the task.
     """
     try:
-        file = await run_sync(_cache_file, await work_area.fingerprint(task), task)
+        caps = work_area.budget.memory_mb, work_area.budget.processes
+        file = await run_sync(_cache_file, f"{await work_area.fingerprint(task)} {caps}", task)
         with contextlib.suppress(OSError, ValueError):
             return Calibration.model_validate_json(file.read_bytes())
-        calibration, uninterrupted = await _measure(work_area, task)
+        calibration, is_settled = await _measure(work_area, task)
     except PatchRejected as error:
         return _ungradeable(f"the gold patch does not apply: {error}")
     except (SandboxFault, JudgeFault, PatchTooLarge) as error:
         return _ungradeable(str(error))
-    # A failure or a time-out may not happen again, and a branch may move, so none of those is cached.
+    # A failure or a single time-out may not happen again, and a branch may move, so none of those is cached.
     pinned = not task.repo or COMMIT_ID.fullmatch(task.commit or "")
-    if calibration.status == "calibrated" and uninterrupted and pinned:
+    if calibration.status == "calibrated" and is_settled and pinned:
         with contextlib.suppress(OSError):
             file.parent.mkdir(parents=True, exist_ok=True)
             draft = file.with_suffix(f".{secrets.token_hex(4)}")
@@ -59,7 +60,7 @@ async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
 
 
 async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
-    """Run the tests, and return the calibration and whether every command ran to its end."""
+    """Run the tests, and return the calibration and whether the machine is clear of any part in it."""
     required = judge_for(task).required(task)
     patch = await gold_patch(work_area, task)
     if patch is None:
@@ -78,6 +79,12 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     start = await _run(work_area, task, b"")
     while len(golds) < GOLD_RUNS:
         golds.append(await _run(work_area, task, patch))
+    is_settled = not any(run.trouble for run in golds)
+    if is_settled and start.trouble:
+        # The bug itself may hang the tests or exhaust memory. If so, it does that again.
+        first_trouble = start.trouble
+        start = await _run(work_area, task, b"")
+        is_settled = start.trouble in (None, first_trouble)
     numbered = [] if required else varying_families([run.findings for run in golds])
     start, *golds = (replace(run, findings=with_numbers(run.findings, numbered)) for run in (start, *golds))
     calibration = _compare(start, golds, required)
@@ -86,7 +93,7 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     calibration = calibration.model_copy(update={"targets": targets, "numbered": numbered})
     if calibration.reason:
         calibration = _ungradeable(calibration.reason + hint)
-    return calibration, not any(run.trouble for run in (start, *golds))
+    return calibration, is_settled
 
 
 async def _run(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:

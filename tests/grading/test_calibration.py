@@ -26,6 +26,9 @@ class Scripted(Judge):
         script = task.details[answer]
         if (found := script[min(turn, len(script) - 1)]) == "fault":
             raise RuntimeError("out of order")
+        if isinstance(found, str):
+            await shell.run("sleep 60", 0.2)
+            return Findings({} if found == "hang" else script[0])
         return Findings(found)
 """
 T, F = True, False
@@ -132,10 +135,31 @@ async def test_a_fault_that_passes_is_not_remembered(tmp_path):
     assert [(await calibrated(task)).status for _ in range(2)] == ["ungradeable", "calibrated"]
 
 
-async def test_a_calibration_with_a_time_out_in_it_is_not_remembered(tmp_path):
-    task = task_in(tmp_path / "t", test="grep -qx right answer.txt || sleep 60", timeout_seconds=1)
-    assert (await calibrated(task)).status == "calibrated"
-    assert not (tmp_path / "cache/calibrations").exists()
+@pytest.mark.parametrize(
+    ("wrong", "right", "kept", "is_remembered"),
+    [
+        (["hang"], [{"a": T, "b": T}], [], True),
+        (["hang", {"a": F, "b": T}], [{"a": T, "b": T}], ["b"], True),
+        ([{"a": F, "b": T}], [{"a": T, "b": T}, "hang after passing"], ["b"], False),
+    ],
+    ids=["the bug hangs the tests", "a busy machine", "with gold"],
+)
+async def test_a_time_out_is_remembered_only_if_the_starting_files_cause_it(
+    tmp_path, wrong, right, kept, is_remembered
+):
+    task = scripted(tmp_path, wrong=wrong, right=right)
+    assert (await calibrated(task)).kept == kept
+    assert (tmp_path / "cache/calibrations").exists() == is_remembered
+
+
+async def test_a_suite_that_gives_no_results_is_not_said_to_fail_any_test(tmp_path):
+    task = scripted(tmp_path, wrong=["hang"], right=[{"a": T, "b": T}], odd=[{"b": F}])
+    with work_area_for(task) as work_area:
+        calibration = await calibrate(work_area, task)
+        hung = await grade_patch(work_area, task, calibration, b"")
+        partial = await grade_patch(work_area, task, calibration, GOLD.replace("+right", "+odd").encode())
+    assert (hung.resolved, hung.failed) == (False, []) and "time-out" in hung.reason
+    assert partial.failed == ["b", "a"]
 
 
 @pytest.mark.parametrize(
