@@ -269,7 +269,7 @@ def print_dollars(path, trials):
     print_table(f"{fixed.sizes[-1]} fixed pairs against at most {early.sizes[-1]}", header, rows)
 
 
-def settled_by_more_pairs(draw, tasks, min_effect, trials):
+def settled_by_more_pairs(draw, tasks, min_effect, trials, chance=0.8):
     """Extend inconclusive trials by `more_pairs`. Return the share that is settled, and the median asked for.
 
     `draw(random)` chooses a truth, and returns a function that draws any number of differences from it.
@@ -285,7 +285,7 @@ def settled_by_more_pairs(draw, tasks, min_effect, trials):
             continue
         pairs = _pairs(first.tolist())
         effect = measure_effect(list(pairs.values()), "score", ALPHA, sequential=False, seed=None)
-        if more := pairs_to_settle(design.claim, pairs, effect, ALPHA, cost_holds=True):
+        if more := pairs_to_settle(design.claim, pairs, effect, ALPHA, cost_holds=True, chance=chance):
             asked.append(more)
             settled.append(
                 _by_sequence(np.append(first, more_like_these(more)), min_effect) != "inconclusive"
@@ -309,9 +309,14 @@ def print_more_pairs(path, trials):
         *(("real", real, limit) for limit in (0.0, 0.05, 0.1)),
         ("synthetic scores", scores, 0.05),
     ]:
-        cells = [settled_by_more_pairs(draw, tasks, min_effect, trials // 5) for tasks in (12, 50, 200)]
-        rows.append([name, min_effect, *(f"{share:.0%} ({asked:,.0f})" for share, asked in cells)])
-    header = ["results", "min effect", "12 tasks", "50 tasks", "200 tasks"]
+        for chance in (0.8, 0.5):
+            cells = [
+                settled_by_more_pairs(draw, size, min_effect, trials // 5, chance) for size in (12, 50, 200)
+            ]
+            rows.append(
+                [name, min_effect, chance, *(f"{share:.0%} ({asked:,.0f})" for share, asked in cells)]
+            )
+    header = ["results", "min effect", "promised", "12 tasks", "50 tasks", "200 tasks"]
     print_table("Settled by more_pairs (and its median)", header, rows)
 
 

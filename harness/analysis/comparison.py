@@ -68,6 +68,7 @@ class Comparison:
     findings: dict[str, ClaimStatus] = field(default_factory=dict)
     """Whether the claim's "effect" and "cost" each hold. It is empty until a verdict may be given."""
     more_pairs: int | None = None
+    """This many more pairs give a verdict four times in five, and `more_pairs_for_even_chance` half the time."""
     p_holm: float | None = None
     left_out: str | None = None
     """The unequal work that `common_tasks` set aside."""
@@ -95,6 +96,7 @@ class Comparison:
     cost_proven_up_to: float | None = None
     """The spend per run up to which the finding on cost is proven, or None if the budget is within it."""
     cost_open_because: CostOpenBecause | None = None
+    more_pairs_for_even_chance: int | None = None
 
 
 @dataclass(frozen=True)
@@ -190,9 +192,11 @@ class Evidence:
         cost_is_withheld = claim.cost == "wall_seconds" and not result.started_together
         at_worst = with_unknowns_at_worst(pairs)
         if verdict == "inconclusive" and tasks:
+            probably, evenly = self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings)
             result = replace(
                 result,
-                more_pairs=self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings),
+                more_pairs=probably,
+                more_pairs_for_even_chance=evenly,
                 leans=leaning(claim, effect, ratios[claim.cost].value),
             )
         return replace(
@@ -274,11 +278,13 @@ class Evidence:
 
     def _more_pairs(
         self, claim: Claim, pairs: ByTask, effect: Effect, ratio: Ratio, findings: dict[str, ClaimStatus]
-    ) -> int | None:
+    ) -> tuple[int | None, int | None]:
+        """Return how many more pairs probably settle a claim, and how many give an even chance of that."""
         alpha = self._alpha(claim)
         if self.protocol.format < 2:  # A released ledger gives the figures that it always gave.
-            return more_pairs(claim, gradeable_pairs(pairs), effect, ratio, alpha)
-        return pairs_to_settle(claim, pairs, effect, alpha, cost_holds=findings.get("cost") == "holds")
+            return more_pairs(claim, gradeable_pairs(pairs), effect, ratio, alpha), None
+        needed = partial(pairs_to_settle, claim, pairs, effect, alpha, findings.get("cost") == "holds")
+        return needed(), needed(chance=0.5)
 
     def _alpha(self, claim: Claim | None) -> float:
         return extension_of(self.protocol, claim).alpha if claim else EXPLORATORY_ALPHA

@@ -103,6 +103,12 @@ def relative_price(comparison: Comparison) -> str | None:
     return None
 
 
+def far_fewer_pairs(comparison: Comparison) -> int | None:
+    """Returns the further pairs that give an even chance of a verdict, if a likely one takes twice as many."""
+    even = comparison.more_pairs_for_even_chance
+    return even if even and 2 * even <= (comparison.more_pairs or 0) else None
+
+
 def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
     """Says why a claim is supported, refuted or still open."""
     cost_unknown = "cost" in comparison.findings and comparison.ratios[claim.cost].value is None
@@ -127,9 +133,10 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
     if comparison.leans:
         doubt += f". It leans towards being {comparison.leans}"
     if comparison.more_pairs:
-        return (
-            f"{doubt}. About {some(comparison.more_pairs, 'more pair')} like these would probably settle it."
-        )
+        fewer = far_fewer_pairs(comparison)
+        even = f", and {fewer:,} give about an even chance" if fewer else ""
+        more = some(comparison.more_pairs, "more pair")
+        return f"{doubt}. About {more} like these would probably settle it{even}."
     if has_unknowns:
         return f"{doubt}. Some grades or costs are unknown, and the verdict must hold whatever they were."
     if in_scope(effect, claim) is None:

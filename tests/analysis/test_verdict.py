@@ -67,9 +67,13 @@ def test_the_paired_counts_and_the_sign_test_agree_with_scipy(tmp_path):
 @pytest.mark.parametrize(("stop", "blocks"), [("fixed", 2), ("early", 2), ("early", 10)])
 def test_the_further_pairs_that_an_inconclusive_trial_asks_for_do_settle_it(tmp_path, stop, blocks):
     block = [WIN, WIN, BOTH, LOSS, WIN, NEITHER]
-    more = run(tmp_path / "few", block * blocks, stop=stop)["more_pairs"]
+    found = run(tmp_path / "few", block * blocks, stop=stop)
+    more, even = found["more_pairs"], found["more_pairs_for_even_chance"]
 
-    assert f"About {more} more pairs like these would probably settle it." in printed(tmp_path / "few")
+    ending = f", and {even} give about an even chance" if 2 * even <= more else ""
+    assert f"About {more} more pairs like these would probably settle it{ending}." in printed(
+        tmp_path / "few"
+    )
     assert run(tmp_path / "enough", block * (blocks + 1 + more // 6), stop=stop)["verdict"] == "supported"
 
 

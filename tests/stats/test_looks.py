@@ -47,10 +47,11 @@ def test_trials_of_the_planned_size_decide_as_often_and_as_soon_as_planned(simul
     assert plan.expected_pairs < plan.max_pairs
 
 
-def test_more_pairs_settle_four_trials_in_five(simulation):
+@pytest.mark.parametrize("chance", [0.8, 0.5])
+def test_more_pairs_settle_as_many_trials_as_they_promise(simulation, chance):
     def draw(random):
         shares = random.dirichlet([1, 1, 1])
         return lambda tasks: random.choice([-1.0, 0.0, 1.0], tasks, p=shares)
 
-    settled, _ = simulation.settled_by_more_pairs(draw, 12, 0.0, 200)
-    assert 0.72 < settled < 0.88
+    settled, _ = simulation.settled_by_more_pairs(draw, 12, 0.0, 200, chance)
+    assert settled == pytest.approx(chance, abs=0.1 if chance == 0.5 else 0.08)

@@ -33,9 +33,9 @@ def chance_of_verdict(claim: Claim, pairs: ByTask, growth: float, alpha: float) 
 
 
 def pairs_to_settle(
-    claim: Claim, pairs: ByTask, effect: Effect, alpha: float, cost_holds: bool
+    claim: Claim, pairs: ByTask, effect: Effect, alpha: float, cost_holds: bool, chance: float = USUAL_POWER
 ) -> int | None:
-    """Return how many more pairs give a verdict four times in five, or None if these do not show that.
+    """Return how many more pairs give that chance of a verdict, or None if these do not show that.
 
     A claim across tasks that is extended is read with confidence sequences, so this is the number that they need.
     """
@@ -62,7 +62,7 @@ def pairs_to_settle(
         chances = [part.chances(1 + more / len(pairs), alpha, sequential=not within) for part in parts]
         if claim.max_cost_ratio is not None and not within and len(pairs) + more < FEWEST_TASKS_TO_STOP:
             chances[1:] = [_NEVER]  # So few tasks give the cost no confidence sequence.
-        return bool(Chances.of_all(chances + unchanging).either >= USUAL_POWER)
+        return bool(Chances.of_all(chances + unchanging).either >= chance)
 
     more = fewest(suffices, most=_MOST_MORE_TASKS)
     return None if more is None else math.ceil(more * fmean(map(len, pairs.values())))

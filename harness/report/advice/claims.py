@@ -12,7 +12,7 @@ from harness.report.advice import steps
 from harness.report.advice.confidence import confidence
 from harness.report.document import Advice
 from harness.report.numbers import COST_NAMES, level
-from harness.report.sentences import NOTHING_RESOLVED, relative_price, resolves_nothing
+from harness.report.sentences import NOTHING_RESOLVED, far_fewer_pairs, relative_price, resolves_nothing
 from harness.text import listed, some
 
 
@@ -197,7 +197,8 @@ def next_steps(report: Report, comparisons: list[Comparison]) -> Iterator[Advice
         stance = stance_of(report, comparison)
         if stance != Stance.SUPPORTED or comparison is chosen[0]:
             yield _next_step(report, comparison, stance)
-        if stance == Stance.REFUTED and comparison.direction != "better":
+        has_lost = stance == Stance.EXPLORATORY and comparison.direction == "worse"
+        if has_lost or (stance == Stance.REFUTED and comparison.direction != "better"):
             yield from steps.why(report, comparison.candidate)
 
 
@@ -239,6 +240,8 @@ def _settle(report: Report, comparison: Comparison) -> Advice:
     if comparison.claim and comparison.claim.scope == "within_tasks":
         return steps.extend(report, "more repeats")
     if comparison.more_pairs and pairs.gradeable:
-        tasks = math.ceil(comparison.more_pairs * pairs.tasks / pairs.gradeable)
+        # An extension can be extended again, so it is cheaper to start with the smaller number.
+        more = far_fewer_pairs(comparison) or comparison.more_pairs
+        tasks = math.ceil(more * pairs.tasks / pairs.gradeable)
         return steps.extend(report, f"about {some(tasks, 'task')}")
     return steps.extend(report)
