@@ -104,7 +104,7 @@ def dry_run(
         reused.update(slot.arm for slot in reuse_plan.taken)
         pending = [key for key in _every_run(protocol) if key not in reuse_plan.taken]
         notes = [*reuse_plan.summary, *reuse_plan.warnings]
-        notes.append("The tasks are not calibrated yet, so any that prove ungradeable are counted too.")
+        notes.append("Any task that the freeze will find ungradeable is counted too.")
         if reused:
             notes.append(
                 "This supposes that packages, images, commits and MCP tools are as they were. "
@@ -125,8 +125,6 @@ def dry_run(
         notes.append(
             "Dollars take the budget's tokens at the dearest rate. [budget] cost_usd caps them lower."
         )
-    if cap := loaded.file.limits.total_cost_usd:
-        notes.append(f"The trial halts once it has spent [limits] total_cost_usd = {cap:g}.")
     if protocol.simulation:
         notes.append("This trial is simulated: it calls no real model.")
     tokens = sum(arm.max_tokens for arm in arms.values())
@@ -138,6 +136,10 @@ def dry_run(
         )
         forecast = forecast.under(tokens, most_dollars)
         notes = assumed + notes
+    if cap := loaded.file.limits.total_cost_usd:
+        notes.insert(
+            0, f"Whatever these say, the trial halts once it has spent [limits] total_cost_usd = {cap:g}."
+        )
     return DryRun(runs.total(), tokens, most_dollars, arms, notes, dict(reused), forecast)
 
 

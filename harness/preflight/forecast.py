@@ -59,7 +59,7 @@ class Forecast:
         parts = [
             self.tokens.written(count, " tokens") if self.tokens else "tokens unknown",
             self.cost_usd.written(dollars) if self.cost_usd else "dollars unknown",
-            self.hours.written(_hours, " hours") if self.hours else "hours unknown",
+            f"{_duration(self.hours)} of agents' work" if self.hours else "hours unknown",
         ]
         return f"likely {', '.join(parts)}"
 
@@ -85,7 +85,7 @@ def forecast_with_notes(
     notes = [
         f"The forecast is from {some(len(tasks), 'task')} of {folder}. Its {RANGE_LEVEL:.0%} ranges suppose that "
         "these tasks are like those, and miss runaways that the pilot lacked.",
-        f"Hours are for {at_once} at once, without set-up, judging or new rate limits.",
+        f"The time is for {at_once} at once. Set-up, running the tests and new rate limits add to it.",
         *_differences(pilot, protocol, stand_ins),
     ]
     runs = [run for task in tasks for arm_runs in task.values() for run in arm_runs]
@@ -192,5 +192,7 @@ def _slowest_seconds(task: PilotTask, arms: Iterable[str]) -> float:
     return fmean(max(run.wall_seconds.known for run in runs) for runs in repeats)
 
 
-def _hours(hours: float) -> str:
-    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"
+def _duration(hours: Estimate) -> str:
+    if hours.likely >= 1:
+        return hours.written(lambda value: f"{value:,.1f}", " hours")
+    return hours.written(lambda value: f"{value * 60:,.1f}", " minutes")

@@ -56,9 +56,10 @@ def _sentence(report: Report, experiment: Experiment) -> str:
         return f"Confirmed: {change} mends these losses. {counts}"
     if experiment.verdict == "ruled_out":
         return f"Ruled out: {change} mends under {LEAST_WORTHWHILE:.0%} of these losses. {counts}"
-    return (
-        f"Unclear{' so far' if report.interim else ''}: {change} may or may not mend these losses. {counts}"
-    )
+    finding = "may or may not mend these losses"
+    if experiment.resolved_with <= experiment.resolved_without:
+        finding = "did not help, but these pairs are too few to rule it out"
+    return f"Unclear{' so far' if report.interim else ''}: {change} {finding}. {counts}"
 
 
 def why_decision(report: Report) -> Decision:

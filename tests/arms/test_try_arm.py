@@ -20,7 +20,7 @@ def test_the_guides_files_pass_their_test_and_run_as_a_trial(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in done.stdout, done.stdout
 
-    harness.run_trial(tmp_path / "trial.toml", out := tmp_path / "out")
+    harness.run_trial(tmp_path / "critic.toml", out := tmp_path / "out")
     assert [line["outcome"] for line in lines(out, "critic", "run_ended")] == ["delivered"] * 2
     assert [line["kind"] for line in lines(out, "critic", "decided")] == ["review"] * 2
 

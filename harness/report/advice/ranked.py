@@ -78,7 +78,8 @@ def _choice(left: list[Rank], basis: RankingBasis) -> str:
 
 def how_sure(report: Report, basis: RankingBasis) -> str:
     standard = basis.standard
-    rule = f"another arm is cheaper, and at most {standard.margin * 100:.4g} points (tasks in 100) worse"
+    margin = f"{standard.margin * 100:.4g} points (tasks in 100)"
+    rule = f"another arm is better and no dearer, or cheaper and at most {margin} worse"
     if by_quality(basis):
         rule = "another arm does better"
     sentences = [f"{level(standard.alpha)} sure wherever an arm is called beaten, which means that {rule}."]
