@@ -23,7 +23,7 @@ def proven_cap(comparison: Comparison) -> tuple[str, str] | None:
 def cap_sentence(comparison: Comparison) -> str:
     """Return the sentence that a headline ends with if its verdict holds only up to a cap, or else nothing."""
     cap = proven_cap(comparison)
-    return " The cost is proven for runs of {} capped at {}.".format(*cap) if cap else ""
+    return " The finding on cost holds as long as no run of {} takes over {}.".format(*cap) if cap else ""
 
 
 def cure_sentence(comparison: Comparison) -> str:

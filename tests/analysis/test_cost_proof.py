@@ -38,14 +38,14 @@ def exact_cap(saving):
 @pytest.mark.parametrize(
     ("team", "verdict", "cap", "sentence"),
     [
-        (1000, "supported", exact_cap(1500 - 1000), "runs of team capped at 3,790 tokens."),
-        (3000, "refuted", exact_cap(3000 / 1.5 - 1000), "runs of solo capped at 7,590 tokens."),
+        (1000, "supported", exact_cap(1500 - 1000), "team takes over 3,790 tokens."),
+        (3000, "refuted", exact_cap(3000 / 1.5 - 1000), "solo takes over 7,590 tokens."),
     ],
 )
 def test_the_headline_names_the_cap_and_whose_runs_it_is_on(tmp_path, team, verdict, cap, sentence):
     found = judged(tmp_path, [1000] * TASKS, [team] * TASKS)
     assert (found["verdict"], found["cost_proven_up_to"]) == (verdict, pytest.approx(cap, rel=0.01))
-    assert f"The cost is proven for {sentence}" in printed(tmp_path).split(" team against solo")[0]
+    assert f"as long as no run of {sentence}" in printed(tmp_path).split(" team against solo")[0]
 
 
 @pytest.mark.parametrize(
@@ -62,15 +62,15 @@ def test_a_budget_within_the_cap_with_one_call_to_spare_proves_it_outright(tmp_p
     found = judged(tmp_path, [1000] * TASKS, [team] * TASKS, budgets=budgets)
     assert found["findings"]["cost"] != "open"
     assert (found["cost_proven_up_to"] is None) == outright
-    assert ("capped at" not in printed(tmp_path)) == outright
+    assert ("takes over" not in printed(tmp_path)) == outright
 
 
 @pytest.mark.parametrize(
     ("cost", "budget", "words"),
     [
-        ("cost_usd", {}, "capped at $0.37."),
+        ("cost_usd", {}, "takes over $0.37."),
         ("cost_usd", {"cost_usd": 0.25}, None),
-        ("wall_seconds", {}, "capped at 37.9 s."),
+        ("wall_seconds", {}, "takes over 37.9 s."),
         ("wall_seconds", {"wall_seconds": 35}, None),
     ],
 )
@@ -93,7 +93,7 @@ def test_time_held_apart_from_the_deadline_counts_as_an_overrun(tmp_path):
 def test_a_verdict_that_the_effect_decides_names_no_cap(tmp_path):
     with trial(tmp_path, TASKS) as ledger:
         ledger.pairs([(True, False)] * TASKS)
-    assert printed(tmp_path).startswith("refuted") and "capped at" not in printed(tmp_path)
+    assert printed(tmp_path).startswith("refuted") and "takes over" not in printed(tmp_path)
 
 
 def test_a_runaway_keeps_the_claim_open_and_the_budget_that_is_named_closes_it(tmp_path):
