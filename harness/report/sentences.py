@@ -43,6 +43,8 @@ def headline(report: Report, comparison: Comparison) -> str:
     elif not comparison.findings:
         sentence = f"inconclusive: {opening}{_unfinished(comparison, comparison.claim)}"
     else:
+        if comparison.hangs_on and comparison.verdict != "inconclusive":
+            opening = f"but in doubt, as {opening}" if opening else "but in doubt; "
         sentence = (
             f"{comparison.verdict}: {opening}{_claim_result(comparison, comparison.claim, comparison.effect)}"
         )
@@ -134,7 +136,7 @@ def _claim_result(comparison: Comparison, claim: Claim, effect: Effect) -> str:
         doubt += f". It leans towards being {comparison.leans}"
     if comparison.more_pairs:
         fewer = far_fewer_pairs(comparison)
-        even = f", and {fewer:,} give about an even chance" if fewer else ""
+        even = f", and {fewer:,} give about an even chance of that" if fewer else ""
         more = some(comparison.more_pairs, "more pair")
         return f"{doubt}. About {more} like these would probably settle it{even}."
     if has_unknowns:

@@ -70,7 +70,7 @@ def test_the_further_pairs_that_an_inconclusive_trial_asks_for_do_settle_it(tmp_
     found = run(tmp_path / "few", block * blocks, stop=stop)
     more, even = found["more_pairs"], found["more_pairs_for_even_chance"]
 
-    ending = f", and {even} give about an even chance" if 2 * even <= more else ""
+    ending = f", and {even} give about an even chance of that" if 2 * even <= more else ""
     assert f"About {more} more pairs like these would probably settle it{ending}." in printed(
         tmp_path / "few"
     )
