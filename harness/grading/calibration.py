@@ -10,6 +10,7 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
+from harness import awake
 from harness.checkout.patch import parse_patch
 from harness.checkout.repositories import COMMIT_ID
 from harness.checkout.saved_patch import read_gold
@@ -43,14 +44,14 @@ async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
         file = await run_sync(_cache_file, f"{await work_area.fingerprint(task)} {caps}", task)
         with contextlib.suppress(OSError, ValueError):
             return Calibration.model_validate_json(file.read_bytes())
-        calibration, is_settled = await _measure(work_area, task)
+        calibration, may_be_cached = await _measure(work_area, task)
     except PatchRejected as error:
         return _ungradeable(f"the gold patch does not apply: {error}")
     except (SandboxFault, JudgeFault, PatchTooLarge) as error:
         return _ungradeable(str(error))
     # A failure or a single time-out may not happen again, and a branch may move, so none of those is cached.
     pinned = not task.repo or COMMIT_ID.fullmatch(task.commit or "")
-    if calibration.status == "calibrated" and is_settled and pinned:
+    if calibration.status == "calibrated" and may_be_cached and pinned:
         with contextlib.suppress(OSError):
             file.parent.mkdir(parents=True, exist_ok=True)
             draft = file.with_suffix(f".{secrets.token_hex(4)}")
@@ -60,7 +61,7 @@ async def calibrate(work_area: WorkArea, task: Task) -> Calibration:
 
 
 async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
-    """Run the tests, and return the calibration and whether the machine is clear of any part in it."""
+    """Run the tests, and return the calibration and whether it may be cached."""
     required = judge_for(task).required(task)
     patch = await gold_patch(work_area, task)
     if patch is None:
@@ -77,14 +78,16 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     if not _passing(golds[0]):
         return _ungradeable(f"no test passes with the gold patch{hint}{_failure_details(golds[0])}"), False
     start = await _run(work_area, task, b"")
+    began = awake.now()
     while len(golds) < GOLD_RUNS:
         golds.append(await _run(work_area, task, patch))
-    is_settled = not any(run.trouble for run in golds)
-    if is_settled and start.trouble:
-        # The bug itself may hang the tests or exhaust memory. If so, it does that again.
-        first_trouble = start.trouble
+    gold_seconds = (awake.now() - began) / (GOLD_RUNS - 1)
+    golds_ran_well = not any(run.trouble for run in golds)
+    if start.trouble:
         start = await _run(work_area, task, b"")
-        is_settled = start.trouble in (None, first_trouble)
+    # The bug itself may hang the tests or exhaust memory. But if the machine did, no test is known to fail.
+    if start.trouble and not (golds_ran_well and 2 * gold_seconds < task.timeout_seconds):
+        return _ungradeable(f"twice on the starting files, and perhaps by chance, {start.trouble}"), False
     numbered = [] if required else varying_families([run.findings for run in golds])
     start, *golds = (replace(run, findings=with_numbers(run.findings, numbered)) for run in (start, *golds))
     calibration = _compare(start, golds, required)
@@ -93,7 +96,7 @@ async def _measure(work_area: WorkArea, task: Task) -> tuple[Calibration, bool]:
     calibration = calibration.model_copy(update={"targets": targets, "numbered": numbered})
     if calibration.reason:
         calibration = _ungradeable(calibration.reason + hint)
-    return calibration, is_settled
+    return calibration, golds_ran_well
 
 
 async def _run(work_area: WorkArea, task: Task, patch: bytes) -> TestRun:

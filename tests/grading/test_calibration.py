@@ -152,6 +152,24 @@ async def test_a_time_out_is_remembered_only_if_the_starting_files_cause_it(
     assert (tmp_path / "cache/calibrations").exists() == is_remembered
 
 
+@pytest.mark.parametrize(
+    ("wrong", "right", "reason"),
+    [
+        (["hang", {"a": T}], [{"a": T}, "hang after passing"], "no test goes from failing to passing"),
+        (["hang"], [{"a": T}, "hang after passing"], "perhaps by chance"),
+    ],
+)
+async def test_a_busy_machine_never_makes_a_task_that_an_empty_patch_resolves(tmp_path, wrong, right, reason):
+    calibration = await calibrated(scripted(tmp_path, wrong=wrong, right=right))
+    assert calibration.status == "ungradeable" and reason in calibration.reason
+
+
+async def test_tests_that_barely_fit_their_time_out_are_not_taken_to_fail_at_the_start(tmp_path):
+    test = "grep -qx right answer.txt && sleep 1.6 || sleep 60"
+    calibration = await calibrated(task_in(tmp_path / "t", test=test, timeout_seconds=3))
+    assert calibration.status == "ungradeable" and "timeout_seconds = 3" in calibration.reason
+
+
 async def test_a_suite_that_gives_no_results_is_not_said_to_fail_any_test(tmp_path):
     task = scripted(tmp_path, wrong=["hang"], right=[{"a": T, "b": T}], odd=[{"b": F}])
     with work_area_for(task) as work_area:
