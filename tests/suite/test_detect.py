@@ -163,3 +163,15 @@ def test_the_commands_are_printed_and_a_toolchain_that_they_call_is_found(tmp_pa
 
     assert "toolchains: deno\ninstall: mkdir deps\ntest: deno tests/b.sh\nOn the head commit" in done.stderr
     assert len(harness.list_tasks(tmp_path / "shop-tasks")) == 1
+
+
+@pytest.mark.parametrize(
+    ("paths", "ending"),
+    [
+        (["test.py"], "{junit} test.py"),
+        (["my app/tests.py", "shop/tests.py"], "{junit} 'my app/tests.py' shop/tests.py"),
+        (["shop/test.py", "tests/test_shop.py"], "{junit}"),
+    ],
+)
+def test_test_files_that_pytest_would_not_find_are_named(paths, ending):
+    assert detected({"setup.py": ""} | dict.fromkeys(paths, "")).test.endswith(ending)

@@ -93,9 +93,11 @@ def test_dropped_commits_are_tried_again_once_the_test_command_is_mended(repo, t
     assert [bool(c.task) for c in harness.mine_tasks(repo, tmp_path / "suite", test=TEST)] == [True]
 
 
-def test_a_change_that_was_made_twice_is_one_task(repo, tmp_path):
-    for word in ("one", "zero", "one"):
+@pytest.mark.parametrize("besides", [{}, {"CHANGES": "One is back.\n"}], ids=["same fix", "same tests"])
+def test_a_change_that_was_made_twice_is_one_task(repo, tmp_path, besides):
+    for word in ("one", "zero"):
         commit(repo, word, step(word))
+    commit(repo, "one again", step("one") | besides)
     mined = harness.mine_tasks(repo, tmp_path / "suite", test=TEST)
     assert [c.reason.startswith("it makes the same change") for c in mined if c.reason] == [True]
 

@@ -231,21 +231,21 @@ class _Miner:
         if reason:
             missing = self._history.missing_submodules(commit.parent)
             return f"its submodule {missing[0]} cannot be fetched, and {reason}" if missing else reason
-        if twin := self._task_with(task.gold_patch or b""):
+        if twin := self._twin_of(folder):
             return f"it makes the same change as {twin}"
         assert task.commit
         self._history.add_to_bundle(task.commit, self._out / BUNDLE)
         folder.rename(home)
         return None
 
-    def _task_with(self, gold: bytes) -> str | None:
-        """Return the ID of a kept task that makes the same change, as a cherry-picked commit would."""
-        changes = _changes_in(gold)
-        if not changes:
-            return None
-        for path in self._out.glob("*/gold.patch"):
-            if _changes_in(path.read_bytes()) == changes:
-                return path.parent.name
+    def _twin_of(self, folder: Path) -> str | None:
+        """Return the ID of a kept task with the same fix or the same tests, as a rebased commit would have."""
+        changes = _changes_in((folder / "gold.patch").read_bytes())
+        tests = _hidden_files_in(folder)
+        for gold in self._out.glob("*/gold.patch"):
+            has_same_fix = changes and _changes_in(gold.read_bytes()) == changes
+            if has_same_fix or (tests and _hidden_files_in(gold.parent) == tests):
+                return gold.parent.name
         return None
 
     def _record(self, candidate: Candidate, reason: str | None) -> None:
@@ -267,6 +267,11 @@ def _changes_in(patch: bytes) -> list[str]:
     removed = [f"-{line}" for file in files for line in file.removed]
     added = [f"+{line}" for file in files for line in file.added]
     return removed + added
+
+
+def _hidden_files_in(task_folder: Path) -> dict[Path, bytes]:
+    hidden = task_folder / "hidden"
+    return {path.relative_to(hidden): path.read_bytes() for path in hidden.rglob("*") if path.is_file()}
 
 
 def _read_record(path: Path) -> Iterator[MinedCommit]:

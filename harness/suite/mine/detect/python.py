@@ -40,11 +40,20 @@ def python_commands(snapshot: Snapshot) -> Commands:
     if compiles or generates:
         wanted += _build_requirements(pyproject)
     steps = [install, f"{_PIP} {shlex.join(wanted)}" if wanted else None]
+    test = " ".join([TEST, *map(shlex.quote, _tests_that_pytest_misses(snapshot))])
     return Commands(
-        test=f"{_COMPILE} && {TEST}" if compiles else TEST,
+        test=f"{_COMPILE} && {test}" if compiles else test,
         install=" && ".join(filter(None, steps)),
         setup=_COMPILE if compiles else _GENERATE if generates else None,
     )
+
+
+def _tests_that_pytest_misses(snapshot: Snapshot) -> list[str]:
+    """Return the files named test.py or tests.py, if the project has none that pytest finds by itself."""
+    names = {path: path.rpartition("/")[2] for path in snapshot.paths if path.endswith(".py")}
+    if any(name.startswith("test_") or name.endswith("_test.py") for name in names.values()):
+        return []
+    return sorted(path for path, name in names.items() if name in ("test.py", "tests.py"))
 
 
 def _with_uv(pyproject: dict[str, Any]) -> tuple[str, list[str]]:
