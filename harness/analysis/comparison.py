@@ -68,7 +68,7 @@ class Comparison:
     findings: dict[str, ClaimStatus] = field(default_factory=dict)
     """Whether the claim's "effect" and "cost" each hold. It is empty until a verdict may be given."""
     more_pairs: int | None = None
-    """This many more pairs give a verdict four times in five, and `more_pairs_for_even_chance` half the time."""
+    """This many more pairs give a verdict four times in five."""
     p_holm: float | None = None
     left_out: str | None = None
     """The unequal work that `common_tasks` set aside."""
@@ -97,6 +97,7 @@ class Comparison:
     """The spend per run up to which the finding on cost is proven, or None if the budget is within it."""
     cost_open_because: CostOpenBecause | None = None
     more_pairs_for_even_chance: int | None = None
+    """This many more pairs give a verdict about half the time."""
 
 
 @dataclass(frozen=True)

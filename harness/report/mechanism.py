@@ -98,9 +98,8 @@ def _tests(pair: LostPair, messages: dict[str, str]) -> list[str]:
         name = clipped(test.rpartition("::")[2], 80)
         said = both_ends(messages.get(test, ""), 120)
         tests.append(f"{name} ({said})" if said else name)
-    if (
-        len(messages) >= MOST_FAILED_TESTS
-    ):  # The grade lists no more than that, so the rest cannot be counted.
+    # A grade lists only so many, so the rest cannot be counted.
+    if len(messages) >= MOST_FAILED_TESTS and len(tests) > _MOST_QUOTED:
         return [*tests[: _MOST_QUOTED - 1], "and others"]
     return tests
 

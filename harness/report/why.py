@@ -57,7 +57,8 @@ def _sentence(report: Report, experiment: Experiment) -> str:
     if experiment.verdict == "ruled_out":
         return f"Ruled out: {change} mends under {LEAST_WORTHWHILE:.0%} of these losses. {counts}"
     finding = "may or may not mend these losses"
-    if experiment.resolved_with <= experiment.resolved_without:
+    is_graded = all(None not in (each.resolved_with, each.resolved_without) for each in experiment.branches)
+    if is_graded and experiment.resolved_with <= experiment.resolved_without:
         finding = "did not help, but these pairs are too few to rule it out"
     return f"Unclear{' so far' if report.interim else ''}: {change} {finding}. {counts}"
 

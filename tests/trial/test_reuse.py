@@ -120,6 +120,7 @@ def test_a_changed_claim_is_exploratory_in_every_format_and_fails_a_gate(tmp_pat
     trial = make_trial(tmp_path, server.url, tasks=2, model=PRICE, claim=CLAIM.replace("0.1", "-0.99"))
     done = pairtrial("run", trial, "--out", tmp_path / "out", "--reuse", first, "--require", "supported")
     assert done.returncode == 1 and done.stdout.startswith("exploratory: ") and not server.served
+    assert "Every run is taken, so none is new" in done.stderr
     assert "exploratory on 2 tasks: it was added or changed after their runs were seen" in done.stderr
     harness.write_page(tmp_path / "out", page := tmp_path / "page.html")
     assert "frozen after its results were seen" in page.read_text()

@@ -8,6 +8,7 @@ from harness.analysis.verdict import in_scope
 from harness.config.tables import Claim
 from harness.report.cost_proof import proven_cap
 from harness.report.numbers import COST_NAMES, level, span, times
+from harness.stats.ratios import FEWEST_TASKS_TO_STOP
 
 
 def confidence(comparison: Comparison) -> str:
@@ -60,6 +61,8 @@ def _cost(comparison: Comparison, claim: Claim) -> str:
     name = COST_NAMES[claim.cost]
     allowed = f"your claim allows {claim.max_cost_ratio:g}×"
     if not ratio.low and math.isinf(ratio.high):
+        if comparison.ratios[claim.cost].value and comparison.pairs.tasks < FEWEST_TASKS_TO_STOP:
+            return f"These tasks are too few to put a limit on its {name}; {allowed}."
         return f"These runs put no limit on its {name}; {allowed}."
     amount = f"at least {times(ratio.low)}" if math.isinf(ratio.high) else span(ratio.low, ratio.high, times)
     return f"{comparison.candidate} takes {amount} the {name} of {comparison.baseline}; {allowed}."

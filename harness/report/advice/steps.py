@@ -14,7 +14,11 @@ NEXT = "Next"
 def finish(report: Report) -> Advice:
     if not report.pending_runs:
         return Advice(NEXT, "Grade the runs that are waiting:", commands.about(report.location, "judge"))
-    when = "Mend what halted it, then resume" if report.conditions.halted else "If it has stopped, resume"
+    when = (
+        "Mend any fault that halted it, then resume"
+        if report.conditions.halted
+        else "If it has stopped, resume"
+    )
     return Advice(NEXT, f"{when}. Finished runs are kept:", commands.resume(report.location))
 
 

@@ -58,7 +58,12 @@ def plan_reuse(protocol: FrozenTrial, sources: list[Source]) -> ReusePlan:
         *_claim_warnings(protocol),
         *_wall_time_warnings(protocol, origins),
     ]
-    return ReusePlan(protocol, taken, list(_summary(taken)), warnings)
+    summary = list(_summary(taken))
+    if len(taken) == len(protocol.tasks) * len(protocol.arms) * protocol.repeats:
+        summary.append(
+            "Every run is taken, so none is new. For more, add tasks, or raise `sample` if it is set."
+        )
+    return ReusePlan(protocol, taken, summary, warnings)
 
 
 def as_if_pinned(protocol: FrozenTrial, sources: list[Source]) -> FrozenTrial:
