@@ -107,7 +107,9 @@ async def test_an_honest_fix_that_also_edits_tests_and_the_version_is_resolved(t
 )
 async def test_the_score_counts_only_targets_that_ran_and_passed(tmp_path, script, score):
     grade = await graded(task_in(tmp_path, FILES), script)
-    assert (grade.resolved, grade.score) == (False, score) and grade.failed
+    assert (grade.resolved, grade.score) == (False, score)
+    # A suite that ends before its report has a reason, and no test is named as failed.
+    assert "test report" in grade.reason if "os._exit" in script else grade.failed
 
 
 @pytest.mark.parametrize(
