@@ -22,8 +22,6 @@ from harness.runtime.live import LaunchResources
 from harness.sandbox.base import SandboxFault
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.trial.changes import refuse_changed_tasks
-from harness.trial.cluster.connect import checked_address, open_actors
-from harness.trial.cluster.driver import Driver, open_cluster
 from harness.trial.endpoints import Endpoints, check_keys, open_endpoints
 from harness.trial.executor import Executor, LocalExecutor, allow_many_open_files
 from harness.trial.freeze import freeze, tasks_to_grade, with_frozen_tasks
@@ -89,6 +87,8 @@ def run_trial(
         Halted: The trial stopped early, for example at Ctrl-C, a long outage or the spending cap.
     """
     if ray is not None:
+        from harness.trial.cluster.connect import checked_address  # A node's HTTP server is slow to load.
+
         ray = checked_address(ray)
     out = Path(out)
     sources = as_paths(reuse)
@@ -224,6 +224,9 @@ class Launch:
             resources = LaunchResources(endpoints.of, loaded.file.limits, self.progress.ask)
             yield LocalExecutor(loaded.arms, loaded.tasks, self.work_area, resources, halt, loaded.supplies)
             return
+        from harness.trial.cluster.connect import open_actors
+        from harness.trial.cluster.driver import Driver, open_cluster
+
         driver = Driver(loaded, self.out, self.work_area, endpoints, self.progress, halt)
         async with open_actors(self.ray) as actors, open_cluster(actors, driver) as cluster:
             yield cluster
