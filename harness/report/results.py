@@ -14,6 +14,7 @@ from harness.report.numbers import (
     COST_NAMES,
     UNKNOWN,
     amount,
+    dollars,
     maybe,
     percent,
     recorded,
@@ -179,6 +180,7 @@ def remarks_on(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
     else:
         term = "row" if report.imported else "call"
         yield from (f"{name} used {tokens_used(tokens, term)}." for name, tokens in unknown.items())
+    yield from _spend_left_out(report)
     if ungraded := [name for name, arm in report.arms.items() if arm.ungraded]:
         reasons = sorted(
             {run.reason for run in report.runs if run.resolved is None and run.gradeable and run.reason}
@@ -189,3 +191,14 @@ def remarks_on(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
         yield f"Quality leaves out {some(tasks, 'task')} that could not be graded."
     if flagged := sum(bool(run.flags) for run in report.runs):
         yield f"{some(flagged, 'resolved run')} may be forged. The full report lists the patches to read."
+
+
+def _spend_left_out(report: Report) -> Iterator[str]:
+    """Yield what unfinished attempts spent, since it is on the bill and in no arm's total."""
+    tokens = Tally.sum(arm.interrupted.tokens for arm in report.arms.values())
+    if not recorded(tokens):
+        return
+    cost = Tally.sum(arm.interrupted.cost_usd for arm in report.arms.values())
+    price = f" ({tally(cost, dollars)})" if recorded(cost) else ""
+    state = "cut off or still going" if report.interim else "cut off"
+    yield f"Not counted above: the tokens of work that was {state}, {tally(tokens)}{price}."

@@ -162,6 +162,8 @@ def test_an_arm_that_does_not_repeat_itself_starts_again_and_the_report_says_why
     assert run_of(report).resolved and interrupted.restarts == 1 and interrupted.tokens.known > 0
     text = " ".join(harness.render_report(report, full=True).split())
     assert re.search(f"because its arm did not repeat itself: {reason}", text)
+    brief = " ".join(harness.render_report(report).split())
+    assert f"Not counted above: the tokens of work that was cut off, {interrupted.tokens.known:,.0f}" in brief
 
 
 @pytest.mark.parametrize(

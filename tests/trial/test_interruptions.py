@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -93,6 +94,26 @@ def test_a_stop_mid_call_leaves_it_unknown_and_the_run_goes_on(tmp_path, signals
     assert [(arm.interrupted.resumes, arm.interrupted.restarts) for arm in report.arms.values()] == [
         (1, 0)
     ] * 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_the_default_report_shows_what_unfinished_runs_spent(tmp_path, number):
+    launch = Launch(seconds=3600)
+
+    def script(request):
+        if request.step < 2:
+            return bash("true")
+        launch.called.set()
+        return bash("true", launch.seconds)
+
+    with Simulator(script) as server:
+        launch.start(make_trial(tmp_path, server.url), out := tmp_path / "out")
+        launch.send(number)
+        launch.finish()
+    text = " ".join(harness.render_report(harness.load_report(out)).split())
+    shown = re.search(r"Not counted above: .* still going, ([\d,]+) to ([\d,]+)", text)
+    low, high = (int(figure.replace(",", "")) for figure in shown.groups())
+    assert 0 < low <= sum(server.tokens_by_role().values()) <= high
 
 
 def test_a_question_at_the_terminal_is_asked_until_answered_and_does_not_hold_up_a_stop(tmp_path):
