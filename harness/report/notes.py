@@ -14,7 +14,7 @@ from harness.report.numbers import (
     dollars,
     maybe,
     percent,
-    recorded,
+    price_in_brackets,
     seconds,
     tally,
     tokens_used,
@@ -192,7 +192,7 @@ def _spend_notes(report: Report) -> Iterator[str]:
                 yield f"In {name}, the role {role} used {tokens_used(tokens)}."
         interrupted = arm.interrupted
         if interrupted.attempts:
-            usd = f" ({tally(interrupted.cost_usd, dollars)})" if recorded(interrupted.cost_usd) else ""
+            usd = price_in_brackets(interrupted.cost_usd)
             attempts = some(interrupted.attempts, "attempt")
             state = "interrupted or still going" if report.interim else "interrupted"
             resumed = f", {interrupted.resumes:,} resumed from the last step" if interrupted.resumes else ""

@@ -95,5 +95,10 @@ def recorded(total: Tally) -> bool:
     return bool(total.known or (total.missing and total.high))
 
 
+def price_in_brackets(usd: Tally) -> str:
+    """Writes a cost to follow a count of tokens, as in " ($1.20)", or nothing if none is recorded."""
+    return f" ({tally(usd, dollars)})" if recorded(usd) else ""
+
+
 COST_FORMS: dict[Cost, Format] = {"tokens": count, "wall_seconds": seconds, "cost_usd": dollars}
 COST_NAMES: dict[Cost, str] = {"tokens": "tokens", "wall_seconds": "wall time", "cost_usd": "cost"}

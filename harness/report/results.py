@@ -14,9 +14,9 @@ from harness.report.numbers import (
     COST_NAMES,
     UNKNOWN,
     amount,
-    dollars,
     maybe,
     percent,
+    price_in_brackets,
     recorded,
     tally,
     tokens_used,
@@ -199,6 +199,5 @@ def _spend_left_out(report: Report) -> Iterator[str]:
     if not recorded(tokens):
         return
     cost = Tally.sum(arm.interrupted.cost_usd for arm in report.arms.values())
-    price = f" ({tally(cost, dollars)})" if recorded(cost) else ""
     state = "cut off or still going" if report.interim else "cut off"
-    yield f"Not counted above: the tokens of work that was {state}, {tally(tokens)}{price}."
+    yield f"Not counted above: the tokens of work that was {state}, {tally(tokens)}{price_in_brackets(cost)}."

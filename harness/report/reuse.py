@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.analysis.comparison import Comparison
 from harness.analysis.report import Report
-from harness.report.numbers import dollars, recorded, tally
+from harness.report.numbers import price_in_brackets, tally
 from harness.text import listed, some
 
 
@@ -32,7 +32,7 @@ def reuse_notes(report: Report) -> Iterator[str]:
     for trial in reuse.trials:
         runs = ", ".join(f"{some(count, 'run')} of {arm}" for arm, count in trial.runs.items())
         yield f'Reused from "{trial.name}" (digest {trial.digest:.12}): {runs}.'
-    usd = f" ({tally(reuse.spent_usd, dollars)})" if recorded(reuse.spent_usd) else ""
+    usd = price_in_brackets(reuse.spent_usd)
     yield (
         f"This trial itself spent {tally(reuse.spent_tokens)} tokens{usd}. The arms' totals and the ratios are "
         "their true cost, with the reused runs."

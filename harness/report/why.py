@@ -16,7 +16,7 @@ from harness.ledger.tally import Tally
 from harness.report.advice import commands
 from harness.report.advice.steps import NEXT
 from harness.report.document import Advice, Decision, Facts, Headline, Section, Table
-from harness.report.numbers import dollars, p_value, percent, points, recorded, span, tally
+from harness.report.numbers import dollars, p_value, percent, points, price_in_brackets, span, tally
 from harness.text import clipped, listed, some
 
 _LOOKS_LIKE: dict[str, Verdict] = {
@@ -161,4 +161,4 @@ def _facts(report: Report, experiment: Experiment) -> Iterator[tuple[str, str]]:
 
 
 def _spend(tokens: Tally, usd: Tally) -> str:
-    return f"{tally(tokens)} tokens" + (f" ({tally(usd, dollars)})" if recorded(usd) and usd.known else "")
+    return f"{tally(tokens)} tokens" + (price_in_brackets(usd) if usd.known else "")
