@@ -56,7 +56,12 @@ OBSTACLES: dict[str, Obstacle] = {
     "disk_cap": Obstacle(
         "limit", "met disk_mb or filled the disk", "Raise disk_mb, or make room.", "disk_mb"
     ),
-    "output_cap": _limit("max_output_tokens"),
+    "output_cap": Obstacle(
+        "limit",
+        "met max_output_tokens",
+        "Raise max_output_tokens, or use a longer context if the cap was lowered to fit.",
+        "max_output_tokens",
+    ),
     "patch_too_large": Obstacle("limit", "made files too large for a patch", "See each run's left_out."),
     Outcome.CRASHED: Obstacle("arm", "crashed", "Mend the arm: each run's loss has the error."),
     Outcome.STALLED: Obstacle("arm", "stalled", "Mend the deadlock, or raise stall_seconds for a long wait."),

@@ -9,6 +9,8 @@ from harness.ledger.run_events import Usage
 SMALLEST_CAP = 256
 _CAP_STEPS = 16
 """A lowered cap is a multiple of this fraction of the window, so that it seldom changes."""
+_SLACK_TOKENS = 4
+"""A server may stop this far from its window's end."""
 
 _N = r"(\d{1,3}(?:,\d{3}){1,3}|\d{3,9})"
 _CAP_NAME = r"max_?(?:completion_|output_|new_)?tokens"
@@ -41,7 +43,7 @@ _ABOUT_THE_INPUT = re.compile("context|input|prompt", re.IGNORECASE)
 
 
 class Window:
-    """Starts from the frozen settings, and learns from each refusal.
+    """Starts from the frozen settings, and learns from each refusal and each cut reply.
 
     Each agent has its own, so that what one run learns never helps another.
 
@@ -54,6 +56,7 @@ class Window:
         self._frozen_cap = model.max_output_tokens
         self._largest_cap = model.max_output_tokens
         self._fits_cap = model.fit_output_cap
+        self._last_early_cut: Usage | None = None
 
     @property
     def full_at(self) -> int | None:
@@ -69,11 +72,29 @@ class Window:
             return self._frozen_cap
         if self.tokens is None:
             return self._largest_cap
-        room = self.tokens - self.tokens // 64 - input_tokens  # The margin is for an error in the estimate.
+        room = _room_after(input_tokens, self.tokens)
         if room >= self._largest_cap:
             return self._largest_cap
         step = max(1, min(self.tokens // _CAP_STEPS, self._largest_cap // 4))
         return min(self._largest_cap, max(SMALLEST_CAP, room - room % step))
+
+    def crowds_out_a_reply(self, input_tokens: int) -> bool:
+        """Return whether an input takes most of the window, and leaves less room than the cap allows."""
+        if self.tokens is None:
+            return False
+        return 2 * input_tokens > self.tokens and _room_after(input_tokens, self.tokens) < self._largest_cap
+
+    def learn_from_cut(self, usage: Usage, cap: int) -> None:
+        """Take in a reply that was cut. Servers such as llama.cpp's end one where their window does.
+
+        One cut below the cap proves nothing, since others lower a cap in silence. Two replies of different
+        lengths that end at the same total do.
+        """
+        if usage.output >= cap:
+            return
+        last, self._last_early_cut = self._last_early_cut, usage
+        if last and abs(last.tokens - usage.tokens) <= _SLACK_TOKENS < last.output - usage.output:
+            self._narrow_to(usage.tokens)
 
     def learn(self, refusal: str, refused: Conversation, usage: Usage | None) -> None:
         """Take in that the endpoint refused a conversation as too long, with this message and usage."""
@@ -85,15 +106,24 @@ class Window:
         if largest_cap and largest_cap < cap:
             self._largest_cap = largest_cap
         elif window:
-            self.tokens = min(window, self.tokens or window)
-            if refused.likely_input_tokens + cap <= self.tokens:  # It seemed to fit, so the estimate was low.
-                refused.expect_at_least(self.tokens - cap * 3 // 4)
+            window = self._narrow_to(window)
+            if refused.likely_input_tokens + cap <= window:  # It seemed to fit, so the estimate was low.
+                refused.expect_at_least(window - cap * 3 // 4)
         elif _ABOUT_THE_CAP.search(refusal) and not _ABOUT_THE_INPUT.search(refusal):
             self._largest_cap = min(cap, max(SMALLEST_CAP, cap // 2))
         else:
             # The message does not say whether the cap counts, so the guess closes in from above.
-            guess = refused.likely_input_tokens + cap * 3 // 4
-            self.tokens = min(guess, self.tokens or guess)
+            self._narrow_to(refused.likely_input_tokens + cap * 3 // 4)
+
+    def _narrow_to(self, tokens: int) -> int:
+        """Take the window to be at most this large, and return its size."""
+        self.tokens = min(tokens, self.tokens or tokens)
+        return self.tokens
+
+
+def _room_after(input_tokens: int, window: int) -> int:
+    """Return what an input leaves of a window, less a margin for an error in its estimate."""
+    return window - window // 64 - input_tokens
 
 
 def _first_number(patterns: list[re.Pattern[str]], text: str) -> int | None:

@@ -11,6 +11,7 @@ from harness.endpoint.compaction import LEAST_FOR_SUMMARY, Selection, rebuild, s
 from harness.endpoint.conversation import BYTES_PER_TOKEN, Conversation
 from harness.endpoint.excerpts import shortened, written_out
 from harness.endpoint.window import Window
+from harness.ledger.flaws import without_thinking
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import AgentStarted, Compacted, RunEvent
 from harness.runtime.request import Request, cache_key, label_headers
@@ -52,6 +53,8 @@ class AgentContext:
         self._headers = label_headers(plan.key, agent)
         self._window = Window(endpoint.model)
         self._summary = ""
+        self._last_reply_was_lost = False
+        """Whether it was cut and left nothing to go on from, so that it must be written again whole."""
 
     async def call(self) -> Exchange:
         """Return the next reply or failure. An overflow is returned only if nothing more can be given up.
@@ -74,8 +77,17 @@ class AgentContext:
                 return stuck
             exchange = await self._send(conversation)
             if not _overflowed(exchange):
+                self._note_reply(exchange)
                 return exchange
             refusal = exchange
+
+    def _note_reply(self, exchange: Exchange) -> None:
+        turn = exchange.turn
+        self._last_reply_was_lost = False
+        if turn and turn.stop == "length":
+            self._last_reply_was_lost = bool(turn.tool_calls) or not without_thinking(turn.text).strip()
+            if exchange.usage:
+                self._window.learn_from_cut(exchange.usage, self._conversation.max_output_tokens)
 
     def _fit_cap(self, conversation: Conversation, aside: str = "") -> None:
         input_tokens = conversation.likely_input_tokens + len(aside) // BYTES_PER_TOKEN
@@ -105,7 +117,9 @@ class AgentContext:
         full_at = self._window.full_at
         if not self._endpoint.model.compaction or full_at is None or compactions >= MAX_COMPACTIONS_PER_STEP:
             return None
-        if not forced and conversation.likely_input_tokens < full_at:
+        input_tokens = conversation.likely_input_tokens
+        needs_room = self._last_reply_was_lost and self._window.crowds_out_a_reply(input_tokens)
+        if not (forced or needs_room or input_tokens >= full_at):
             return None
         size = conversation.size - conversation.fixed_size
         # The room halves each time that a compacted history is refused too.
@@ -124,6 +138,7 @@ class AgentContext:
 
     async def _compact(self, selection: Selection, cause: Literal["nearly_full", "overflow"]) -> None:
         conversation = self._conversation
+        self._last_reply_was_lost = False
         tokens_before = conversation.likely_input_tokens
         summary = await self._summarise(selection, overflowed=cause == "overflow")
         self._summary = shortened(summary.text, selection.summary_size)

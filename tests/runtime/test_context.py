@@ -154,6 +154,46 @@ def test_a_cut_reply_is_told_the_cap_that_was_sent_and_replays(tmp_path):
     assert f"at most {cut_call.cap} tokens" in after.history[-1]["content"]
 
 
+def needs_room(tokens, window, lost_reply, reading_steps=6):
+    """A model that reads for some steps, and then can make its fix only in a reply of this many tokens."""
+    replies = iter([bash("printf '%13000s' .")] * reading_steps)
+    fixes = iter([bash(FIX), Reply("Done.")])
+
+    def model(call):
+        if call.for_summary:
+            return Reply("Notes.")
+        if reading := next(replies, None):
+            return reading
+        return next(fixes) if min(call.cap, window - call.input) >= tokens else (lost_reply, True)
+
+    return model
+
+
+@pytest.mark.parametrize("lost_reply", [Reply(""), bash("echo a long fi")], ids=["reasoning", "call"])
+@pytest.mark.parametrize("model", [KNOWN, "", "fit_output_cap = false"], ids=["known", "unknown", "unfitted"])
+def test_a_reply_that_the_history_left_no_room_for_is_tried_again_after_a_compaction(
+    tmp_path, model, lost_reply
+):
+    server = WindowedServer(needs_room(14_000, 32_768, lost_reply), silent_cap=32_000)
+    assert run(tmp_path, server, model).resolved
+    assert [event["window_tokens"] for event in compactions(tmp_path)] == [32_768]
+
+
+@pytest.mark.parametrize(
+    ("model", "window", "silent_cap", "reading_steps"),
+    [("", 128_000, 4096, 6), ("context_tokens = 128_000", 128_000, 32_000, 6), (KNOWN, 32_768, 32_000, 1)],
+    ids=["a cap lowered in silence", "the frozen cap", "a short history"],
+)
+def test_a_cut_that_the_history_did_not_cause_costs_no_compaction(
+    tmp_path, model, window, silent_cap, reading_steps
+):
+    server = WindowedServer(
+        needs_room(10**6, window, Reply(""), reading_steps), window, silent_cap=silent_cap
+    )
+    assert run(tmp_path, server, model).loss.cause == "output_cap"
+    assert compactions(tmp_path) == []
+
+
 def test_a_full_context_in_unknown_words_is_compacted(tmp_path):
     server = WindowedServer(worker(12), 12_000, refusal="That will not do.")
     assert run(tmp_path, server).resolved and compactions(tmp_path)

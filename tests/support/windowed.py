@@ -38,15 +38,21 @@ class Call:
 
 
 class WindowedServer(ThreadingHTTPServer):
-    """`model` takes a `Call`, and returns a `Reply`, or a reply and True if the output cap cut it."""
+    """`model` takes a `Call`, and returns a `Reply`, or a reply and True if the output cap cut it.
 
-    def __init__(self, model, window=32_768, *, refusal=None, largest_cap=None, bytes_per_token=4):
+    With `silent_cap`, any cap is accepted, and a cut reply ends at that many tokens or where the window does.
+    """
+
+    def __init__(
+        self, model, window=32_768, *, refusal=None, largest_cap=None, silent_cap=None, bytes_per_token=4
+    ):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.model = model
         self.window = window
         self.refusal = refusal
         self.largest_cap = largest_cap
+        self.silent_cap = silent_cap
         self.bytes_per_token = bytes_per_token
         self.calls = []
         self.malformed = []
@@ -67,7 +73,7 @@ class WindowedServer(ThreadingHTTPServer):
         self.calls.append(call)
         if self.largest_cap and call.cap > self.largest_cap:
             return _error(self.refusal.format(cap=call.cap, largest=self.largest_cap))
-        if call.input + call.cap > self.window:
+        if call.input + (0 if self.silent_cap else call.cap) > self.window:
             words = REFUSALS[call.api] if self.largest_cap else self.refusal or REFUSALS[call.api]
             least = self.window - call.cap + 1
             return _error(words.format(window=self.window, cap=call.cap, input=call.input, least=least))
@@ -79,6 +85,8 @@ class WindowedServer(ThreadingHTTPServer):
         reply = self.model(call)
         reply, cut = (reply, False) if isinstance(reply, Reply) else reply
         output = len(f"{reply.text}{reply.calls}") // 4 + 20
+        if cut and self.silent_cap:
+            output = min(call.cap, self.silent_cap, self.window - call.input)
         call.tokens = call.input + output
         body = APIS[call.api].whole(call.body, reply, f"c{len(self.calls)}", call.input, output)
         _add_reasoning(call, body, signature, cut)
