@@ -91,7 +91,8 @@ class Agent:
         if not isinstance(text, str):
             raise TypeError(f"ask takes a string, not {type(text).__name__}")
         async with self._busy:
-            self._backend.record(Asked(agent=self.id, text=self._state.within_limit(text)))
+            text = self._state.within_limit(text)
+            self._backend.record(Asked(agent=self.id, text=text))
             self._session.add_message(text)
             try:
                 answer = await self._work_with_reminder()
@@ -131,7 +132,10 @@ class Agent:
                     continue
             elif not flaw:
                 answer = cut_text + without_thinking(turn.text) if cut_text else turn.text
-                return answer, True
+                if not (cut_text and flaw_of(Turn(text=answer), self._tools.names) == "unreadable"):
+                    return answer, True
+                flaw = "unreadable"  # The parts of a cut reply have joined to make a tool call.
+                cut_text = ""
             elif flaw == "cut":
                 cut_text += without_thinking(turn.text)
             flawed_in_a_row += 1

@@ -125,10 +125,14 @@ class RunState:
             self._exceed(f"a run may have {MAX_AGENTS} agents, {MAX_DEPTH} deep")
 
     def within_limit(self, message: str) -> str:
-        """Return a message for an agent unchanged, or stop the run if the message is too long."""
-        if len(message) > MAX_MESSAGE_BYTES or len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES:
+        """Return a message for an agent as the ledger holds it, or stop the run if it is too long.
+
+        No request can hold a lone surrogate, such as an undecodable file name has, so each becomes "?".
+        """
+        encoded = message[: MAX_MESSAGE_BYTES + 1].encode(errors="replace")
+        if len(encoded) > MAX_MESSAGE_BYTES:
             self._exceed(f"a message to an agent may have {MAX_MESSAGE_BYTES:,} bytes")
-        return message
+        return encoded.decode()
 
     def _exceed(self, limit: str) -> NoReturn:
         self.backend.stopper.stop(Outcome.LIMIT_EXCEEDED, limit)

@@ -136,6 +136,9 @@ class Endpoint:
             exchange.failure = Failure(self._error_message("the reply could not be read", error))
         if exchange.failure and exchange.failure.free:
             exchange.usage = Usage(input=0, output=0)
+        if exchange.failure and exchange.failure.used_up_the_cap and self.model.ask_to_go_on and not relay:
+            exchange.failure = None
+            exchange.turn = Turn(stop="length")
         return exchange
 
     def _headers(self, api: Api, given: Mapping[str, str]) -> dict[str, str]:

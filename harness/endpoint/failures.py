@@ -108,6 +108,11 @@ class Failure:
         return self.cause == "request"
 
     @property
+    def used_up_the_cap(self) -> bool:
+        """Whether the error stands for a reply that reached the output cap before it said anything."""
+        return self.cause == "model" and self.outcome == Outcome.LIMIT_EXCEEDED
+
+    @property
     def may_be_outage(self) -> bool:
         """Whether the endpoint may be failing every request."""
         return self.remedy == "retry" and self.cause != "model"

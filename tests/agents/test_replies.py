@@ -59,6 +59,23 @@ def test_a_call_cut_by_the_cap_is_never_run_even_if_it_parses(api):
         assert "output cap" in request.results[-1] and "777" in request.results[-1]
 
 
+@pytest.mark.parametrize("before", ["", "I will list the files.\n"])
+@pytest.mark.parametrize(
+    ("tool_calling", "cut_at"), [("native", 5), ("native", 30), ("native", -5), ("text", 5)]
+)
+def test_the_parts_of_a_cut_call_are_not_joined_into_an_answer(tool_calling, before, cut_at):
+    replies = [Reply(before + CALL_AS_TEXT[:cut_at], capped=True), Reply(CALL_AS_TEXT[cut_at:]), "Done."]
+    _, answer = ask(replies, GO_ON | {"tool_calling": tool_calling})
+    assert answer == "Done."
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_an_error_that_says_the_cap_was_used_up_is_a_cut_reply(api):
+    used_up = Reply("Could not finish the message because max_tokens was reached.", status=400)
+    result, answer = ask([used_up, "Done."], GO_ON | {"api": api})
+    assert (answer, notices(result)) == ("Done.", ["cut"])
+
+
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
@@ -198,3 +215,13 @@ def test_a_worker_that_times_out_after_a_notice_replays(tmp_path):
         )
     assert lines(tmp_path / "out", "team", "work_ended")[0]["status"] == "timed_out"
     harness.replay_trial(tmp_path / "out", execute=True)
+
+
+def test_text_that_utf_8_cannot_hold_reaches_the_model_as_the_ledger_has_it():
+    class Asker(Arm):
+        async def solve(self, run):
+            await run.agent("solo", instructions="Mind caf\udce9.").ask("Open a\ud83d.")
+
+    result = try_arm(Asker(), lambda request: "Done.")
+    assert result.requests[0].asked == [line["text"] for line in result.events("asked")] == ["Open a?."]
+    assert "Mind caf?." in json.dumps(result.requests[0].body)

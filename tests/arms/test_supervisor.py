@@ -4,6 +4,7 @@ import harness
 from harness import Arm, Brief, Delegation
 from harness.arms.solo import Solo
 from harness.arms.supervisor import Supervisor
+from harness.simulator.script import by_role
 from harness.simulator.server import Simulator
 from harness.testing import Reply, bash, try_arm
 from support.trials import FIX, TWO_ARMS, lines, make_trial
@@ -182,12 +183,21 @@ def test_a_worker_whose_replies_cannot_be_parsed_keeps_its_work_as_a_solo_agent_
     assert try_arm(Supervisor(), replies).files == try_arm(Solo(), replies).files == {"a": ""}
 
 
-def test_a_stated_limit_that_ends_only_a_worker_owns_the_loss_as_it_does_for_solo(tmp_path):
+@pytest.mark.parametrize(("model", "cause"), [("", "output_cap"), ("ask_to_go_on = false", "limit_exceeded")])
+def test_a_stated_limit_that_ends_only_a_worker_owns_the_loss_as_it_does_for_solo(tmp_path, model, cause):
     def script(request):
         if request.role == "supervisor":
             return Reply("I give up.") if request.step else spawn(1)
         return Reply("Could not finish the message because max_tokens was reached.", status=400)
 
     with Simulator(script) as server:
+        report = harness.run_trial(make_trial(tmp_path, server.url, model=model), tmp_path / "out")
+    assert [(run.loss.owner, run.loss.cause) for run in report.runs] == [("limit", cause)] * 2
+
+
+def test_a_workers_file_whose_name_is_not_utf_8_is_delivered_and_replays(tmp_path):
+    work = [bash(f"{FIX}; touch $'caf\\xe9.txt'")]
+    with Simulator(by_role(solo=work, supervisor=[spawn(1)], worker=work)) as server:
         report = harness.run_trial(make_trial(tmp_path, server.url), tmp_path / "out")
-    assert [(run.loss.owner, run.loss.cause) for run in report.runs] == [("limit", "limit_exceeded")] * 2
+    assert [(run.outcome, run.resolved) for run in report.runs] == [("delivered", True)] * 2
+    harness.replay_trial(tmp_path / "out", execute=True)
