@@ -24,7 +24,10 @@ repositoryformatversion = 0
 protectNTFS = false
 protectHFS = false
 """
-NO_CONVERSION_ATTRIBUTES = "* -text -ident -filter !eol !working-tree-encoding !diff !merge\n"
+_AS_COMMITTED = "* -text -ident -filter !eol !working-tree-encoding"
+NO_CONVERSION_ATTRIBUTES = f"{_AS_COMMITTED} !diff !merge\n"
+AGENTS_ATTRIBUTES = f"{_AS_COMMITTED}\n"
+"""The agents' git converts no file either, but it follows the project's rules for diffs and merges."""
 
 
 class GitFailed(SandboxFault):

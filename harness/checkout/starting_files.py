@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.checkout.git import (
+    AGENTS_ATTRIBUTES,
     NO_CONVERSION_ATTRIBUTES,
     GitFailed,
     git,
@@ -74,7 +75,8 @@ class StartingFiles:
         self.home = home
         self.keeps_litter = keeps_litter
         self.store = home / "store"
-        make_repository(self.store, "bare = true\nlooseCompression = 0\n")
+        # The store never outlives its launch, so git need not wait for the disk.
+        make_repository(self.store, "bare = true\nlooseCompression = 0\nfsync = none\n")
         (self.store / "info/attributes").write_text(NO_CONVERSION_ATTRIBUTES)
         self.scanner = FileScanner(self.files, self.store, tracked)
         index = self.new_path()
@@ -205,6 +207,7 @@ class StartingFiles:
         repository = self.files / ".git"
         remove_tree(repository)
         make_repository(repository, "checkStat = minimal\ntrustctime = false\n")
+        (repository / "info/attributes").write_text(AGENTS_ATTRIBUTES)
         signature = "Pairtrial <pairtrial@localhost> 946684800 +0000"
         commit = f"tree {self.tree.id}\nauthor {signature}\ncommitter {signature}\n\nStarting files\n"
         commit_id = self.store_object(b"commit", commit.encode())

@@ -383,3 +383,17 @@ def test_what_is_past_a_limit_is_left_out_and_the_fix_is_kept(tmp_path, monkeypa
     patch = checkout.patch()
     assert [path for path in patch.paths if path != "new/a.py"] == ["f", "fix.py", "new/fix.py"]
     assert min(patch.left_out.items()) == (first_left_out, "too_large")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["text eol=crlf", "eol=crlf", "text=auto", "ident", "filter=upper", "working-tree-encoding=UTF-16LE"],
+)
+def test_the_agents_git_gives_back_the_starting_bytes_whatever_the_attributes_say(tmp_path, rule):
+    files = {"lf.txt": b"one $Id$\nto\n", "crlf.txt": b"one\r\ntwo\r\n"}
+    attributes = {".gitattributes": f"*.txt {rule} diff=python merge=union\n"}
+    checkout = check_out(starting_files_of(tmp_path, files | attributes))
+    sh(checkout.path, "git config filter.upper.smudge 'tr a-z A-Z'; rm *.txt; git checkout -- .")
+    assert checkout.changed() == []
+    assert sh(checkout.path, "git add --renormalize .; git status --short") == ""
+    assert sh(checkout.path, "git check-attr diff merge -- lf.txt").split()[2:6:3] == ["python", "union"]
