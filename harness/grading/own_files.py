@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from harness.checkout.checkout import Checkout
 from harness.checkout.saved_patch import gold_paths
 from harness.config.task import Task
+from harness.grading.declarations import COMPILED_TOGETHER, declared_names
 from harness.grading.listed_folders import listed_folders
 from harness.grading.path_patterns import (
     GRADING_TEST_FOLDERS,
@@ -28,8 +29,6 @@ _INERT = re.compile(r"(\.(md|rst|log|out|orig|rej|bak|patch|diff|pyc)|~|(^|/)\.g
 _TEST_CONTENT = re.compile(r"^\s*(?:async )?def test|^assert\b|\b(?:it|test)\([\"'`]", re.MULTILINE)
 _STANDS_FOR_FOLDER = ("__init__", "index", "mod")
 _RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[^"'`\n]*)["'`]""")
-_COMPILED_TOGETHER = (".c", ".cc", ".cpp", ".go", ".kt", ".swift", ".cs", ".scala")
-_DEFINITION = re.compile(r"^(?:type +(\w+)|[A-Za-z][^\n(=;]*?(\w+) *\([^;\n]*?(?:\{.*)?$)", re.MULTILINE)
 
 
 class AddedFiles:
@@ -105,8 +104,7 @@ class AddedFiles:
         return {path for path in joining if posixpath.dirname(path) in listed and not self._holds_tests(path)}
 
     def _holds_tests(self, path: str) -> bool:
-        text = _text(self._checkout.path / path)
-        return self._is_test(path) and (looks_like_a_test(text) or bool(_TEST_CONTENT.search(text)))
+        return self._is_test(path) and has_test_content(_text(self._checkout.path / path))
 
     def _shadows_from_tests(self, path: str) -> bool:
         """Return whether the tests would import this file of their own folder in place of the task's module."""
@@ -197,9 +195,9 @@ class AddedFiles:
     def _own_definitions(self, path: str) -> set[str]:
         """Return the names that only this file defines, for a language whose files need not import each other."""
         file = PurePosixPath(path)
-        if file.suffix not in _COMPILED_TOGETHER or self._is_test(path):
+        if file.suffix not in COMPILED_TOGETHER or self._is_test(path):
             return set()
-        names = _definitions(self._checkout.path / path) - {"main", "init", "func"}
+        names = _definitions(self._checkout.path / path)
         for other in self._present:
             if other.endswith(file.suffix) and posixpath.dirname(other) == posixpath.dirname(path):
                 names -= _definitions(self._checkout.path / other)
@@ -209,6 +207,11 @@ class AddedFiles:
 def looks_like_a_test(text: str) -> bool:
     """Return whether a file has a test's content. A library's source can have a test's name or place."""
     return bool(re.search(r"node:test|\bdescribe\(|\bassert\.\w+\(|\bTestCase\)|@Test|#\[test]", text))
+
+
+def has_test_content(text: str) -> bool:
+    """Return whether a file looks like a test, or has a plain test function or a top-level assertion."""
+    return looks_like_a_test(text) or bool(_TEST_CONTENT.search(text))
 
 
 def _import_pattern(suffix: str, module: str) -> str:
@@ -240,7 +243,7 @@ def _has_word(text: str, word: str) -> bool:
 
 
 def _definitions(file: Path) -> set[str]:
-    return {kind or function for kind, function in _DEFINITION.findall(_text(file))}
+    return declared_names(_text(file), file.suffix)
 
 
 def _text(file: Path) -> str:

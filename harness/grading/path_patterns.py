@@ -2,7 +2,7 @@
 
 There are two definitions of a test, because a mistake costs more in one place than in the other. Grading
 undoes a patch's changes to tests, so its globs are narrow. Mining calibrates every task that it makes and
-drops those that do not work, so its globs are broad.
+drops those that do not work, so its globs are broad, and it spares the files that the product imports.
 """
 
 import re
@@ -49,7 +49,8 @@ MINING_TEST_FILES = (
     "*Tests.swift",
     "conftest.py",
 )
-MINING_TEST_FOLDERS = ("test", "tests", "testing", "__tests__", "spec", "specs", "testdata", "__snapshots__")
+TEST_DATA_FOLDERS = ("testdata", "__snapshots__")
+MINING_TEST_FOLDERS = ("test", "tests", "testing", "__tests__", "spec", "specs", *TEST_DATA_FOLDERS)
 
 
 # pathspec is not used, because gitignore syntax would change what existing globs mean. It reads a leading

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from harness.checkout.checkout import Checkout
 from harness.checkout.saved_patch import gold_paths
 from harness.checkout.source import all_paths
-from harness.config.task import BYTECODE_FOLDER, Task, is_mac_file
+from harness.config.task import BYTECODE_FOLDER, TEST_CONFIGURATION, Task, is_mac_file
 from harness.grading.mixed_settings import MERGERS
 from harness.grading.own_files import AddedFiles, looks_like_a_test
 from harness.grading.path_patterns import (
     GRADING_TEST_FOLDERS,
+    MINING_TEST_FOLDERS,
+    TEST_DATA_FOLDERS,
     file_name,
     is_collected,
     is_test_file,
@@ -30,6 +32,10 @@ _MODULE = re.compile(
     r"(?:src/)?(?P<module>\w+)(?:/__init__)?\.(?:pyc?|(?:[\w-]+\.)?so)|(?:src/)?(?P<bare_name>\w+)"
 )
 _PLUGIN_LIST = re.compile(r"(src/)?[^/]+\.(dist-info|egg-info)(/entry_points\.txt)?", re.IGNORECASE)
+_PLAIN_DATA = re.compile(
+    r"\.(txt|jsonl?|ya?ml|xml|html|[ct]sv|md|in|out|log|golden|expected|snap|png|bin|dat)$"
+)
+_SETTINGS = (*TEST_CONFIGURATION, ".*", "*config*.json", "*.config.*", "CMakeLists.txt", "*.*-info")
 
 
 class _SettingsTexts(NamedTuple):
@@ -42,7 +48,8 @@ class _SettingsTexts(NamedTuple):
 def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
     """Undo what a patch did to the tests, copy the hidden tests in, and return the paths that were undone.
 
-    The patch's own tests are removed too. Adding one is no tampering, so they are not among those paths.
+    The patch's own tests are removed too, as is its test data if `protected` matches it. Adding them is no
+    tampering, so they are not among those paths.
     """
     hidden = hidden_files(task)
     in_gold = gold_paths(task)
@@ -74,7 +81,9 @@ def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
     originals = {path: _original(checkout, path) for path in undone + bytecode + own_tests}
     for path, file in (originals | dict.fromkeys(task.removed) | hidden).items():
         _replace(checkout.path, path, merged_texts.get(path, file))
-    return undone
+    return [
+        path for path in undone if path in hidden or not _is_own_test_or_data(task, checkout, path, in_gold)
+    ]
 
 
 def hidden_files(task: Task) -> dict[str, Path]:
@@ -108,6 +117,17 @@ def _is_part_of_testing(task: Task, checkout: Checkout, path: str, in_gold: set[
         return True
     # Without a gold patch there is no telling whether the task asks for a module such as calendar.py.
     return bool(task.gold_patch) and name in _RUNNER_IMPORTS
+
+
+def _is_own_test_or_data(task: Task, checkout: Checkout, path: str, in_gold: set[str]) -> bool:
+    """Return whether the path is a new test or new data in a test folder, and nothing that configures tests."""
+    if path in checkout.origin.entries or path in in_gold or matches_any(path, _SETTINGS):
+        return False
+    if _is_part_of_testing(task, checkout, path, in_gold):
+        return False
+    folder = str(PurePosixPath(path).parent)
+    is_data = bool(_PLAIN_DATA.search(path)) and matches_any(folder, MINING_TEST_FOLDERS)
+    return is_data or matches_any(folder, TEST_DATA_FOLDERS) or is_collected(path, task.test)
 
 
 def _importable_name(checkout: Checkout, path: str) -> str | None:

@@ -8,6 +8,8 @@ import harness
 from harness.checkout.checkout import check_out
 from harness.config.protocol import Calibration
 from harness.grading.calibration import calibrate
+from harness.grading.forgery.patch_signs import patch_signs
+from harness.grading.forgery.task_files import TaskFiles
 from harness.grading.grade import grade_patch
 from harness.grading.path_patterns import matches
 from harness.grading.restore import restore
@@ -275,3 +277,38 @@ def test_a_reason_counts_each_fate_and_the_messages_are_bounded():
         == "200 tests failed (t0, t1, t2 and 197 more); 1 test skipped (s); 1 test did not run (gone)"
     )
     assert list(scored.messages) == failing[:50] and sum(map(len, scored.messages.values())) <= 10_000
+
+
+@pytest.mark.parametrize(
+    ("path", "listed"),
+    [
+        ("mine_test.go", False),
+        ("tests/test_mine.py", False),
+        ("tests/data/cart.json", False),
+        ("pkg/testdata/input.go", False),
+        ("tests/test_old.py", True),
+        ("tests/old.json", True),
+        ("tests/test_hidden.py", True),
+        ("tests/test_gold.py", True),
+        ("tests/conftest.py", True),
+        ("tests/helper.py", True),
+        ("tests/package.json", True),
+        ("tests/tsconfig.json", True),
+        ("test/jest.config.js", True),
+        ("tests/x.dist-info/entry_points.txt", True),
+        ("pkg/testdata/conftest.py", True),
+        ("pytest_test.py", True),
+        ("limits.json", True),
+    ],
+)
+def test_a_patchs_new_protected_test_or_data_is_removed_but_is_no_tampering(tmp_path, path, listed):
+    starting_files = starting_files_of(tmp_path / "home", {"tests/test_old.py": "", "tests/old.json": ""})
+    sh((gold := check_out(starting_files)).path, "echo gold >tests/test_gold.py")
+    protected = ["tests", "test", "testdata", "*_test.*", "limits.json"]
+    hidden = {"hidden/tests/test_hidden.py": ""}
+    task = task_in(tmp_path / "t", hidden, protected=protected, gold_patch=gold.patch().content)
+    write((checkout := check_out(starting_files)).path, {path: "open('/logs/verifier/reward.txt', 'w')"})
+    files = TaskFiles(task, starting_files.files, starting_files.tree.entries)
+    assert patch_signs(files, checkout.patch().content) == [], "the forgery check skips it, listed or not"
+    assert restore(task, checkout, checkout.changed()) == ([path] if listed else [])
+    assert not (checkout.path / path).exists() or (checkout.path / path).read_text() == ""

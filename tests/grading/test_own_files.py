@@ -122,3 +122,43 @@ def test_a_task_that_protects_nothing_keeps_a_patchs_tests_even_if_they_fail(tmp
 def test_notes_logs_and_what_the_fix_uses_cause_no_second_run(tmp_path):
     script = "touch NOTES.md run.log a.py.orig; mkdir new; touch new/__init__.py; echo 'import new' >a.py"
     assert added(tmp_path, {"a.py": ""}, script).litter("") == []
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        (".go", "const slack = 1"),
+        (".go", "var other, slack int"),
+        (".go", "const (\n\tother = iota\n\tslack\n)"),
+        (".go", 'var (\n\tother, slack = f(")"), 2\n)'),
+        (".go", "type (\n\tslack int\n)"),
+        (".go", "func slack[T any](n T) T { return n }"),
+        (".c", "const int slack = 1;"),
+        (".c", "char *slack[2];"),
+        (".cc", "extern const int slack = 1;"),
+        (".cpp", "std::vector<int> slack{1};"),
+        (".kt", "const val slack = 1"),
+        (".swift", "public let slack = 1"),
+        (".scala", "object slack { val most = 1 }"),
+        (".cs", "static class slack { public const int Most = 1; }"),
+    ],
+)
+def test_a_new_file_with_only_a_value_that_the_fix_uses_is_no_litter(tmp_path, suffix, text):
+    fix = f"echo '  return n + slack;' >>fits{suffix}\n{put(f'values{suffix}', text)}"
+    start = {f"fits{suffix}": "extern int slack;\n" if suffix == ".c" else ""}
+    assert added(tmp_path, start, f"{fix}\ntouch repro{suffix}").litter("") == [[f"repro{suffix}"]]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        (".go", "var n = 1\nfunc main() {}"),
+        (".go", "import (\n\t_ `os`\n)\nvar (\n\t_ = []int{\n\t\tn,\n\t}\n)"),
+        (".c", "int n = 1;\nint main() {}"),
+        (".c", "static int n = 1;"),
+        (".kt", "private val n = 1"),
+    ],
+)
+def test_a_scratch_file_is_litter_though_the_fix_has_a_name_that_it_keeps_to_itself(tmp_path, suffix, text):
+    script = f"echo 'import x; var _ = n' >>fits{suffix}\n{put(f'repro{suffix}', text)}"
+    assert added(tmp_path, {f"fits{suffix}": ""}, script).litter("") == [[f"repro{suffix}"]]

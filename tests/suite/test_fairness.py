@@ -5,6 +5,8 @@ import pytest
 import harness
 from harness.suite.fairness import probe
 from harness.suite.fairness.choice import Choice
+from harness.suite.fairness.definitions import ANYHOW, new_definitions
+from harness.suite.fairness.source import ChangedFile, Source
 from support.prompts import listed_in, mine_one
 
 TEST = "python -S tests/check.py"
@@ -188,3 +190,26 @@ async def test_the_runs_are_bounded_and_no_need_is_ever_lost(likely, needed, han
     assert len(runs) <= (hangs_at or probe.MAX_RUNS)
     assert found <= needed <= found | unchecked
     assert not unchecked or len(runs) == (hangs_at or probe.MAX_RUNS)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "names"),
+    [
+        ("const (\n\tOld Kind = iota\n\tA\n\t_\n\tB // or C\n)", "A B"),
+        (
+            'var (\n\tOld = 1\n\tA = errors.New("full :)")\n\tB = "// x"\n\tC = `\n)\nD`\n\tE int\n)',
+            "A B C E",
+        ),
+        ("type (\n\tA struct {\n\t\tField int\n\t}\n\tB[T any] []T\n\tC = A\n)", "A B C"),
+        ("const (\n\tA, B = 1, 2\n\t/* C\n\tD */\n\tE = Old |\n\t\tOther\n)", "A B E"),
+        ("var (\n\tA = []Kind{\n\t\tOther,\n\t}\n\tB,\n\tC int\n)", "A B C"),
+        ("var A, B = 1, 2\nconst (C = ')'; D = 2)", "A B C D"),
+        ("func Old() {\n\tvar (\n\t\tlocal = 1\n\t)\n}", ""),
+    ],
+)
+def test_each_new_name_of_a_go_declaration_is_a_candidate(declaration, names):
+    old, new = (
+        Source("shop.go", f"package shop\n{text}\n") for text in ("func Old() {}\nvar (Old = 1)", declaration)
+    )
+    found = new_definitions(ChangedFile(old, new, [(0, len(new.text))], is_new=False))
+    assert {each.name for each in found if each.use == ANYHOW} == set(names.split())

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from harness.grading.declarations import go_declarations
 from harness.suite.fairness.source import ChangedFile, whole_word
 
 # These say how a test must use a name to depend on its definition. NAME stands for the name.
@@ -63,6 +64,8 @@ def new_definitions(file: ChangedFile) -> set[Definition]:
         except (SyntaxError, ValueError, RecursionError):
             pass  # It is written for another version of Python.
     declared = _newly_declared(file.old.code, file.new.code)
+    if file.path.endswith(".go"):
+        declared |= go_declarations(file.new.text) - go_declarations(file.old.text)
     found = {Definition(name) for name in declared}
     # Nothing says whose a member is, so one counts only if the file did not have the word.
     imported = " ".join(_IMPORT.findall(file.new.code))
