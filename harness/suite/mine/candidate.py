@@ -15,6 +15,7 @@ from harness.config.task import TaskFile
 from harness.grading.path_patterns import MINING_TEST_FILES, MINING_TEST_FOLDERS, matches, matches_any
 from harness.suite.fairness.prompt import draft_prompt
 from harness.suite.mine.history import Change, Commit, History
+from harness.suite.mine.lookalikes import Lookalikes
 
 BUNDLE = "starts.bundle"
 
@@ -33,9 +34,11 @@ class Candidate:
     """The test files that the commit deleted or moved away."""
 
     @classmethod
-    def of(cls, commit: Commit, test_globs: Sequence[str]) -> Self:
+    def of(cls, commit: Commit, test_globs: Sequence[str], lookalikes: Lookalikes | None) -> Self:
         def is_test(change: Change) -> bool:
-            return matches_any(change.path, test_globs) and not matches_any(change.path, _HOUSEKEEPING)
+            if not matches_any(change.path, test_globs) or matches_any(change.path, _HOUSEKEEPING):
+                return False
+            return not (lookalikes and lookalikes.is_source(change))
 
         tests = [change for change in commit.changes if is_test(change)]
         rest = [change for change in commit.changes if not is_test(change)]

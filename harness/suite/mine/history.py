@@ -126,6 +126,17 @@ class History:
             frozenset(blobs), functools.cache(lambda path: self._git("cat-file", "blob", blobs[path]))
         )
 
+    def files_with(self, commit: str, pattern: str) -> list[str]:
+        """Return the commit's text files that have a line that this extended regex matches, in any case."""
+        found = self._git("grep", "-lIizE", "-e", pattern, commit, "--", accept=(0, 1))
+        return [name.removeprefix(f"{commit}:") for name in split_paths(found)]
+
+    def read(self, change: Change) -> str:
+        """Return the text of a changed file, or "" if it was deleted or is a submodule."""
+        if change.mode in (_ABSENT, _SUBMODULE):
+            return ""
+        return self._git("cat-file", "blob", change.blob).decode(errors="replace")
+
     def with_submodule_files(self, commit: Commit) -> Commit:
         """Return the commit with the files that it changed inside submodules, instead of the submodules."""
         trees = self._tree(commit.parent), self._tree(commit.id)

@@ -1,7 +1,8 @@
 """Mining a git history for tasks: each commit that changes both source and tests is tried in the sandbox."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -24,7 +25,8 @@ from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.fairness.prompt import complete_prompt
 from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
-from harness.suite.mine.history import History
+from harness.suite.mine.history import Commit, History
+from harness.suite.mine.lookalikes import Lookalikes
 from harness.suite.mine.recipe import UNKNOWN_TEST, Recipe, settle_recipe
 
 RECORD = "mined.jsonl"
@@ -115,8 +117,12 @@ def mine_tasks(
     with open_work_area(sandbox_for(sandbox, [empty_task])) as work_area:
         history = History(str(repo), work_area.new_folder())
         commits = history.commits(revisions)
-        candidates = [Candidate.of(commit, test_globs) for commit in commits]
-        candidates = [candidate for candidate in candidates if candidate.tests and candidate.source]
+        head = history.head_of(revisions)
+        lookalikes = Lookalikes(history, head, table.test) if commits and not test_files else None
+        candidate_of = partial(Candidate.of, test_globs=test_globs, lookalikes=lookalikes)
+        candidates = [
+            candidate for candidate in map(candidate_of, commits) if candidate.tests and candidate.source
+        ]
         if not candidates:
             raise BadInput(
                 f"{repo}: none of its {len(commits)} commits after the first changes both source and tests. "
@@ -124,12 +130,14 @@ def mine_tasks(
                 "If it is a shallow clone, deepen it."
             )
         # An agent must not pass the tests that its commit left alone by editing them.
-        protected = dict.fromkeys([*table.protected, *globs_in_use(test_globs, candidates)])
+        in_use = globs_in_use(test_globs, candidates)
+        guarded = lookalikes.sparing_source(in_use) if lookalikes else in_use
+        protected = dict.fromkeys([*table.protected, *guarded])
         table = table.model_copy(update={"protected": list(protected)})
         with _staging_in(out) as staging, show_progress() as progress:
             progress.msg(f"{len(candidates)} of {len(commits)} commits change both source and tests")
-            miner = _Miner(history, table, test_globs, max_lines, staging, work_area, progress)
-            block_on(lambda _: miner.mine(candidates, limit, history.head_of(revisions)))
+            miner = _Miner(history, table, candidate_of, max_lines, staging, work_area, progress)
+            block_on(lambda _: miner.mine(candidates, limit, head))
     ids = [candidate.commit.id for candidate in candidates]
     return [miner.outcomes[id] for id in ids if id in miner.outcomes]
 
@@ -141,7 +149,7 @@ class _Miner:
         self,
         history: History,
         table: TaskFile,
-        test_globs: list[str],
+        candidate_of: Callable[[Commit], Candidate],
         max_lines: int,
         staging: Path,
         work_area: WorkArea,
@@ -149,7 +157,7 @@ class _Miner:
     ) -> None:
         self._history = history
         self._table = table
-        self._test_globs = test_globs
+        self._candidate_of = candidate_of
         self._max_lines = max_lines
         self._staging = staging
         self._out = staging.parent
@@ -208,7 +216,7 @@ class _Miner:
                 return f"one of its commits is already the task {earlier}"
         try:
             commit = await run_sync(self._history.with_submodule_files, candidate.commit)
-            candidate = Candidate.of(commit, self._test_globs)
+            candidate = await run_sync(self._candidate_of, commit)
             if len(commit.changes) > MAX_FILES:
                 return f"it changes {len(commit.changes)} files, which is an import rather than a task"
             if not (candidate.tests and candidate.source):
