@@ -195,4 +195,6 @@ def _slowest_seconds(task: PilotTask, arms: Iterable[str]) -> float:
 def _duration(hours: Estimate) -> str:
     if hours.likely >= 1:
         return hours.written(lambda value: f"{value:,.1f}", " hours")
-    return hours.written(lambda value: f"{value * 60:,.1f}", " minutes")
+    if hours.likely >= 1 / 60:
+        return hours.written(lambda value: f"{value * 60:,.1f}", " minutes")
+    return hours.written(lambda value: f"{value * 3600:,.1f}", " seconds")

@@ -11,6 +11,7 @@ from harness import BadInput, dry_run
 from harness.cli.trial import run
 from harness.config.protocol import FrozenArm
 from harness.ledger.run_events import CallEnded, RunEnded, Usage
+from harness.preflight.forecast import Estimate, Forecast
 from harness.progress import Progress
 from harness.stats.forecast import time_to_finish
 from support.ledgers_by_hand import agent, imported, trial
@@ -36,6 +37,15 @@ def pilot(tmp_path, tasks=6, arms=None, usd=0.01, extra_calls=()):
                 ending = RunEnded(outcome="delivered", wall_seconds=1800.0 * calls, held_seconds=0)
                 ledger.run(f"t{task}", arm, True, events, ending=ending)
     return tmp_path / "pilot"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "written"),
+    [(2, "2.0 seconds"), (59, "59.0 seconds"), (90, "1.5 minutes"), (5400, "1.5 hours")],
+)
+def test_a_forecast_gives_its_time_in_a_unit_that_shows_it(seconds, written):
+    hours = Estimate(seconds / 3600, seconds / 7200, seconds / 1800)
+    assert written in str(Forecast(pilot_tasks=5, tokens=None, cost_usd=None, hours=hours))
 
 
 def test_the_forecast_is_the_pilots_mean_for_each_run_left(tmp_path, capsys):
