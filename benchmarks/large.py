@@ -75,7 +75,8 @@ def make_repository(folder: Path, files: int, commits: int) -> list[str]:
 
 def cpu_seconds(folder: Path, *command: object) -> float:
     os.sync()  # Otherwise one measurement would pay for writing the files of the one before it.
-    used = measure(command, folder, {"PAIRTRIAL_CACHE": str(cache_folder())})
+    variables = {"PAIRTRIAL_CACHE": str(cache_folder()), "TMPDIR": tempfile.gettempdir()}
+    used = measure(command, folder, variables)
     return used.all_cpu_seconds or sys.exit("This needs a cgroup, to count the CPU of sandboxes.")
 
 
