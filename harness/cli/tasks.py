@@ -127,7 +127,8 @@ def mine(
     )
     if not kept:
         raise harness.CheckFailed(
-            f"{summary} Check that --test runs with no network, given --install, --requirement or --image."
+            f"{summary} If tests failed with the fix in place, check that --test runs with no network, "
+            "given --install, --requirement or --image."
         )
     show_tasks(harness.list_tasks(out), as_json=False)
     print(summary)
