@@ -48,10 +48,11 @@ class Pipeline(Arm, Delegation):
     async def plan(self, run: Run, most: int) -> tuple[Agent, str, list[Part]]:
         """Ask a new planner for a plan. Return the planner, its whole plan, and from one to `most` parts."""
         planner = run.agent("planner", read_only=True, instructions=run.prompt("planner", arm=self))
-        answer = (await planner.ask(run.prompt("plan", most=most))).text.strip()
-        plan = answer or run.task.prompt
+        answer = await planner.ask(run.prompt("plan", most=most))
+        written = answer.text.strip() if answer.is_whole else ""
+        plan = written or run.task.prompt
         parts = read_plan(plan, most)
-        reason = "" if answer else "no plan: the task stands in"
+        reason = "" if written else "no plan: the task stands in"
         run.decide("plan", str(len(parts)), by=planner, reason=reason)
         return planner, plan, parts
 

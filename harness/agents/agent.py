@@ -25,9 +25,16 @@ from harness.text import suggest
 
 @dataclass(frozen=True)
 class Answer:
-    """The result of `Agent.ask`. Its `text` is the model's answer, joined up if the output cap cut it."""
+    """The result of `Agent.ask`.
+
+    Attributes:
+        text: The model's answer, joined up if the output cap cut it.
+        is_whole: False if the agent's last replies stayed cut, empty or unreadable though it was asked to go
+            on. `text` is then only what it left.
+    """
 
     text: str
+    is_whole: bool = True
 
 
 class AgentOptions(TypedDict, total=False):
@@ -100,23 +107,25 @@ class Agent:
             except AgentStopped as stop:
                 self._backend.record(AgentFailed(agent=self.id, outcome=stop.outcome, detail=stop.detail))
                 raise
-            return Answer(answer)
+            return answer
 
-    async def _work_with_reminder(self) -> str:
+    async def _work_with_reminder(self) -> Answer:
         """Work until there is an answer, and once more if the agent is reminded that it has changed nothing."""
         at_start = self._tool_steps
-        answer, is_whole = await self._work()
+        answer = await self._work()
         at_answer = self._tool_steps
-        if not (is_whole and self._steps_left and await self._notices.remind(at_answer > at_start)):
+        if not (answer.is_whole and self._steps_left and await self._notices.remind(at_answer > at_start)):
             return answer
-        second_answer, _ = await self._work()
+        second = await self._work()
         if self._tool_steps == at_answer:
             return answer
+        if await self._notices.files_changed():
+            return second
         # A planner may look around once more, and then say only that its plan stands.
-        return second_answer if await self._notices.files_changed() else f"{answer}\n\n{second_answer}"
+        return Answer(f"{answer.text}\n\n{second.text}") if second.is_whole else answer
 
-    async def _work(self) -> tuple[str, bool]:
-        """Query the model and run its tools until it answers. Return the text, and False if the tries ran out."""
+    async def _work(self) -> Answer:
+        """Query the model and run its tools until it answers, or its tries at an answer run out."""
         plan = self._state.plan
         checks_replies = plan.model(self.role).ask_to_go_on
         cut_text = ""
@@ -133,17 +142,18 @@ class Agent:
             elif not flaw:
                 answer = cut_text + without_thinking(turn.text) if cut_text else turn.text
                 if not (cut_text and flaw_of(Turn(text=answer), self._tools.names) == "unreadable"):
-                    return answer, True
+                    return Answer(answer)
                 flaw = "unreadable"  # The parts of a cut reply have joined to make a tool call.
-                cut_text = ""
             elif flaw == "cut":
                 cut_text += without_thinking(turn.text)
+            if flaw == "unreadable":  # What came before a call is no part of the answer.
+                cut_text = ""
             flawed_in_a_row += 1
             if flawed_in_a_row > plan.budget.max_continues:
-                return cut_text or turn.text, False
+                return Answer(cut_text or turn.text, is_whole=False)
             if not turn.tool_calls:  # otherwise each call's result has said what was wrong
                 if cut_text and not self._steps_left:
-                    return cut_text, False
+                    return Answer(cut_text, is_whole=False)
                 self._notices.ask_to_go_on(flaw, has_text=bool(cut_text.strip()))
 
     @property

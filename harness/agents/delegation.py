@@ -72,6 +72,7 @@ class Work:
         merged: The paths that were merged. Beside a conflict there are some only in a merge by file.
         lines_added: The lines that it added, or None in the replay of a ledger that did not count them.
         lines_removed: The same for the lines that it removed.
+        text_is_whole: False if the worker returned without a whole answer: see `Answer.is_whole`.
     """
 
     brief: Brief
@@ -85,6 +86,7 @@ class Work:
     merged: list[str] = field(default_factory=list)
     lines_added: int | None = None
     lines_removed: int | None = None
+    text_is_whole: bool = True
 
     @property
     def usable(self) -> bool:
@@ -193,16 +195,17 @@ class DelegationRunner:
         work.lines_removed = done.lines_removed
 
     async def _ask_with_timeout(self, work: Work, text: str) -> None:
-        def finish(status: WorkStatus, text: str) -> None:
+        def finish(status: WorkStatus, text: str, is_whole: bool = True) -> None:
             if not race.cancel_called:  # the answer and the time-out can come in the same instant
                 work.status = status
                 work.text = text
+                work.text_is_whole = is_whole
                 race.cancel()
 
         async def ask() -> None:
             try:
                 answer = await work.agent.ask(text)
-                finish("returned", answer.text)
+                finish("returned", answer.text, answer.is_whole)
             except AgentStopped as stop:
                 work_counts = stop.outcome in _CUT_SHORT or self.state.backend.stopper.stopped
                 finish("stopped" if work_counts else "failed", str(stop))

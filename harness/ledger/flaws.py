@@ -16,6 +16,7 @@ _MARKUP = (
 )
 _OPENS_WITH_A_CALL = re.compile(rf"(?:```\w*\s*)?(?:{_MARKUP})")
 _LINE_WITH_A_CALL = re.compile(rf"^(?:{_MARKUP})", re.MULTILINE)
+_END_OF_A_CALL = re.compile(r"(?:\A|[}>\n])</(?:\w+:)?(?:tool_calls?|function_calls?)>\Z")
 _JSON_CALL = re.compile(
     r'(?:```\w*\s*)?(?:\[\s*)?\{\s*"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters)"'
 )
@@ -49,6 +50,7 @@ def _is_a_call_as_text(text: str, tools: Collection[str]) -> bool:
     """Return whether the text opens or ends with a call. An answer that only quotes one does neither."""
     if named := _JSON_CALL.match(text):
         return named[1] in tools
-    if _OPENS_WITH_A_CALL.match(text):
+    # The end alone is what a model sends when it goes on with a call that was cut.
+    if _OPENS_WITH_A_CALL.match(text) or _END_OF_A_CALL.search(text):
         return True
     return text.endswith((">", "}", "]")) and bool(_LINE_WITH_A_CALL.search(text))

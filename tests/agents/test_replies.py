@@ -8,6 +8,7 @@ import harness
 from harness import Arm
 from harness.arms.solo import Solo
 from harness.arms.supervisor import Supervisor
+from harness.arms.team import Team
 from harness.simulator.server import Simulator
 from harness.testing import Reply, bash, try_arm
 from support.trials import FIX, lines, make_trial
@@ -61,7 +62,8 @@ def test_a_call_cut_by_the_cap_is_never_run_even_if_it_parses(api):
 
 @pytest.mark.parametrize("before", ["", "I will list the files.\n"])
 @pytest.mark.parametrize(
-    ("tool_calling", "cut_at"), [("native", 5), ("native", 30), ("native", -5), ("text", 5)]
+    ("tool_calling", "cut_at"),
+    [("native", 5), ("native", 30), ("native", -5), ("text", 5), ("text", 30), ("text", -13)],
 )
 def test_the_parts_of_a_cut_call_are_not_joined_into_an_answer(tool_calling, before, cut_at):
     replies = [Reply(before + CALL_AS_TEXT[:cut_at], capped=True), Reply(CALL_AS_TEXT[cut_at:]), "Done."]
@@ -89,6 +91,34 @@ def test_the_tries_in_a_row_are_few_and_a_sound_reply_renews_them(reply, expecte
     replies = [reply, reply, Reply(calls=[("absent", {})]), reply, reply, reply]
     result, answer = ask(replies, GO_ON | REMIND, {"max_continues": 2})
     assert (answer, result.outcome) == (expected, "empty_patch")
+
+
+NO_ANSWERS = [ONLY_REASONING, Reply("Half", capped=True), "", "<think>Hm.</think>", CALL_AS_TEXT]
+
+
+@pytest.mark.parametrize("reply", NO_ANSWERS)
+def test_a_supervisor_is_told_that_its_worker_gave_no_whole_report(reply):
+    spawn = Reply(calls=[("spawn_worker", {"brief": "Go."})])
+    replies = {"supervisor": [spawn], "worker": [bash("touch a"), reply, reply]}
+    result = try_arm(Supervisor(), replies, model=GO_ON, budget={"max_continues": 1})
+
+    [report] = result.requests[-1].results
+    assert "no whole report" in report and "Its report" not in report
+    assert list(result.files) == ["a"]
+
+
+@pytest.mark.parametrize("reply", NO_ANSWERS)
+def test_the_task_stands_in_for_a_plan_that_is_not_whole(reply):
+    replies = {"planner": [reply, reply], "reviewer": ["VERDICT: APPROVE"]}
+    result = try_arm(Team(), replies, model=GO_ON, budget={"max_continues": 1})
+
+    first = {request.role: request.asked[0] for request in reversed(result.requests)}
+    assert first["coder"].strip() and f"The task:\n\n{first['coder'].strip()}\n" in first["planner"]
+
+
+def test_an_answer_stands_if_the_one_after_a_reminder_is_not_whole():
+    replies = ["The plan.", bash("ls"), CALL_AS_TEXT, CALL_AS_TEXT]
+    assert ask(replies, GO_ON | REMIND, {"max_continues": 1})[1] == "The plan."
 
 
 def test_a_call_written_as_text_is_no_answer_but_a_quoted_one_is():
