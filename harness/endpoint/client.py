@@ -183,6 +183,8 @@ class Endpoint:
             )
             return
         turn = _validated_turn(api.turn(body))
+        if exchange.usage and not exchange.usage.output and (turn.text.strip() or turn.tool_calls):
+            exchange.usage = None  # The server wrote zero for what it did not count.
         if relay is None:
             # A reply that cannot be added to the history must fail this call, not crash the arm later.
             exchange.items = msgspec.json.encode(history_items(api, body, turn))
@@ -272,7 +274,7 @@ def _record_usage(api: Api, body: Json, exchange: Exchange) -> None:
     if _fits_the_ledger(raw):
         exchange.raw_usage = raw
     usage = api.usage(raw)
-    if usage and usage.tokens:
+    if usage and usage.input:  # No request is empty, so a zero means that the server did not count it.
         exchange.usage = msgspec.convert(msgspec.to_builtins(usage), Usage)  # this checks the fields' types
 
 

@@ -26,6 +26,7 @@ _OVERFLOW = _any_of(
     "input is too long|maximum prompt length is|reduce the length of the messages",  # Bedrock, xAI, Groq
     "greater than the context length|context window exceeds limit",  # LM Studio, MiniMax
     "exceeded model token limit|range of input length should be",  # Kimi, Qwen
+    "ended by model_length",  # Mistral's finish reason
 )
 _OUTPUT_CAP = "max_?(?:completion_?|output_?|new_?)?tokens"
 _CAP_TOO_LARGE = _any_of(

@@ -145,9 +145,15 @@ INSIDE_A_200 = [
     ("openai-chat", streamed(SOME, error(code=429)), "retry", UNKNOWN),
     ("openai-chat", whole(error(type="insufficient_quota")), "halt", UNKNOWN),
     ("openai-chat", whole({"error": "the runner stopped"}), "retry", UNKNOWN),
+    ("openai-chat", streamed(SOME, {"object": "error", "code": 500}, "[DONE]"), "retry", UNKNOWN),
+    ("openai-chat", whole({"object": "error", "message": "maximum context length is 8"}), OVERFLOW, UNKNOWN),
     *[
-        ("openai-chat", reply, "retry", SEVEN)
-        for finish in ("insufficient_system_resource", "aborted", "abort", MALFORMED)
+        ("openai-chat", reply, result, SEVEN)
+        for result, finishes in [
+            ("retry", ["insufficient_system_resource", "aborted", "abort", "network_error", MALFORMED]),
+            (OVERFLOW, ["model_length", "model_context_window_exceeded"]),
+        ]
+        for finish in finishes
         for reply in (whole(chat(finish=finish)), streamed(delta(finish) | COUNTED, "[DONE]"))
     ],
     ("openai-responses", streamed({"type": "error", "code": "context_length_exceeded"}), OVERFLOW, UNKNOWN),
@@ -220,6 +226,7 @@ async def test_a_busy_endpoint_that_says_so_inside_a_200_before_any_output_is_fr
         whole({"error": "error parsing tool call: raw='{'"}, 500),
         streamed(error("The model produced output that does not match the expected format", code=500)),
         whole({"choices": [{"finish_reason": MALFORMED}]}),
+        whole({"choices": [{"finish_reason": "malformed_function_call"}]}),
     ],
 )
 async def test_output_that_the_server_cannot_parse_is_the_models_slip_and_is_not_free(reply):
@@ -230,7 +237,7 @@ async def test_output_that_the_server_cannot_parse_is_the_models_slip_and_is_not
 @pytest.mark.parametrize(
     ("api", "body"),
     [
-        ("openai-chat", chat(finish="content_filter")),
+        *[("openai-chat", chat(finish=finish)) for finish in ("content_filter", "sensitive", "SAFETY")],
         ("openai-chat", {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]} | COUNTED),
         ("openai-chat", chat({"refusal": "No."})),
         ("openai-responses", {"output": [{"type": "message", "content": [{"refusal": "No."}]}]} | PAID),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import Usage
-from support.canned import chat, delta, exchange_with, streamed, whole
+from support.canned import chat, converse, delta, exchange_with, streamed, whole
 
 CAPTURED = Path(__file__).with_name("llama_cpp")
 TOTALS = {"prompt_tokens": 100, "completion_tokens": 30, "total_tokens": 130}
@@ -42,6 +42,10 @@ CHAT_USAGE = {
         Usage(input=100, output=30, cache_read=16, cache_write=80),
     ),
     "ollama": (TOTALS, Usage(input=100, output=30)),
+    "generic": (  # A proxy that leaves the cache out of the prompt tokens, as Anthropic does.
+        TOTALS | {"total_tokens": 1030, "prompt_tokens_details": {"cached_tokens": 900}},
+        Usage(input=1000, output=30, cache_read=900),
+    ),
 }
 
 
@@ -74,6 +78,14 @@ CHAT_STREAMS = {
     "deepseek keeps alive, and counts beside the last choice": [
         b"\n: keep-alive\n\n",
         delta("stop", content="Hi.") | running(30),
+    ],
+    "kimi counts inside the last choice": [
+        {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"} | running(30)]}
+    ],
+    "groq counts in a field of its own": [delta("stop", content="Hi.") | {"x_groq": running(30)}],
+    "zeros follow the count": [
+        delta("stop", content="Hi.") | running(30),
+        {"choices": [], "usage": dict.fromkeys(TOTALS, 0)},
     ],
     "line ends are CRLF, after a byte order mark": [
         b"\xef\xbb\xbfdata:%b\r\n\r\n" % json.dumps(delta("stop", content="Hi.")).encode(),
@@ -122,6 +134,20 @@ async def test_anthropic_adds_the_cache_to_the_input_and_a_null_keeps_the_earlie
     assert exchange.usage == Usage(input=100, output=30, cache_read=60, cache_write=30, reasoning=9)
 
 
+@pytest.mark.parametrize(
+    ("last", "cache_read"),
+    [
+        ({"input_tokens": 0}, 60),
+        (dict.fromkeys(FIRST, 0), 60),
+        ({"input_tokens": 0, "cache_read_input_tokens": 70}, 70),
+    ],
+)
+async def test_a_later_zero_erases_no_input_unless_it_turns_out_to_be_cached(last, cache_read):
+    reply = streamed(START, message_delta(**last | {"output_tokens": 30}), STOP)
+    exchange = await exchange_with(reply, api="anthropic")
+    assert exchange.usage == Usage(input=100, output=30, cache_read=cache_read, cache_write=30)
+
+
 async def test_anthropics_own_compaction_is_on_the_bill():
     rounds = [{"type": "compaction", "input_tokens": 5000, "output_tokens": 400}, FIRST | {"type": "message"}]
     exchange = await exchange_with(
@@ -151,6 +177,11 @@ async def test_one_llama_cpp_call_reads_the_same_in_every_api(name, api, ending)
         ("openai-chat", whole(chat(usage={"prompt_tokens": -9, "completion_tokens": True}))),
         ("openai-responses", whole({"output": [], "usage": None})),
         ("anthropic", streamed(START, message_delta(), STOP)),
+        ("openai-chat", whole(chat(usage=TOTALS | {"prompt_tokens": 0}))),
+        ("openai-chat", whole(chat(usage={"prompt_tokens": 9, "completion_tokens": 0}))),
+        ("openai-chat", streamed(delta(content="H") | running(1), delta("stop", content="i."), DONE)),
+        ("openai-responses", whole({"output": [], "usage": {"input_tokens": 0, "output_tokens": 9}})),
+        ("anthropic", streamed(message_delta(input_tokens=0, output_tokens=9), STOP)),
     ],
 )
 async def test_a_reply_without_whole_usage_is_used_and_its_usage_is_unknown(api, reply):
@@ -189,6 +220,57 @@ async def test_a_stream_with_its_finish_and_usage_needs_no_end_marker_if_it_clos
     broken = streamed(*events)
     broken.headers["content-length"] = "100000"
     assert (await exchange_with(broken, api=api)).failure.remedy == "retry"
+
+
+WHOLE_CALL = {"index": 0, "id": "a", "function": {"name": "bash", "arguments": '{"command": "ls"}'}}
+
+
+@pytest.mark.parametrize(
+    ("events", "is_broken_off"),
+    [
+        ([delta(content="Now I")], True),
+        ([delta(content="Now I") | running(2)], True),
+        ([delta(content="Hi."), LAST], False),
+        ([delta(tool_calls=[WHOLE_CALL])], False),
+    ],
+)
+async def test_a_text_without_a_finish_is_broken_off_if_the_endpoint_gives_finishes(events, is_broken_off):
+    unfinished = streamed(*events, DONE)
+    (before, _, after), _ = await converse(
+        unfinished, streamed(delta("stop", content="Hi."), DONE), unfinished
+    )
+
+    assert before.failure is None
+    assert bool(after.failure) == is_broken_off
+    if is_broken_off:
+        assert (after.failure.remedy, after.usage) == ("retry", None)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "command"),
+    [
+        (["{}", '{"comm', 'and": "ls"}'], "ls"),
+        (['{"comm', 'and": "ls"}', '{"command":"ls"}'], "ls"),
+        (['{"command": "echo ', "{}", '"}'], "echo {}"),
+    ],
+)
+async def test_arguments_that_are_sent_twice_or_after_an_empty_object_are_read_once(pieces, command):
+    parts = [WHOLE_CALL | {"function": {"name": "bash", "arguments": piece}} for piece in pieces]
+    exchange = await exchange_with(streamed(*(delta(tool_calls=[part]) for part in parts), LAST, DONE))
+    assert [json.loads(call.arguments) for call in exchange.turn.tool_calls] == [{"command": command}]
+
+
+async def test_a_responses_stream_may_end_with_done():
+    item = {"type": "function_call", "call_id": "a", "name": "bash", "arguments": "{}"}
+    body = {"output": [item], "usage": {"input_tokens": 100, "output_tokens": 30}}
+    reply = streamed({"type": "response.done", "response": body})
+    exchange = await exchange_with(reply, api="openai-responses")
+    assert (len(exchange.turn.tool_calls), exchange.usage.tokens) == (1, 130)
+
+
+@pytest.mark.parametrize("finish", ["length", "max_tokens", "MAX_TOKENS"])
+async def test_a_cut_is_known_in_each_servers_words(finish):
+    assert (await exchange_with(whole(chat(finish=finish)))).turn.stop == "length"
 
 
 async def test_a_stream_that_is_left_open_after_its_end_is_a_good_reply():

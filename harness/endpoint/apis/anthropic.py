@@ -148,7 +148,7 @@ class _MessagesStream(Stream):
                 self.output_events += 1
                 self._blocks[event["index"]] = event["content_block"]
             case "message_delta":
-                usage = merge_usage(self._body.get("usage"), table(event.get("usage")))
+                usage = _later_usage(self._body.get("usage"), table(event.get("usage")))
                 self._body |= table(event.get("delta")) | {"usage": usage}
                 if count(event, "usage", "output_tokens") is not None:
                     self._usage_is_final = True
@@ -171,3 +171,12 @@ class _MessagesStream(Stream):
         if not (self._usage_is_final and self.ended):
             body.pop("usage", None)
         return body
+
+
+def _later_usage(earlier: object, later: Json) -> Json:
+    """Merge a stream's usage. No fresh input is a true count if the same event says that it was all cached."""
+    usage = merge_usage(earlier, later)
+    is_cached = later.get("cache_read_input_tokens") or later.get("cache_creation_input_tokens")
+    if is_cached and later.get("input_tokens") == 0:
+        usage["input_tokens"] = 0
+    return usage

@@ -188,8 +188,20 @@ def count(raw: object, *path: str) -> int | None:
 
 
 def merge_usage(earlier: object, later: Json) -> Json:
-    """Merge two usage objects of a stream. Counts are cumulative, so a later one wins unless it is null."""
-    return later | table(earlier) | {key: value for key, value in later.items() if value is not None}
+    """Merge two usage objects of a stream.
+
+    Counts are cumulative, so a later one wins. A null or a zero does not, since servers write either for a
+    count that they do not repeat.
+    """
+    merged = later | table(earlier)
+    if not earlier:
+        return merged
+    for key, value in later.items():
+        if isinstance(value, dict):
+            merged[key] = merge_usage(merged[key], value)
+        elif value or merged[key] is None:
+            merged[key] = value
+    return merged
 
 
 def cache_control_field(body: Json) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.endpoint.apis.base import Api, Json, Stream, ToolSpec, arguments_text, count, stop_reason, table
 from harness.ledger.run_events import ToolCall, Turn, Usage
 
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _WAITING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 _ARGUMENTS_OF = {"function_call": "arguments", "custom_tool_call": "input"}
 
