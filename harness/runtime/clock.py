@@ -1,5 +1,6 @@
 """A run's time: the part that counts towards its deadline, and the part that is held apart."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -14,6 +15,8 @@ from harness.ledger.outcomes import Outcome
 TICK_SECONDS = 0.25
 IDLE_TICKS_PER_SEARCH = 4
 """How often an idle run is searched for a deadlock."""
+BLOCKED_SECONDS = 1.0
+"""A tick that is this late means that some code has blocked the event loop, which all runs share."""
 
 
 class Clock:
@@ -27,6 +30,7 @@ class Clock:
         self._began = awake.now()
         self._last_change = self._began
         self._held = 0.0
+        self._tick_due = math.inf
         self._calls: list[int] = []
         """For each model call under way, how many suspensions came before it."""
 
@@ -84,6 +88,12 @@ class Clock:
 
     async def watch(self, stopper: RunStopper, budget: Budget, is_deadlocked: Callable[[], bool]) -> None:
         """Stop the run at its deadline, in a deadlock, or after `stall_seconds` with nothing in flight."""
+        try:
+            await self._watch(stopper, budget, is_deadlocked)
+        finally:
+            self._tick_due = math.inf
+
+    async def _watch(self, stopper: RunStopper, budget: Budget, is_deadlocked: Callable[[], bool]) -> None:
         deadline_seconds = budget.wall_seconds
         idle_ticks = 0
         changes_seen = -1
@@ -100,17 +110,28 @@ class Clock:
                     Outcome.STALLED, "a deadlock: nothing was in flight, and nothing could wake the arm"
                 )
                 return
-            await anyio.sleep(min(max(left, 0.01), TICK_SECONDS))
+            pause = min(max(left, 0.01), TICK_SECONDS)
+            self._tick_due = awake.now() + pause
+            await anyio.sleep(pause)
         stopper.stop(Outcome.TIMED_OUT, f"the run used its {deadline_seconds:g} s")
 
     def _seconds_until(self, counted_seconds: float) -> float:
+        self._hold_if_blocked(awake.now())
         left = counted_seconds - self.counted_seconds
         if self._calls and self._calls[0] != awake.suspensions():
             return max(left, TICK_SECONDS)
         return left
 
+    def _hold_if_blocked(self, now: float) -> None:
+        """Hold a block apart if this run was waiting for a call or a command. If not, it may be its own doing."""
+        if now - self._tick_due > BLOCKED_SECONDS:
+            if self.at_work:
+                self._held += now - max(self._tick_due, self._last_change)
+            self._tick_due = now
+
     def _change(self, at_work: int, waiting: int) -> None:
         now = awake.now()
+        self._hold_if_blocked(now)
         if self._waiting and not self.at_work:
             self._held += now - self._last_change
         self._last_change = now

@@ -65,6 +65,39 @@ def test_outside_work_is_no_stall_but_a_deadlock_and_a_silence_are_and_all_repla
     harness.replay_trial(tmp_path / "out", execute=True)
 
 
+BLOCKS = """
+import asyncio, time
+from harness import Arm
+
+at_work = asyncio.Event()
+
+class Blocks(Arm):
+    async def solve(self, run):
+        await at_work.wait()
+        await asyncio.sleep(0.3)
+        time.sleep(5)
+        await run.workspace.run("sleep 1")
+
+class Works(Arm):
+    async def solve(self, run):
+        await run.workspace.run("true")
+        at_work.set()
+        await run.workspace.run("sleep 1")
+        await run.agent("solo").ask("Go.")
+"""
+
+
+def test_an_arm_that_blocks_the_event_loop_runs_out_of_its_own_time_only(tmp_path):
+    write(tmp_path, {"blocks.py": BLOCKS})
+    arms = "".join(f'[arms.{name}]\npolicy = "blocks.py:{name}"\n' for name in ("Blocks", "Works"))
+    with Simulator(by_role(solo=[bash(FIX)])) as server:
+        file = make_trial(tmp_path, server.url, arms=arms, claim="", tables="[budget]\nwall_seconds = 4.5")
+        harness.run_trial(file, tmp_path / "out")
+    blocks, works = (lines(tmp_path / "out", arm, "run_ended")[0] for arm in ("Blocks", "Works"))
+    assert (blocks["outcome"], works["outcome"]) == ("timed_out", "delivered")
+    assert works["held_seconds"] > 4
+
+
 SHARED = []
 
 
