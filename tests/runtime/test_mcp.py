@@ -67,6 +67,32 @@ def test_whatever_goes_wrong_in_a_call_the_model_is_told_and_the_server_starts_a
     assert "Read-only file system" in read_only
 
 
+@pytest.mark.parametrize(
+    ("written", "shown"), [(rb"cut \ud83d", "cut ?"), (b"cut \xf0\x9f", "cut \ufffd"), (b"a\tb", "a\tb")]
+)
+def test_a_reply_with_a_broken_character_is_not_taken_for_logging(folder, written, shown):
+    server = folder / "mcp_server.py"
+    result = b'{"content": [{"type": "text", "text": "%b"}], "structuredContent": {"mean": NaN}}' % written
+    reply = b'[]\n%b\n{"jsonrpc": "2.0", "id": ID, "result": %b}\n' % (b"[" * 5000, result)
+    raw = f"""
+    if request["method"] == "tools/call":
+        os.write(1, {reply!r}.replace(b"ID", json.dumps(request["id"]).encode()))
+    elif "id" in request:"""
+    server.write_text(server.read_text().replace('\n    if "id" in request:', raw))
+    budget = {"command_seconds": 5}
+    assert outputs(try_arm(Solo(), {"solo": [sh("")]}, equipment=equipment(folder), budget=budget)) == [shown]
+
+
+def test_half_a_character_in_the_arguments_is_the_models_error_and_the_server_lives_on(folder):
+    halves = [r'{"command": "echo \ud83d"}', r'{"more": [{"\ud83d": 1}]}']
+    calls = [("small__sh", arguments) for arguments in halves]
+    started = sh("cut -d ' ' -f 22 /proc/$PPID/stat")
+    replies = [started, Reply(calls=calls), started]
+    before, *refused, after = outputs(try_arm(Solo(), {"solo": replies}, equipment=equipment(folder)))
+    assert [r"not run: its arguments hold \ud83d" in output for output in refused] == [True, True]
+    assert before == after
+
+
 def test_a_call_is_ended_at_the_command_time_out(folder):
     budget = {"command_seconds": 0.2}
     result = try_arm(Solo(), {"solo": [sh("sleep 600")] * 2}, equipment=equipment(folder), budget=budget)

@@ -58,6 +58,7 @@ class Connection:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         """Return a tool's output. Raise ToolError for an error in its place, or ServerDown."""
+        _require_whole_characters(arguments)
         result = await self._request(lambda client: client.call_tool(tool, arguments))
         text = "\n".join(map(_text_of, result.content))
         if not text and result.structured_content is not None:
@@ -150,10 +151,10 @@ async def _transport(process: PipedCommand) -> AsyncIterator[tuple[Any, Any]]:
 
     async def read() -> None:
         while True:
-            line = (await process.read_line()).decode(errors="replace")
+            line = await process.read_line()
             try:
-                message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-            except ValueError:
+                message = _message_in(line)
+            except (ValueError, RecursionError):
                 continue  # Servers often log to their standard output.
             await to_client.send(SessionMessage(message))
 
@@ -169,6 +170,29 @@ async def _transport(process: PipedCommand) -> AsyncIterator[tuple[Any, Any]]:
             group.start_soon(write)
             yield incoming, outgoing
             group.cancel_scope.cancel()
+
+
+def _message_in(line: bytes) -> types.JSONRPCMessage:
+    """Parse a message, tolerating broken characters in its strings. Raise ValueError if the line is none."""
+    try:
+        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValueError:
+        # A server that cuts its text can leave half a character. The endpoint's `read_json` would do, but it
+        # refuses NaN, which Python servers write.
+        loose = json.loads(line.decode("utf-8-sig", errors="replace"), strict=False)
+        mended = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
+        return types.jsonrpc_message_adapter.validate_json(mended, by_name=False)
+
+
+def _require_whole_characters(arguments: dict[str, Any]) -> None:
+    """Raise ToolError for a lone surrogate. The SDK cannot send one, and a stand-in would change the call."""
+    try:
+        json.dumps(arguments, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        half = f"\\u{ord(error.object[error.start]):x}"
+        raise ToolError(
+            f"the tool was not run: its arguments hold {half}, which is half a character. Call it again without it."
+        ) from None
 
 
 def _text_of(block: types.ContentBlock) -> str:
