@@ -1,7 +1,8 @@
 """Lays an arm's own files into a new checkout. Every function here blocks."""
 
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,18 +19,31 @@ class LaidFile(NamedTuple):
 def lay(files: Mapping[str, LaidFile], checkout: Path, tracked: Collection[str]) -> None:
     """Write the files into a checkout that no agent has touched. `tracked` holds the starting files' paths."""
     for path, file in files.items():
+        if cause := obstacle_in(checkout, path):
+            raise SandboxFault(
+                f"an arm's file cannot be laid at {path}: among the starting files, {cause}. "
+                "`files` is frozen, so choose another path there and a new output folder (--out)"
+            )
         target = checkout / path
-        for folder in folders_above(path):
-            above = checkout / folder
-            if above.is_symlink() or above.is_file():  # A link could lead out of the checkout.
-                raise _in_the_way(path, f"{folder.rstrip('/')} is a link or a file")
-        if target.is_dir() and not target.is_symlink():
-            raise _in_the_way(path, "it is a folder")
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
         target.write_bytes(file.content)
         target.chmod(0o755 if file.executable else 0o644)
     _hide_from_git(files, checkout, tracked)
+
+
+def obstacle_in(root: Path, path: str) -> str | None:
+    """Say what in the folder `root` keeps a file from being laid at `path`, if anything does."""
+    return _obstacle(
+        path,
+        is_folder=lambda name: os.path.isdir(root / name) and not os.path.islink(root / name),
+        exists=lambda name: os.path.lexists(root / name),
+    )
+
+
+def obstacle_among(is_folder: Mapping[str, bool], path: str) -> str | None:
+    """Like `obstacle_in`, but for a listing that says of each path whether it is a folder."""
+    return _obstacle(path, lambda name: is_folder.get(name, False), lambda name: name in is_folder)
 
 
 def is_laid(path: str, laid: Collection[str]) -> bool:
@@ -46,7 +60,8 @@ def _hide_from_git(paths: Collection[str], checkout: Path, tracked: Collection[s
         git("update-index", "--skip-worktree", "-z", "--stdin", cwd=checkout, stdin=join_paths(replaced))
 
 
-def _in_the_way(path: str, cause: str) -> SandboxFault:
-    return SandboxFault(
-        f"an arm's file cannot be laid at {path}: among the starting files, {cause}. Choose another path in `files`"
-    )
+def _obstacle(path: str, is_folder: Callable[[str], bool], exists: Callable[[str], bool]) -> str | None:
+    for folder in (above[:-1] for above in folders_above(path)):
+        if exists(folder) and not is_folder(folder):  # A link could lead out of the checkout.
+            return f"{folder} is a link or a file"
+    return f"{path} is a folder" if is_folder(path) else None

@@ -20,6 +20,7 @@ from harness.runtime.mcp.tool_list import changes_in
 from harness.sandbox.work_area import WorkArea
 from harness.text import listed
 from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_trial, refuse_changes
+from harness.trial.clashes import find_clashes, refuse_clashes
 from harness.trial.equipment import list_mcp_tools
 from harness.trial.load import LoadedTrial
 from harness.trial.pin import PrivateCopies, pins_of, require_pins, with_pins
@@ -53,6 +54,7 @@ async def freeze(
         await run_sync(require_sdk)
     # All tasks are copied before the first is calibrated, which can take long.
     tasks = await _private_copies(loaded, loaded.protocol.tasks, work_area)
+    clashes: list[str] = []
 
     async def pin_and_calibrate(frozen: FrozenTask) -> FrozenTask:
         task = tasks[frozen.id]
@@ -66,12 +68,15 @@ async def freeze(
             else:
                 tasks[task.id] = with_pins(task, pins)
                 calibration = await calibrate(work_area, tasks[task.id])
+                if calibration.status != "ungradeable" or loaded.protocol.run_ungradeable:
+                    clashes.extend(await find_clashes(work_area, tasks[task.id], loaded.supplies))
                 await work_area.release(task)
         progress.advance()
         return frozen.model_copy(update={"parts": parts, "pins": pins, "calibration": calibration})
 
     progress.begin("calibrating", len(tasks), "tasks")
     calibrated = await together(map(pin_and_calibrate, loaded.protocol.tasks))
+    refuse_clashes(clashes, loaded.path)
     protocol = loaded.protocol.model_copy(update={"tasks": calibrated})
     ungradeable = [
         f"{task.id} is ungradeable: {task.calibration.reason}" for task in calibrated if not task.gradeable

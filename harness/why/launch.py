@@ -14,8 +14,10 @@ from harness.ledger.chain import write_chain
 from harness.ledger.reader import Ledger, read_ledger
 from harness.ledger.trial_events import AttemptSealed, AttemptStarted, RunKey, TrialEvent
 from harness.ledger.writer import create_ledger, holds_trial, run_file_name
+from harness.sandbox.work_area import WorkArea
 from harness.text import listed
 from harness.trial.changes import refuse_changed_trial
+from harness.trial.clashes import find_clashes, refuse_clashes
 from harness.trial.endpoints import check_keys
 from harness.trial.freeze import with_frozen_tasks
 from harness.trial.launch import Launch, last_trial_file, open_resources, work_on
@@ -74,6 +76,7 @@ def explain_losses(
             tasks = {task for task, _, _ in protocol.why.branches}
             pinned = await with_frozen_tasks(replace(loaded, protocol=protocol), source, tasks, work_area)
             if planned:
+                await _check_laid_files(pinned, tasks, work_area)
                 _log.info(forecast_of(source, planned))
                 _create_ledger(out, planned, loaded, work_area.new_folder())
             await Launch(pinned, out, work_area, progress, retry=True).run_and_judge(interrupts)
@@ -165,6 +168,16 @@ class _Question:
 
     async def design(self) -> Design:
         return await design(self.source, self.arm, self.lost, self.changes, self.loaded)
+
+
+async def _check_laid_files(loaded: LoadedTrial, tasks: set[str], work_area: WorkArea) -> None:
+    """Raise BadInput if a changed arm's `files` clash with one of these tasks, as a freeze does."""
+    supplies = {name: loaded.supplies[name] for name in loaded.protocol.arms}
+    clashes = []
+    for id in tasks:
+        clashes += await find_clashes(work_area, loaded.tasks[id], supplies)
+        await work_area.release(loaded.tasks[id])
+    refuse_clashes(clashes, loaded.path)
 
 
 def _with_spending_cap(loaded: LoadedTrial, max_cost_usd: float | None) -> LoadedTrial:

@@ -5,12 +5,17 @@ import pickle
 import pytest
 
 import harness
-from harness import Arm, BadInput, Halted
+from harness import Arm, BadInput
+from harness.checkout.laid_files import LaidFile, lay
+from harness.host import SandboxFault
+from harness.sandbox.work_area import WorkArea
 from harness.simulator.script import by_role
 from harness.testing import Simulator, bash, try_arm
+from harness.trial import clashes
 from harness.trial.cluster.payload import TrialPayload
 from harness.trial.load import load_trial
-from support.trials import FIX, grades, lines, make_trial, write
+from support.histories import commit
+from support.trials import grades, lines, make_trial, write
 
 SOLO = '[arms.solo]\npolicy = "solo"\n'
 LAYS = '[arms.lays]\npolicy = "solo"\n'
@@ -88,13 +93,82 @@ def test_a_wrong_setting_is_refused_with_its_cause(tmp_path, setting, message):
 
 
 def test_no_file_is_laid_through_a_link(tmp_path):
-    write(tmp_path, {"a": "", "outside/kept": ""})
-    with Simulator(by_role(solo=[bash(FIX)])) as server:
-        file = make_trial(tmp_path, server.url, arms=SOLO + LAYS + 'files."link/a" = "a"', claim="")
-        (tmp_path / "tasks/t1/repo/link").symlink_to(tmp_path / "outside")
-        with pytest.raises(Halted, match="cannot be laid at link/a"):
-            harness.run_trial(file, tmp_path / "out")
+    write(tmp_path, {"checkout/kept": "", "outside/kept": ""})
+    (tmp_path / "checkout/link").symlink_to(tmp_path / "outside")
+    with pytest.raises(SandboxFault, match=r"cannot be laid at link/a.*new output folder"):
+        lay({"link/a": LaidFile(b"")}, tmp_path / "checkout", ())
     assert not (tmp_path / "outside/a").exists()
+
+
+@pytest.fixture
+def built(tmp_path, monkeypatch):
+    """The IDs of the tasks whose starting files have been built, under a cache that starts empty."""
+    monkeypatch.setenv("PAIRTRIAL_CACHE", str(tmp_path / "cache"))
+    ids = []
+    build = WorkArea._build
+
+    async def noting(self, task, home):
+        ids.append(task.id)
+        return await build(self, task, home)
+
+    monkeypatch.setattr(WorkArea, "_build", noting)
+    return ids
+
+
+def trial_that_lays(folder, path, source, setup=None):
+    """A trial whose second task starts with a link and a folder, from its "files" or from a "commit"."""
+    write(folder, {"a": ""})
+    file = make_trial(
+        folder, "http://127.0.0.1:9/v1", tasks=2, arms=SOLO + LAYS + f'files."{path}" = "a"', claim=""
+    )
+    repo = write(folder / "tasks/t2/repo", {"folder/own": ""})
+    (repo / "link").symlink_to("folder")
+    settings = 'test = "sh check.sh"\n' + (f'setup = "{setup}"\n' if setup else "")
+    if source == "commit":
+        repo = repo.rename(folder / "history")
+        settings += f'repo = "{repo}"\ncommit = "{commit(repo, "Start")}"\n'
+    write(folder, {"tasks/t2/task.toml": settings})
+    return file
+
+
+@pytest.mark.parametrize("source", ["files", "commit"])
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("link/a", "link is a link"),
+        ("answer.txt/a", "answer.txt is a link or a file"),
+        ("folder", "folder is a folder"),
+    ],
+)
+def test_a_clash_with_one_task_is_refused_at_the_freeze_with_no_extra_checkout(
+    tmp_path, built, source, path, cause
+):
+    file = trial_that_lays(tmp_path, path, source)
+    for _ in ("calibrating", "cached"):
+        with pytest.raises(BadInput, match=rf"\[arms.lays\] cannot lay {path} in task t2: {cause}"):
+            harness.run_trial(file, tmp_path / "out")
+        assert sorted(built) == ["t1", "t2"]
+    file.write_text(file.read_text().replace(f'"{path}"', '"folder/own"'))
+    harness.freeze_trial(file, tmp_path / "out")
+    assert len(built) == 2
+
+
+def test_a_clash_that_the_setup_makes_is_refused(tmp_path, built):
+    file = trial_that_lays(tmp_path, "made/a", "files", setup="ln -s folder made")
+    for _ in ("calibrating", "cached"):
+        with pytest.raises(BadInput, match="cannot lay made/a in task t2"):
+            harness.freeze_trial(file, tmp_path / "out")
+
+
+@pytest.mark.parametrize(("path", "builds"), [("link/a", 2), ("free/a", 1)])
+def test_a_large_task_is_built_again_only_to_see_if_its_setup_removes_a_clash(
+    tmp_path, built, monkeypatch, path, builds
+):
+    monkeypatch.setattr(clashes, "FEWEST_FILES", 0)
+    file = trial_that_lays(tmp_path, path, "commit", setup="rm link")
+    for out in ("calibrating", "cached"):
+        harness.freeze_trial(file, tmp_path / out)
+    assert built.count("t2") == builds
 
 
 def test_a_policy_keeps_its_own_settings_named_files_and_mcp(tmp_path):

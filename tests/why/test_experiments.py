@@ -102,6 +102,13 @@ def test_a_role_s_other_model_or_tools_part_at_its_first_call(lab):
     harness.replay_trial(lab.out, execute=True)
 
 
+def test_a_change_whose_files_cannot_be_laid_is_refused_before_any_call(lab):
+    lab.lose(1)
+    with pytest.raises(harness.BadInput, match=r"team-try1\] cannot lay answer.txt/a in task t1"):
+        lab.why('files."answer.txt/a"=trial.toml')
+    assert not lab.server.served
+
+
 def long_way(request):
     """Solo fixes at once. A worker needs eight steps, each of which builds on the last one's files."""
     if request.role == "supervisor":
