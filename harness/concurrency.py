@@ -41,6 +41,16 @@ async def together(jobs: Iterable[Awaitable[Result]]) -> list[Result]:
     return [results[index] for index in sorted(results)]
 
 
+async def is_being_cancelled() -> bool:
+    """Return whether the caller itself is cancelled. Awaiting a cancelled task raises CancelledError too.
+
+    If a cancel scope around the caller is cancelled, this raises that scope's cancellation.
+    """
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 def first_error(error: BaseException) -> BaseException:
     """Return the first error inside nested exception groups, or the error itself if it is no group."""
     while isinstance(error, BaseExceptionGroup):

@@ -4,13 +4,11 @@ import asyncio
 import copy
 import traceback
 
-import anyio
-
 from harness.agents.arm import Arm
 from harness.agents.backend import RunState
 from harness.agents.run import Run
 from harness.agents.stop import AgentStopped
-from harness.concurrency import first_error
+from harness.concurrency import first_error, is_being_cancelled
 from harness.ledger.outcomes import Outcome
 
 MAX_TRACEBACK_CHARACTERS = 20_000
@@ -49,9 +47,7 @@ async def call_solve(arm: Arm, run: Run) -> None:
     try:
         await arm.model_copy(update=settings).solve(run)
     except asyncio.CancelledError as error:
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        task = asyncio.current_task()
-        if task and task.cancelling():
+        if await is_being_cancelled():
             raise
         # If this propagated, it would look like an interrupted attempt, which is run and paid for again.
         raise RuntimeError("solve awaited a task that had been cancelled") from error

@@ -18,6 +18,7 @@ from harness.agents.stop import AgentStopped, RunStopper
 from harness.agents.workspace import MAIN
 from harness.checkout.patch import count_lines
 from harness.checkout.scan import PatchTooLarge
+from harness.concurrency import is_being_cancelled
 from harness.config.tables import Limits
 from harness.endpoint.apis.base import ToolSpec
 from harness.endpoint.client import Endpoint, Exchange
@@ -155,7 +156,11 @@ class LiveBackend:
     ) -> dict[str, str]:
         try:
             return await use()
-        except Exception as error:
+        except (KeyboardInterrupt, GeneratorExit):  # These come from outside the tool.
+            raise
+        except BaseException as error:
+            if not isinstance(error, Exception | SystemExit) and await is_being_cancelled():
+                raise
             message = f'the tool "{calls[0].name}" raised {type(error).__name__}: {error!s:.2000}'
             self.record(ToolCrashed(agent=agent, tool=calls[0].name, error=message))
             raise RuntimeError(message) from error
