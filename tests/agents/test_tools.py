@@ -1,5 +1,7 @@
 """Tools of an arm's own: JSON Schemas, errors that go back to the model, and recorded results."""
 
+import socket
+
 import pytest
 
 import harness
@@ -40,6 +42,58 @@ def test_a_schema_is_sent_and_checked_and_a_tool_error_goes_back_to_the_model():
 def test_a_wrong_schema_is_refused_with_the_tools_name(schema):
     with pytest.raises(ValueError, match='the arguments of the tool "halve"'):
         Tool("halve", "Halve.", schema, halve)
+
+
+def refers(reference, **rest):
+    return {"properties": {"n": {"$ref": reference}}, **rest}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        refers("#/definitions/N"),
+        refers("#anchor"),
+        refers("other.json"),
+        refers("#/required", required=["n"]),
+        refers("#/required/n", required=["n"]),
+        refers("#/minProperties", minProperties=1),
+        refers("#/components/N", components={"N": {"items": {"$ref": "#/components/M"}}}),
+        {"anyOf": [{"$dynamicRef": "#gone"}]},
+    ],
+)
+def test_a_reference_that_leads_to_no_schema_is_refused_when_the_tool_is_made(schema):
+    with pytest.raises(ValueError, match=r'the tool "halve" refer to ".+", which is no schema within them'):
+        Tool("halve", "Halve.", schema, halve)
+
+
+def test_a_remote_reference_is_refused_and_not_fetched():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with pytest.raises(ValueError, match="Nothing is fetched"):
+            Tool("halve", "Halve.", refers(f"http://127.0.0.1:{server.getsockname()[1]}/n.json"), halve)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        refers("#/$defs/N", **{"$defs": {"N": {"type": "integer"}}}),
+        refers("#/definitions/N", definitions={"N": {"type": "integer", "items": {"$ref": "#"}}}),
+        refers("#n", **{"$defs": {"N": {"$anchor": "n", "type": "integer"}}}),
+        refers("urn:n", **{"$defs": {"N": {"$id": "urn:n", "$ref": "#/x", "x": {"type": "integer"}}}}),
+        refers("http://json-schema.org/draft-07/schema#/definitions/nonNegativeInteger"),
+        {"properties": {"n": {"type": "integer"}, "$ref": {"default": {"$ref": "only data"}}}},
+    ],
+)
+def test_a_sound_reference_is_followed(schema):
+    class Refers(Arm):
+        async def solve(self, run):
+            await run.agent("solo", extra_tools=[Tool("halve", "Halve.", schema, halve)]).ask("Go.")
+
+    result = try_arm(Refers(), {"solo": [Reply(calls=[("halve", {"n": 4}), ("halve", {"n": "4"})])]})
+    half, refused = result.requests[1].results
+    assert half == "2" and "is not of type 'integer'" in refused
 
 
 LOOKS_UP = """
