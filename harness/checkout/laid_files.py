@@ -1,8 +1,7 @@
 """Lays an arm's own files into a new checkout. Every function here blocks."""
 
-import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,16 +33,12 @@ def lay(files: Mapping[str, LaidFile], checkout: Path, tracked: Collection[str])
 
 def obstacle_in(root: Path, path: str) -> str | None:
     """Say what in the folder `root` keeps a file from being laid at `path`, if anything does."""
-    return _obstacle(
-        path,
-        is_folder=lambda name: os.path.isdir(root / name) and not os.path.islink(root / name),
-        exists=lambda name: os.path.lexists(root / name),
-    )
-
-
-def obstacle_among(is_folder: Mapping[str, bool], path: str) -> str | None:
-    """Like `obstacle_in`, but for a listing that says of each path whether it is a folder."""
-    return _obstacle(path, lambda name: is_folder.get(name, False), lambda name: name in is_folder)
+    for folder in folders_above(path):
+        above = root / folder
+        if above.is_symlink() or above.is_file():  # A link could lead out of the checkout.
+            return f"{folder.rstrip('/')} is a link or a file"
+    target = root / path
+    return f"{path} is a folder" if target.is_dir() and not target.is_symlink() else None
 
 
 def is_laid(path: str, laid: Collection[str]) -> bool:
@@ -58,10 +53,3 @@ def _hide_from_git(paths: Collection[str], checkout: Path, tracked: Collection[s
     (checkout / ".git/info/exclude").write_text(rules, encoding="utf-8", errors="surrogateescape")
     if replaced := [path for path in paths if path in tracked]:
         git("update-index", "--skip-worktree", "-z", "--stdin", cwd=checkout, stdin=join_paths(replaced))
-
-
-def _obstacle(path: str, is_folder: Callable[[str], bool], exists: Callable[[str], bool]) -> str | None:
-    for folder in (above[:-1] for above in folders_above(path)):
-        if exists(folder) and not is_folder(folder):  # A link could lead out of the checkout.
-            return f"{folder} is a link or a file"
-    return f"{path} is a folder" if is_folder(path) else None

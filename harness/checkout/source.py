@@ -17,14 +17,13 @@ from harness.checkout.git import (
 )
 from harness.checkout.recycling.spares import Spares
 from harness.checkout.recycling.written_commit import WrittenCommit
-from harness.checkout.repositories import find_commit, git_as_user, nearest_tag, objects_of
+from harness.checkout.repositories import find_commit, nearest_tag, objects_of
 from harness.checkout.submodules import Submodule, submodules
 from harness.config.task import BYTECODE_FOLDER, MAC_FILES, Task
-from harness.host import SandboxFault, remove_tree, require_room, stderr_tail
+from harness.host import SandboxFault, remove_tree, require_room
 
 AGE_SECONDS = 60
 """The age of starting files. Python's bytecode knows its source by the second, so a patch must be newer."""
-_FOLDER = "040000"
 _SUBMODULE = "160000"
 
 
@@ -85,23 +84,6 @@ def repository_of(task: Task) -> Path | None:
     if task.files or not (task.repo and task.commit):
         return None
     return find_commit(task.repo, task.commit)[0]
-
-
-def list_commit(task: Task) -> dict[str, bool]:
-    """Return whether each path in a task's commit and its submodules is a folder, without a checkout."""
-    assert task.repo and task.commit
-    commits = {"": find_commit(task.repo, task.commit)}
-    for submodule in fetched_submodules(task):
-        assert submodule.source
-        commits[f"{submodule.path}/"] = submodule.source, submodule.commit
-    is_folder = {}
-    for prefix, (source, commit) in commits.items():
-        listing = git_as_user("ls-tree", "-rtz", "--full-tree", commit, cwd=source)
-        if listing.returncode:
-            raise GitFailed(f"its commit cannot be listed: {stderr_tail(listing)}")
-        for row in split_paths(listing.stdout):
-            is_folder[prefix + row.partition("\t")[2]] = row.startswith((_FOLDER, _SUBMODULE))
-    return is_folder
 
 
 def all_paths(folder: Path) -> list[str]:

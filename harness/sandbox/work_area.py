@@ -79,10 +79,6 @@ class WorkArea:
                     raise
             return self._built[task.id]
 
-    def has_built(self, task: Task) -> bool:
-        """Return whether a task's starting files are in place, so that asking for them costs nothing."""
-        return task.id in self._built
-
     def sources(self, task: Task) -> frozenset[str]:
         """Return the paths that a task's starting files had before its set-up added any build products."""
         return self._sources[task.id]

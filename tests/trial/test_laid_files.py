@@ -8,10 +8,8 @@ import harness
 from harness import Arm, BadInput
 from harness.checkout.laid_files import LaidFile, lay
 from harness.host import SandboxFault
-from harness.sandbox.work_area import WorkArea
 from harness.simulator.script import by_role
 from harness.testing import Simulator, bash, try_arm
-from harness.trial import clashes
 from harness.trial.cluster.payload import TrialPayload
 from harness.trial.load import load_trial
 from support.histories import commit
@@ -100,21 +98,6 @@ def test_no_file_is_laid_through_a_link(tmp_path):
     assert not (tmp_path / "outside/a").exists()
 
 
-@pytest.fixture
-def built(tmp_path, monkeypatch):
-    """The IDs of the tasks whose starting files have been built, under a cache that starts empty."""
-    monkeypatch.setenv("PAIRTRIAL_CACHE", str(tmp_path / "cache"))
-    ids = []
-    build = WorkArea._build
-
-    async def noting(self, task, home):
-        ids.append(task.id)
-        return await build(self, task, home)
-
-    monkeypatch.setattr(WorkArea, "_build", noting)
-    return ids
-
-
 def trial_that_lays(folder, path, source, setup=None):
     """A trial whose second task starts with a link and a folder, from its "files" or from a "commit"."""
     write(folder, {"a": ""})
@@ -140,35 +123,20 @@ def trial_that_lays(folder, path, source, setup=None):
         ("folder", "folder is a folder"),
     ],
 )
-def test_a_clash_with_one_task_is_refused_at_the_freeze_with_no_extra_checkout(
-    tmp_path, built, source, path, cause
-):
+def test_a_clash_with_one_task_is_refused_at_the_freeze(tmp_path, source, path, cause):
     file = trial_that_lays(tmp_path, path, source)
     for _ in ("calibrating", "cached"):
         with pytest.raises(BadInput, match=rf"\[arms.lays\] cannot lay {path} in task t2: {cause}"):
             harness.run_trial(file, tmp_path / "out")
-        assert sorted(built) == ["t1", "t2"]
     file.write_text(file.read_text().replace(f'"{path}"', '"folder/own"'))
     harness.freeze_trial(file, tmp_path / "out")
-    assert len(built) == 2
 
 
-def test_a_clash_that_the_setup_makes_is_refused(tmp_path, built):
+def test_a_clash_that_the_setup_makes_is_refused(tmp_path):
     file = trial_that_lays(tmp_path, "made/a", "files", setup="ln -s folder made")
     for _ in ("calibrating", "cached"):
         with pytest.raises(BadInput, match="cannot lay made/a in task t2"):
             harness.freeze_trial(file, tmp_path / "out")
-
-
-@pytest.mark.parametrize(("path", "builds"), [("link/a", 2), ("free/a", 1)])
-def test_a_large_task_is_built_again_only_to_see_if_its_setup_removes_a_clash(
-    tmp_path, built, monkeypatch, path, builds
-):
-    monkeypatch.setattr(clashes, "FEWEST_FILES", 0)
-    file = trial_that_lays(tmp_path, path, "commit", setup="rm link")
-    for out in ("calibrating", "cached"):
-        harness.freeze_trial(file, tmp_path / out)
-    assert built.count("t2") == builds
 
 
 def test_a_policy_keeps_its_own_settings_named_files_and_mcp(tmp_path):
