@@ -211,3 +211,23 @@ def test_a_sample_without_a_total_or_with_only_its_graders_calls_is_not_free(tmp
 
     tokens = {run.arm: run.tokens.total for run in report.runs}
     assert tokens == {"a/no-total": inspects("graded", "total_tokens"), "a/outside": None}
+
+
+@pytest.mark.parametrize(
+    ("logs", "exact"),
+    [
+        (["cancelled", "cancelled-retry"], {"1"}),
+        (["cancelled-retry"], set()),
+        (["killed", "killed-retry"], {"1"}),
+    ],
+    ids=["cancelled", "only the retry", "killed"],
+)
+def test_a_retried_evaluation_used_at_least_what_its_samples_hold(tmp_path, logs, exact):
+    table = tmp_path / "other.csv"
+    table.write_text("task,arm,resolved,tokens\n1,other,yes,110\n2,other,yes,110\n")
+
+    report = harness.import_results([*(LOGS / f"{log}.eval" for log in logs), table], tmp_path / "out")
+
+    arm = report.arms["fixed/model"]
+    assert (arm.tokens.known, arm.tokens.total) == (220, None)
+    assert {run.task for run in report.runs if run.arm != "other" and run.tokens.total} == exact

@@ -148,6 +148,7 @@ class Spec(Struct):
     task: str
     model: str
     created: str = ""
+    run_id: str = ""
     task_id: str = ""
     """A log keeps this when `inspect eval-retry` takes it up."""
     task_args: dict[str, Any] = field(default_factory=dict)

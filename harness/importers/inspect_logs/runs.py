@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.errors import BadInput
 from harness.importers.inspect_logs.agents import SCORER
 from harness.importers.inspect_logs.names import arm_names, benchmarks_of
+from harness.importers.inspect_logs.retries import latest_logs
 from harness.importers.inspect_logs.samples import Evaluation, read_evaluation
 from harness.importers.inspect_logs.scores import choose_scorer, score_of
 from harness.importers.rows import ImportedRun
@@ -17,7 +18,7 @@ logger = logging.getLogger("pairtrial")
 
 def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[ImportedRun]:
     """Return the runs of these logs. Their transcripts are written in the folder `drafts`."""
-    logs = _latest([read_evaluation(path, drafts) for path in paths])
+    logs = latest_logs([read_evaluation(path, drafts) for path in paths])
     benchmarks = benchmarks_of(logs)
     arms = arm_names(benchmarks)
     runs: dict[RunKey, ImportedRun] = {}
@@ -53,31 +54,9 @@ def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[Im
     return list(runs.values())
 
 
-def _latest(logs: list[Evaluation]) -> list[Evaluation]:
-    """Drop each log that a retry took up, since the retry's log holds its finished samples too."""
-    by_id: dict[object, Evaluation] = {}
-    for log in sorted(logs, key=lambda log: (log.header.status == "success", log.header.eval.created)):
-        id = log.header.eval.task_id or log.path, log.header.eval.model
-        if earlier := by_id.get(id):
-            _warn(f"{earlier.path}: is left out, as {log.path} is a retry or a copy of it.")
-        by_id[id] = log
-    latest = [log for log in logs if log in by_id.values()]
-    for log in latest:
-        if not log.runs:
-            raise BadInput(f"{log.path}: holds no samples, as its evaluation did not finish. Leave it out.")
-    return latest
-
-
 def _warn_of_gaps(log: Evaluation) -> None:
     if log.header.status != "success":
         _warn(f'{log.path}: has the status "{log.header.status}", so it may lack some samples.')
-    whole = sum(usage.total_tokens for usage in log.header.stats.model_usage.values())
-    in_samples = sum(run.tokens_counted for run in log.runs)
-    if whole > in_samples:
-        _warn(
-            f"{log.path}: {whole - in_samples:,} of its {whole:,} tokens are in no sample, as after a retry. "
-            "They are not among the report's known tokens."
-        )
 
 
 def _warn(message: str) -> None:

@@ -39,7 +39,8 @@ class SampleRun:
     outcome: str | None
     wall_seconds: float | None
     roles: list[ImportedRole]
-    tokens_counted: int
+    was_retried: bool
+    """Whether the sample says that it was tried before. Its roles then have an unknown call for each try."""
     transcript: WrittenChain | None
 
 
@@ -89,7 +90,7 @@ def _sample_run(sample: Sample, drafts: Path) -> SampleRun:
         outcome=outcome,
         wall_seconds=sample.total_time,
         roles=roles_of(sample, actions),
-        tokens_counted=sum(usage.total_tokens for usage in sample.model_usage.values()),
+        was_retried=bool(sample.error_retries),
         transcript=write_chain(drafts / secrets.token_hex(8), events) if events else None,
     )
 

@@ -73,6 +73,23 @@ def roles_of(sample: Sample, actions: list[Action]) -> list[ImportedRole]:
     return [_role(role, shares[role]) for role in sorted(shares)]
 
 
+def known_tokens(role: ImportedRole) -> int:
+    return sum(count for count in (role.tokens, role.known_tokens) if count is not None)
+
+
+def with_unknown_call(roles: list[ImportedRole]) -> list[ImportedRole]:
+    """Return the roles with one more call of unknown usage each, since the log does not say which made it."""
+    return [
+        ImportedRole(
+            role=role.role,
+            known_tokens=known_tokens(role),
+            unknown_calls=1 if role.unknown_calls is None else role.unknown_calls + 1,
+            is_main=role.is_main,
+        )
+        for role in roles
+    ]
+
+
 def _role(name: str, share: _Share) -> ImportedRole:
     usage = total(share.usages)
     if share.unknown_calls:
