@@ -231,3 +231,11 @@ def test_a_retried_evaluation_used_at_least_what_its_samples_hold(tmp_path, logs
     arm = report.arms["fixed/model"]
     assert (arm.tokens.known, arm.tokens.total) == (220, None)
     assert {run.task for run in report.runs if run.arm != "other" and run.tokens.total} == exact
+
+
+def test_a_reducer_other_than_the_mean_is_warned_of(tmp_path, caplog):
+    harness.import_results([LOGS / "best-of-two.eval", LOGS / "mean-of-two.eval"], tmp_path / "out")
+
+    assert re.findall(r"([\w-]+)\.eval: Inspect reduced .* by (\S+)\.", caplog.text) == [
+        ("best-of-two", '"max"')
+    ]

@@ -144,6 +144,10 @@ class Sample(Struct):
         return "" if content is None else str(content)
 
 
+class Config(Struct):
+    epochs_reducer: list[str] | None = None
+
+
 class Spec(Struct):
     task: str
     model: str
@@ -154,6 +158,7 @@ class Spec(Struct):
     task_args: dict[str, Any] = field(default_factory=dict)
     solver: str | None = None
     solver_args: dict[str, Any] | None = None
+    config: Config = field(default_factory=Config)
 
 
 class Step(Struct):

@@ -11,7 +11,7 @@ from harness.importers.inspect_logs.samples import Evaluation, read_evaluation
 from harness.importers.inspect_logs.scores import choose_scorer, score_of
 from harness.importers.rows import ImportedRun
 from harness.ledger.trial_events import RunKey
-from harness.text import printable
+from harness.text import listed, printable
 
 logger = logging.getLogger("pairtrial")
 
@@ -27,6 +27,7 @@ def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[Im
         for log in members:
             logger.info(printable(f'{log.path}: is the arm "{arms[log]}"'))
             _warn_of_gaps(log)
+            _warn_of_reducers(log)
             for run in log.runs:
                 key = RunKey(prefix + run.id, arms[log], run.epoch)
                 if key in runs:
@@ -57,6 +58,15 @@ def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[Im
 def _warn_of_gaps(log: Evaluation) -> None:
     if log.header.status != "success":
         _warn(f'{log.path}: has the status "{log.header.status}", so it may lack some samples.')
+
+
+def _warn_of_reducers(log: Evaluation) -> None:
+    others = [f'"{name}"' for name in log.header.eval.config.epochs_reducer or () if name != "mean"]
+    if others:
+        _warn(
+            f"{log.path}: Inspect reduced each sample's epochs by {listed(others)}. The report takes each epoch "
+            "as a repeat and gives their mean, so its scores, and which arm leads, may differ from Inspect's."
+        )
 
 
 def _warn(message: str) -> None:
