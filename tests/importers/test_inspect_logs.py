@@ -239,3 +239,16 @@ def test_a_reducer_other_than_the_mean_is_warned_of(tmp_path, caplog):
     assert re.findall(r"([\w-]+)\.eval: Inspect reduced .* by (\S+)\.", caplog.text) == [
         ("best-of-two", '"max"')
     ]
+
+
+def test_task_arguments_that_choose_the_samples_make_benchmarks_and_others_make_arms(tmp_path):
+    def imported(*names):
+        report = harness.import_results([LOGS / f"{name}.eval" for name in names], tmp_path / "+".join(names))
+        return {run.task for run in report.runs}, set(report.arms)
+
+    tasks = {f"quiz(subject={subject})/{id}" for subject in ("math", "law") for id in "12"}
+    assert imported("math-a", "math-b", "law-a", "law-b") == (tasks, {"mockllm/a", "mockllm/b"})
+    assert imported("math-a", "prompted") == ({"1", "2"}, {"prompt=", "prompt=Give the answer. "})
+    for first in ("math-a", "prompted"):
+        with pytest.raises(harness.BadInput, match="do not shuffle them"):
+            imported(first, "backwards")

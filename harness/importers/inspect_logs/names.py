@@ -1,11 +1,11 @@
-"""Decides which logs are arms of one comparison, and names the arms and the tasks."""
+"""Sorts logs into benchmarks, and names the arms and the tasks."""
 
-import json
 import logging
 from collections import Counter, defaultdict
 
 from harness.errors import BadInput
 from harness.importers.inspect_logs.samples import Evaluation, SampleRun
+from harness.importers.inspect_logs.variants import Variant, as_text, leaders_of, variant_of
 from harness.text import listed, printable, some
 
 logger = logging.getLogger("pairtrial")
@@ -15,18 +15,13 @@ Benchmarks = dict[str, list[Evaluation]]
 
 
 def benchmarks_of(logs: list[Evaluation]) -> Benchmarks:
-    """Group logs by their Inspect task. Two tasks that share a sample, by its ID and its input, are one group."""
-    group = {log.header.eval.task: log.header.eval.task for log in logs}
-    first_with: dict[tuple[str, bytes], str] = {}
-    for log in logs:
-        task = log.header.eval.task
-        for other in {first_with.setdefault((run.id, run.input_digest), task) for run in log.runs}:
-            kept, dropped = sorted((group[task], group[other]))
-            group = {name: kept if leader == dropped else leader for name, leader in group.items()}
-    several = len(set(group.values())) > 1
+    """Group logs by the samples that they ran, and refuse a group whose samples cannot be paired."""
+    leaders = leaders_of(logs)
+    groups = set(leaders.values())
+    prefixes = {leader: f"{_benchmark_name(leader, groups)}/" if len(groups) > 1 else "" for leader in groups}
     benchmarks: Benchmarks = defaultdict(list)
     for log in logs:
-        benchmarks[f"{group[log.header.eval.task]}/" if several else ""].append(log)
+        benchmarks[prefixes[leaders[variant_of(log)]]].append(log)
     for members in benchmarks.values():
         _check_same_samples(members)
     return benchmarks
@@ -59,6 +54,16 @@ def arm_names(benchmarks: Benchmarks) -> dict[Evaluation, str]:
     return names
 
 
+def _benchmark_name(leader: Variant, leaders: set[Variant]) -> str:
+    """Return the task's name, with the arguments that tell this benchmark from the task's others."""
+    telling = [
+        f"{key}={value}"
+        for key, value in leader.arguments
+        if any(other.task == leader.task and (key, value) not in other.arguments for other in leaders)
+    ]
+    return f"{leader.task}({', '.join(telling)})" if telling else leader.task
+
+
 def _settings(log: Evaluation) -> dict[str, str]:
     spec = log.header.eval
     plan = log.header.plan
@@ -66,8 +71,7 @@ def _settings(log: Evaluation) -> dict[str, str]:
     settings = {"task": spec.task, "model": spec.model, "solver": solver}
     for kind, values in enumerate((spec.task_args, spec.solver_args or {}, plan.config)):
         for key, value in values.items():
-            text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-            settings[f"{kind} {key}"] = f"{key}={text}"
+            settings[f"{kind} {key}"] = f"{key}={as_text(value)}"
     return settings
 
 

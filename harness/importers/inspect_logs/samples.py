@@ -1,6 +1,8 @@
 """Reads each log once, keeps what a report needs of each sample, and writes its transcript to a file."""
 
+import re
 import secrets
+import sys
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -32,6 +34,7 @@ class SampleRun:
     id: str
     epoch: int
     input_digest: bytes
+    input_words: frozenset[str]
     target_digest: bytes
     scores: dict[str, Content]
     """By scorer. One that gives several values has them as "SCORER/KEY"."""
@@ -84,6 +87,7 @@ def _sample_run(sample: Sample, drafts: Path) -> SampleRun:
         id=str(sample.id),
         epoch=sample.epoch,
         input_digest=_digest(sample.text(asked)),
+        input_words=_words(sample.text(asked)),
         target_digest=_digest(sample.text(sample.target)),
         scores=scores,
         why_unscored=why_unscored,
@@ -93,6 +97,11 @@ def _sample_run(sample: Sample, drafts: Path) -> SampleRun:
         was_retried=bool(sample.error_retries),
         transcript=write_chain(drafts / secrets.token_hex(8), events) if events else None,
     )
+
+
+def _words(text: str) -> frozenset[str]:
+    """Return a text's words. They are interned, since every epoch of every log has the same ones."""
+    return frozenset(map(sys.intern, re.findall(r"\w+", text)))
 
 
 def _digest(text: str) -> bytes:
