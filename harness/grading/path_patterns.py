@@ -52,6 +52,48 @@ MINING_TEST_FILES = (
 TEST_DATA_FOLDERS = ("testdata", "__snapshots__")
 MINING_TEST_FOLDERS = ("test", "tests", "testing", "__tests__", "spec", "specs", *TEST_DATA_FOLDERS)
 
+# These two serve the tests but hold none, so no runner is given them. Grading reads neither.
+MINING_RUNNER_FILES = (
+    *(f"{tool}{setup}.*" for tool in ("jest", "vitest", "mocha") for setup in ("[._-]setup", "Setup")),
+    *(f"setup{tool}.*" for tool in ("[._-]jest", "Jest", "[._-]vitest", "Vitest")),
+    "setupTest*",
+    "setup-tests.*",
+    "setup-test.*",
+    "setup-test-env.*",
+    "test-setup",
+    "test-setup.*",
+    "tests-setup.*",
+    "testSetup.*",
+    "jest.config.*",
+    "jest.*.config.*",
+    "jest.preset.*",
+    "vitest.config.*",
+    "vitest.*.config.*",
+    "vitest.workspace.*",
+    ".mocharc.*",
+    "ava.config.*",
+    "karma.conf.*",
+    "playwright.config.*",
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+    ".rspec",
+    "phpunit.xml*",
+)
+MINING_HELPERS = (
+    "__mocks__",
+    "__fixtures__",
+    "__testfixtures__",
+    "__helpers__",
+    "test-fixtures",
+    "test-util*",
+    "test[uU]til*",
+    "test-helper*",
+    "test[hH]elper*",
+)
+MINING_TEST_SUPPORT = (*MINING_RUNNER_FILES, *MINING_HELPERS)
+
 
 # pathspec is not used, because gitignore syntax would change what existing globs mean. It reads a leading
 # "!" or "#" and a backslash specially, does not accept "./", and lets "name/" match only a folder.

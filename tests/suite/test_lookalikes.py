@@ -43,6 +43,11 @@ def sorted_into_source(tmp_path, path, text, others):
         ("src/spec/a.rs", {"src/lib.rs": "pub mod spec;\n#[test]\nfn a() {}"}),
         ("src/main/java/shop/spec/A.java", {"src/main/java/shop/B.java": "import shop.spec.A;"}),
         ("src/spec/a.c", {"src/b.c": '#include "spec/a.h"'}),
+        ("src/test-utils.js", {"src/index.js": "export * from './test-utils.js'"}),
+        ("src/__mocks__/api.ts", {"src/demo.ts": "import api from './__mocks__/api'"}),
+        ("src/__fixtures__/a.json", {"src/demo.ts": "import a from './__fixtures__/a.json'"}),
+        ("packages/test-utils/a.ts", {"packages/test-utils/package.json": '{"name": "@x/test-utils"}'}),
+        ("src/test-utils.ts", {"package.json": '{"name": "x", "exports": {"./t": "./dist/test-utils.js"}}'}),
     ],
 )
 def test_code_that_the_product_imports_is_source(tmp_path, path, others):
@@ -67,6 +72,9 @@ def test_code_that_the_product_imports_is_source(tmp_path, path, others):
         ("tests/helpers.py", "", {"run.py": "import tests.helpers"}),
         ("spec/setup.js", "", {"jest.config.js": "require('./spec/setup')", "a.js": "require('spec')"}),
         ("src/test_utils.rs", "", {"src/lib.rs": "#[cfg(test)]\nmod test_utils;"}),
+        ("src/test-utils.js", "", {"src/a.test.js": "import './test-utils.js'"}),
+        ("src/__mocks__/api.ts", "", {"src/a.ts": "import api from './api'"}),
+        ("test-utils/a.ts", "", {"test-utils/package.json": '{"name": "utils", "private": true}'}),
     ],
 )
 def test_tests_their_data_and_the_helpers_that_only_they_import_stay_tests(tmp_path, path, text, others):
@@ -82,6 +90,20 @@ def test_a_file_that_the_head_lacks_goes_by_its_folder_and_its_content(tmp_path)
     history = History(str(repo), tmp_path / "clone")
     added = Candidate.of(history.commits("HEAD")[1], usual_test_globs(), Lookalikes(history, head, ""))
     assert [change.path for change in added.source] == ["spec/rules.py"]
+
+
+def test_a_runners_set_up_is_hidden_with_the_tests_but_is_not_run_and_makes_no_task_alone(tmp_path):
+    support = ["jest.setup.js", "vitest.setup.ts", "src/setupTests.js", "setup-tests.js", "test-setup.js"]
+    support += ["jest.config.js", ".mocharc.yml", "pytest.ini", "src/__fixtures__/a.js"]
+    commit(repo := tmp_path / "repo", "Start", {"README": ""})
+    commit(repo, "Fix", dict.fromkeys([*support, "test/sum.js", "src/setup.js", "vite.config.js"], ""))
+    head = commit(repo, "Move to modules", dict.fromkeys(["jest.config.js", "src/setup.js"], "export {}"))
+    history = History(str(repo), tmp_path / "clone")
+    lookalikes = Lookalikes(history, head, "")
+    moved, fix = (Candidate.of(each, usual_test_globs(), lookalikes) for each in history.commits("HEAD")[:2])
+    assert [change.path for change in fix.rest] == ["src/setup.js", "vite.config.js"]
+    assert fix.runnable_tests() == ["test/sum.js"]
+    assert not moved.tests
 
 
 TEST = 'for file in spec/*_spec.sh; do sh -e "$file" || exit; done'

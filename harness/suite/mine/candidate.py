@@ -12,7 +12,14 @@ from typing import Self
 import tomli_w
 
 from harness.config.task import TaskFile
-from harness.grading.path_patterns import MINING_TEST_FILES, MINING_TEST_FOLDERS, matches, matches_any
+from harness.grading.path_patterns import (
+    MINING_RUNNER_FILES,
+    MINING_TEST_FILES,
+    MINING_TEST_FOLDERS,
+    MINING_TEST_SUPPORT,
+    matches,
+    matches_any,
+)
 from harness.suite.fairness.prompt import draft_prompt
 from harness.suite.mine.history import Change, Commit, History
 from harness.suite.mine.lookalikes import Lookalikes
@@ -41,7 +48,10 @@ class Candidate:
             return not (lookalikes and lookalikes.is_source(change))
 
         tests = [change for change in commit.changes if is_test(change)]
-        rest = [change for change in commit.changes if not is_test(change)]
+        if lookalikes and all(_only_sets_up_the_runner(change.path) for change in tests):
+            tests = []  # Such a commit asks for no new behaviour.
+        test_paths = {change.path for change in tests}
+        rest = [change for change in commit.changes if change.path not in test_paths]
         removed = [change.path for change in tests if change.deleted]
         return cls(commit, [change for change in tests if not change.deleted], rest, removed)
 
@@ -78,16 +88,25 @@ class Candidate:
     def runnable_tests(self) -> list[str]:
         """Return the changed tests, without their data and helpers where the names tell them apart."""
         paths = [change.path for change in self.tests]
+        paths = [path for path in paths if not _only_serves_tests(path)] or paths
         languages = {PurePosixPath(change.path).suffix for change in self.source}
         code = [path for path in paths if PurePosixPath(path).suffix in languages]
         return [path for path in code if matches_any(path, MINING_TEST_FILES)] or code or paths
 
 
 def usual_test_globs() -> list[str]:
-    return [*MINING_TEST_FOLDERS, *MINING_TEST_FILES]
+    return [*MINING_TEST_FOLDERS, *MINING_TEST_FILES, *MINING_TEST_SUPPORT]
 
 
 def globs_in_use(globs: list[str], candidates: list[Candidate]) -> list[str]:
     """Return the globs that match a test of at least one candidate."""
     paths = {change.path for candidate in candidates for change in candidate.tests}
     return [glob for glob in globs if any(matches(path, glob) for path in paths)]
+
+
+def _only_serves_tests(path: str) -> bool:
+    return matches_any(path, MINING_TEST_SUPPORT) and not matches_any(path, MINING_TEST_FILES)
+
+
+def _only_sets_up_the_runner(path: str) -> bool:
+    return matches_any(path, MINING_RUNNER_FILES) and _only_serves_tests(path)

@@ -2,16 +2,20 @@
 
 import fnmatch
 import glob
+import json
 import posixpath
 import re
+from typing import Any
 
 from harness.config.task import TEST_CONFIGURATION
 from harness.grading.declarations import declared_names
 from harness.grading.own_files import has_test_content
 from harness.grading.path_patterns import (
     GRADING_TEST_FOLDERS,
+    MINING_HELPERS,
     MINING_TEST_FILES,
     MINING_TEST_FOLDERS,
+    MINING_TEST_SUPPORT,
     TEST_DATA_FOLDERS,
     file_name,
     is_collected,
@@ -22,10 +26,13 @@ from harness.grading.path_patterns import (
 from harness.suite.mine.history import Change, History
 from harness.suite.mine.imports import CODE, Imports, prefixes
 
-_TEST_NAME = re.compile("|".join(map(fnmatch.translate, (*MINING_TEST_FOLDERS, *MINING_TEST_FILES))))
+_TEST_NAME = re.compile(
+    "|".join(map(fnmatch.translate, (*MINING_TEST_FOLDERS, *MINING_TEST_FILES, *MINING_TEST_SUPPORT)))
+)
 _ALWAYS_TESTS = (*GRADING_TEST_FOLDERS, *TEST_DATA_FOLDERS, *TEST_CONFIGURATION)
 # Only files with such a line are read. It is an import, or one line of a list of imports.
-_MAY_IMPORT = r'(import|from|require|include|mod |source |\. ).*(test|spec)|(test|spec)[^ ]*(,|"| as )'
+_TEST_WORD = "(test|spec|setup|jest|mock|fixture|helpers__)"
+_MAY_IMPORT = rf'(import|from|require|include|mod |source |\. ).*{_TEST_WORD}|{_TEST_WORD}[^ ]*(,|"| as )'
 
 
 class Lookalikes:
@@ -43,7 +50,9 @@ class Lookalikes:
         places = {place for path in suspects for place in _named_like_tests(path)}
         importers = self._product_files_with(_MAY_IMPORT) if places else []
         imported = {module for path in importers for module in self._imports.of(path)}
-        self._in_use = {place for place in places if self._is_used(place, imported)}
+        self._in_use = {
+            place for place in places if self._is_used(place, imported) or self._is_published(place)
+        }
         self._at_head = {path for path in suspects if self._is_placed(path) and not self._holds_tests(path)}
 
     def is_source(self, change: Change) -> bool:
@@ -64,8 +73,12 @@ class Lookalikes:
         return [*safe, *(f"/{glob.escape(place)}" for place in sorted(places))]
 
     def _may_be_source(self, path: str) -> bool:
-        is_test = is_collected(path, self._test_command) or matches_any(path, _ALWAYS_TESTS)
-        return bool(CODE.search(path)) and not is_test
+        if is_test_file(path) or matches_any(path, _ALWAYS_TESTS):
+            return False
+        # Node collects test-utils.js by its name, though it holds no tests.
+        if is_collected(path, self._test_command) and not matches_any(file_name(path), MINING_TEST_SUPPORT):
+            return False
+        return bool(CODE.search(path)) or (path.endswith(".json") and matches_any(path, MINING_HELPERS))
 
     def _is_placed(self, path: str) -> bool:
         """Return whether the product uses every folder or file on the path that is named like a test."""
@@ -79,6 +92,18 @@ class Lookalikes:
         paths = self._history.files_with(self._head, pattern)
         paths = [path for path in paths if self._may_be_source(path) and not _named_like_tests(path)]
         return [path for path in paths if path.endswith(".rs") or not self._holds_tests(path)]
+
+    def _is_published(self, place: str) -> bool:
+        """Return whether helpers are themselves a product: a public package, or a path that one exports."""
+        if not matches_any(file_name(place), MINING_HELPERS):
+            return False
+        entry = re.compile(rf"/{re.escape(CODE.sub('', file_name(place)))}[./\"]")
+        for folder in ["", *prefixes(place)]:
+            package = _json_object(self._files.read(posixpath.join(folder, "package.json")))
+            is_public = "name" in package and not package.get("private")
+            if is_public and (folder == place or entry.search(json.dumps(package.get("exports")))):
+                return True
+        return False
 
     def _is_used(self, place: str, imported: set[str]) -> bool:
         """Return whether the product imports a folder or a file. Go imports no files, so there its names count."""
@@ -104,3 +129,11 @@ class Lookalikes:
 def _named_like_tests(path: str) -> list[str]:
     """Return the folders on a path, and then the file itself, whose own names match a broad glob."""
     return [place for place in prefixes(path) if _TEST_NAME.match(file_name(place))]
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
