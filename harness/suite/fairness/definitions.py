@@ -84,7 +84,8 @@ def _newly_declared(old: str, new: str) -> set[str]:
 
 
 def _exported(code: str) -> set[str]:
-    return set(re.findall(r"(?:^|,)\s*(?:type |\w+ as )?(\w+)", ",".join(_EXPORT_LIST.findall(code))))
+    names = re.findall(r"(?:^|,)\s*(?:type |\w+ as )?(\w+)", ",".join(_EXPORT_LIST.findall(code)))
+    return set(names) - {"default"}
 
 
 def _new_in_python(file: ChangedFile) -> set[Definition]:

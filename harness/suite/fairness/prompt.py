@@ -13,6 +13,8 @@ from harness.grading.score import score
 from harness.sandbox.work_area import WorkArea
 from harness.suite.fairness.choice import Choice, alter
 from harness.suite.fairness.commit import Commit, read_commit
+from harness.suite.fairness.default_exports import default_export_choices
+from harness.suite.fairness.entry_points import entry_point_choices
 from harness.suite.fairness.names import file_choices, name_choices
 from harness.suite.fairness.probe import Needs, find_needs
 from harness.suite.fairness.texts import text_choices
@@ -63,10 +65,12 @@ async def _needs_of(work_area: WorkArea, task: Task, calibration: Calibration) -
 
 def _choices(commit: Commit) -> list[Choice]:
     """Return each spelling once. A name covers the strings that hold nothing else."""
+    entry_points = list(entry_point_choices(commit))
     choices: dict[str, Choice] = {}
     for choice in [*name_choices(commit), *file_choices(commit), *text_choices(commit)]:
-        choices.setdefault(choice.spelling, choice)
-    return list(choices.values())
+        # A file or a function that is spelt as an import path is not needed just because the path is.
+        choices.setdefault(choice.spelling, choice.apart_from(entry_points))
+    return [*entry_points, *default_export_choices(commit), *choices.values()]
 
 
 def _section(opening: str, choices: list[Choice]) -> list[str]:
