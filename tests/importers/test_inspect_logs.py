@@ -211,3 +211,44 @@ def test_a_sample_without_a_total_or_with_only_its_graders_calls_is_not_free(tmp
 
     tokens = {run.arm: run.tokens.total for run in report.runs}
     assert tokens == {"a/no-total": inspects("graded", "total_tokens"), "a/outside": None}
+
+
+@pytest.mark.parametrize(
+    ("logs", "exact"),
+    [
+        (["cancelled", "cancelled-retry"], {"1"}),
+        (["cancelled-retry"], set()),
+        (["killed", "killed-retry"], {"1"}),
+    ],
+    ids=["cancelled", "only the retry", "killed"],
+)
+def test_a_retried_evaluation_used_at_least_what_its_samples_hold(tmp_path, logs, exact):
+    table = tmp_path / "other.csv"
+    table.write_text("task,arm,resolved,tokens\n1,other,yes,110\n2,other,yes,110\n")
+
+    report = harness.import_results([*(LOGS / f"{log}.eval" for log in logs), table], tmp_path / "out")
+
+    arm = report.arms["fixed/model"]
+    assert (arm.tokens.known, arm.tokens.total) == (220, None)
+    assert {run.task for run in report.runs if run.arm != "other" and run.tokens.total} == exact
+
+
+def test_a_reducer_other_than_the_mean_is_warned_of(tmp_path, caplog):
+    harness.import_results([LOGS / "best-of-two.eval", LOGS / "mean-of-two.eval"], tmp_path / "out")
+
+    assert re.findall(r"([\w-]+)\.eval: Inspect reduced .* by (\S+)\.", caplog.text) == [
+        ("best-of-two", '"max"')
+    ]
+
+
+def test_task_arguments_that_choose_the_samples_make_benchmarks_and_others_make_arms(tmp_path):
+    def imported(*names):
+        report = harness.import_results([LOGS / f"{name}.eval" for name in names], tmp_path / "+".join(names))
+        return {run.task for run in report.runs}, set(report.arms)
+
+    tasks = {f"quiz(subject={subject})/{id}" for subject in ("math", "law") for id in "12"}
+    assert imported("math-a", "math-b", "law-a", "law-b") == (tasks, {"mockllm/a", "mockllm/b"})
+    assert imported("math-a", "prompted") == ({"1", "2"}, {"prompt=", "prompt=Give the answer. "})
+    for first in ("math-a", "prompted"):
+        with pytest.raises(harness.BadInput, match="do not shuffle them"):
+            imported(first, "backwards")

@@ -144,15 +144,21 @@ class Sample(Struct):
         return "" if content is None else str(content)
 
 
+class Config(Struct):
+    epochs_reducer: list[str] | None = None
+
+
 class Spec(Struct):
     task: str
     model: str
     created: str = ""
+    run_id: str = ""
     task_id: str = ""
     """A log keeps this when `inspect eval-retry` takes it up."""
     task_args: dict[str, Any] = field(default_factory=dict)
     solver: str | None = None
     solver_args: dict[str, Any] | None = None
+    config: Config = field(default_factory=Config)
 
 
 class Step(Struct):
