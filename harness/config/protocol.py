@@ -105,6 +105,8 @@ class Origin(Settings):
     files: dict[str, str]
     """The SHA-256 of each file, by name."""
     credit: str | None = None
+    reducers: dict[str, list[str]] = Field(default_factory=dict)
+    """By arm, the ways other than the mean in which Inspect reduced each sample's epochs."""
 
 
 class FrozenTrial(Settings):

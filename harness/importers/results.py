@@ -76,14 +76,15 @@ def import_results(
     name = name or (first.resolve().name if first.is_dir() else paths[0].stem)
     with tempfile.TemporaryDirectory() as drafts:
         runs = _table_runs([path for path in paths if path not in logs], decimal, encoding, tried)
-        runs += inspect_runs(logs, scorer, Path(drafts))
+        logged_runs, reducers = inspect_runs(logs, scorer, Path(drafts))
+        runs += logged_runs
         runs.sort(key=lambda run: run.key)
         for run, following in pairwise(runs):
             if run.key == following.key:
                 raise BadInput(
                     f"The run {run.key} is in a table and in an Inspect log. Import only one of them."
                 )
-        _write_ledger(out, name, runs, Origin(files=_digests(paths), credit=credit))
+        _write_ledger(out, name, runs, Origin(files=_digests(paths), credit=credit, reducers=reducers))
     return load_report(out)
 
 

@@ -37,6 +37,11 @@ def warnings(report: Report) -> Iterator[str]:
     yield from team_warnings(report.mechanism)
     if report.simulated:
         yield SIMULATED
+    for arm, reducers in report.imported.reducers.items() if report.imported else ():
+        yield (
+            f"Inspect reduced {arm}'s epochs by {listed(reducers)}. This report takes each epoch as a repeat, "
+            "so its scores, and which arm leads, may differ from Inspect's."
+        )
     if report.interim:
         yield f"Interim: {some(report.pending_runs, 'run')} pending, and {report.pending_grades:,} not yet graded."
     if conditions.halted:

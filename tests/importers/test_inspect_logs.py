@@ -233,12 +233,11 @@ def test_a_retried_evaluation_used_at_least_what_its_samples_hold(tmp_path, logs
     assert {run.task for run in report.runs if run.arm != "other" and run.tokens.total} == exact
 
 
-def test_a_reducer_other_than_the_mean_is_warned_of(tmp_path, caplog):
+def test_a_reducer_other_than_the_mean_is_warned_of_in_the_saved_report(tmp_path):
     harness.import_results([LOGS / "best-of-two.eval", LOGS / "mean-of-two.eval"], tmp_path / "out")
 
-    assert re.findall(r"([\w-]+)\.eval: Inspect reduced .* by (\S+)\.", caplog.text) == [
-        ("best-of-two", '"max"')
-    ]
+    text = " ".join(pairtrial("report", tmp_path / "out").stdout.split())
+    assert re.findall(r"Inspect reduced \S+ epochs by (\w+)\.", text) == ["max"]
 
 
 def test_task_arguments_that_choose_the_samples_make_benchmarks_and_others_make_arms(tmp_path):

@@ -48,9 +48,8 @@ def _with_lost_spend(log: Evaluation, earlier: list[Evaluation]) -> Evaluation:
         )
         is_placed = in_no_sample <= in_failed_tries and not doubtful.isdisjoint(_keys(log.runs))
         if not is_placed and not any(run.was_retried for run in log.runs):
-            doubtful = _keys(
-                log.runs
-            )  # Any run may have spent them, and a comparison may take only some runs.
+            # Any run may have spent them, and a comparison may take only some runs.
+            doubtful = _keys(log.runs)
     runs = [
         replace(run, roles=with_unknown_call(run.roles))
         if (run.id, run.epoch) in doubtful and not run.was_retried

@@ -11,13 +11,15 @@ from harness.importers.inspect_logs.samples import Evaluation, read_evaluation
 from harness.importers.inspect_logs.scores import choose_scorer, score_of
 from harness.importers.rows import ImportedRun
 from harness.ledger.trial_events import RunKey
-from harness.text import listed, printable
+from harness.text import printable
 
 logger = logging.getLogger("pairtrial")
 
 
-def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[ImportedRun]:
-    """Return the runs of these logs. Their transcripts are written in the folder `drafts`."""
+def inspect_runs(
+    paths: list[Path], scorer: str | None, drafts: Path
+) -> tuple[list[ImportedRun], dict[str, list[str]]]:
+    """Return the runs of these logs, and `Origin.reducers`. Transcripts are written in the folder `drafts`."""
     logs = latest_logs([read_evaluation(path, drafts) for path in paths])
     benchmarks = benchmarks_of(logs)
     arms = arm_names(benchmarks)
@@ -27,7 +29,6 @@ def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[Im
         for log in members:
             logger.info(printable(f'{log.path}: is the arm "{arms[log]}"'))
             _warn_of_gaps(log)
-            _warn_of_reducers(log)
             for run in log.runs:
                 key = RunKey(prefix + run.id, arms[log], run.epoch)
                 if key in runs:
@@ -52,21 +53,21 @@ def inspect_runs(paths: list[Path], scorer: str | None, drafts: Path) -> list[Im
         _warn(
             f'a scorer called a model. As in Inspect, its tokens count in the totals, as the role "{SCORER}".'
         )
-    return list(runs.values())
+    return list(runs.values()), _reducers_of(arms)
+
+
+def _reducers_of(arms: dict[Evaluation, str]) -> dict[str, list[str]]:
+    used = {(arm, name) for log, arm in arms.items() for name in log.header.eval.config.epochs_reducer or ()}
+    reducers: dict[str, list[str]] = {}
+    for arm, name in sorted(used):
+        if name != "mean":
+            reducers.setdefault(arm, []).append(name)
+    return reducers
 
 
 def _warn_of_gaps(log: Evaluation) -> None:
     if log.header.status != "success":
         _warn(f'{log.path}: has the status "{log.header.status}", so it may lack some samples.')
-
-
-def _warn_of_reducers(log: Evaluation) -> None:
-    others = [f'"{name}"' for name in log.header.eval.config.epochs_reducer or () if name != "mean"]
-    if others:
-        _warn(
-            f"{log.path}: Inspect reduced each sample's epochs by {listed(others)}. The report takes each epoch "
-            "as a repeat and gives their mean, so its scores, and which arm leads, may differ from Inspect's."
-        )
 
 
 def _warn(message: str) -> None:
