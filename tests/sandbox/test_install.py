@@ -149,6 +149,8 @@ async def test_it_sees_no_answer_and_no_key_and_leaves_no_credential(tmp_path, r
         assert secret.encode() not in everything_in(cache)
 
 
+# A read in the same tick of the clock as a write is taken to have come first.
+TICK = "sleep 0.02"
 COPIES = {
     "a workspace's link": ("ln -s ../lib node_modules/lib", "node_modules/lib/code.js"),
     "a nested link": ('ln -s "$PWD/lib" node_modules/dep/lib', "node_modules/dep/lib/code.js"),
@@ -175,7 +177,7 @@ COPIES = {
 async def test_one_tasks_code_never_reaches_another(tmp_path, registry, cache, command, path):
     manifest = {"repo/lib/package.json": '{"name": "lib", "version": "2.0.0-dev"}'}
     later, earlier = (
-        fetching(tmp_path / word, manifest | {"repo/lib/code.js": word}, command)
+        fetching(tmp_path / word, manifest | {"repo/lib/code.js": word}, f"{TICK} && {command}")
         for word in ("with-the-fix", "without-it")
     )
     with work_area_for(later, earlier) as work_area:

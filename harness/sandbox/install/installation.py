@@ -28,6 +28,10 @@ class Installation(msgspec.Struct, frozen=True):
     """The version of each package in the environment, and a digest of each of `folders`."""
     dropped: list[str]
     """The other paths that the command added to the checkout."""
+    sources: list[bytes] = []
+    """The starting files and folders, apart from manifests, from which some of it may have been derived."""
+    sources_digest: str = ""
+    """A task may use the installation only if its own `sources` have this digest."""
 
 
 def link_into(checkout: Path, folders: list[str], environment: Path, place: str, workdir: str) -> None:

@@ -1,8 +1,9 @@
 """Runs a task's install command, unless the cache has its result."""
 
+import os
 import shlex
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from harness.sandbox.install.installation import CHECKOUT_FOLDERS, Installation,
 from harness.sandbox.install.manifests import manifest_digests, needs_pip
 from harness.sandbox.install.own_code import Project
 from harness.sandbox.install.registries import GLOBAL_NPMRC, RegistrySettings
+from harness.sandbox.install.source_reads import READ_PROBES, SourceReads, digest_of
 from harness.sandbox.packages import require_same
 from harness.sandbox.shell import Shell
 
@@ -30,10 +32,11 @@ MIN_INSTALL_SECONDS = 1800.0
 FAILED = "its install command failed"
 
 _KIND = "installations"
-_FORMAT = 4
+_FORMAT = 5
 _RECORD = "installation.json"
 _NOT_FOUND = 127
 
+_Key = list[object]
 OpenShell = Callable[[Task, Mounts, Provisions], AbstractAsyncContextManager[Shell]]
 
 
@@ -81,23 +84,36 @@ class Installer:
         manifests = await run_sync(manifest_digests, task.install, files, paths)
         system = await run_sync(self._sandbox.system_id, task)
         inputs = [task.install, task.workdir, task.variables, manifests]
-        key = [_FORMAT, system, provisions.stamp, *inputs]
+        key: _Key = [_FORMAT, system, provisions.stamp, *inputs]
         pinned = task.pins.installed if task.pins else None
         usual = cache_entry(_KIND, key)
         if pinned is not None:
             # A trial that an earlier release froze keeps its installation, which may not be had again.
             dates = " ".join(f"{each.bin} {each.bin.stat().st_mtime_ns}" for each in provisions.toolchains)
-            format_3 = [3, system, dates, *inputs]
-            keys = (key, [*key, pinned], format_3, [*format_3, pinned])
-            key = next((each for each in keys if _is_cached(each, pinned)), [*key, pinned])
+            formats = (key, [4, *key[1:]], [3, system, dates, *inputs])
+            keys = [each for plain in formats for each in (plain, [*plain, pinned])]
+            found = await run_sync(_key_with_contents, keys, files, pinned)
+            key = found or [*key, pinned]
         with_pip = await run_sync(needs_pip, task.install, files, manifests)
-        job = _Job(task, Project(files, paths, task.workdir), provisions, pinned, with_pip)
+        job = _Job(task, Project(files, paths, task.workdir), list(manifests), provisions, pinned, with_pip)
         async with self._locks[usual]:
-            entry = await run_sync(
-                cached, _KIND, key, lambda entry: self._build(job, entry), limiter=self._threads
-            )
+            entry = await run_sync(self._entry_for, job, key, limiter=self._threads)
         environment = entry / "environment"
         return Installed(_record_in(entry), environment, self._sandbox.place_of(environment))
+
+    def _entry_for(self, job: "_Job", key: _Key) -> Path:
+        """Return a cache entry that suits the job's starting files, and build one if there is none."""
+        built: list[Path] = []
+
+        def build(entry: Path) -> None:
+            self._build(job, entry)
+            built.append(entry)
+
+        while True:
+            entry = cached(_KIND, key, build)
+            if built or (suitable := _key_for_source(key, job.project.files)) == key:
+                return entry
+            key = suitable  # Another process may fill this entry first, so it is checked too.
 
     def _build(self, job: "_Job", entry: Path) -> None:
         files = job.project.files
@@ -114,12 +130,18 @@ class Installer:
                     environment / "cargo", f"{self._sandbox.place_of(environment)}/cargo"
                 )
             settings = RegistrySettings.of_user(cargo)
+            reads = SourceReads(files, job.project.paths, job.manifests)
             inside = from_thread.run(self._run, job, environment, settings)
+            reads.stop(environment)
             if (link := environment / "cargo/config.toml").is_symlink():
                 link.unlink()
             if has_crates:
                 cargo.keep_addresses(environment / "cargo")
             record = harvest(environment, job.project, inside, old_folders, settings)
+            sources, digest = reads.sources_of(environment)
+            record = msgspec.structs.replace(
+                record, sources=list(map(os.fsencode, sources)), sources_digest=digest
+            )
             if job.pinned is not None:
                 require_same(job.pinned, record.contents)
         except BaseException:
@@ -156,7 +178,9 @@ class Installer:
         if CONFIG in settings.home_files:
             exports += f'\nmkdir -p "$CARGO_HOME" && ln -s "$HOME/{CONFIG}" "$CARGO_HOME/config.toml"'
         venv = self._sandbox.venv_command(job.provisions, job.with_pip)
-        script = f"{exports}\n{shlex.join([*venv, place]) if venv else ':'} || exit\n{task.install}"
+        script = (
+            f"{exports}\n{shlex.join([*venv, place]) if venv else ':'} || exit\n{READ_PROBES}\n{task.install}"
+        )
         async with self._open_shell(task, mounts, job.provisions) as shell:
             inside = (await shell.run("pwd -P", 60)).output.strip()
             result = await shell.run(script, max(task.timeout_seconds, MIN_INSTALL_SECONDS))
@@ -173,14 +197,30 @@ class Installer:
 class _Job:
     task: Task
     project: Project
+    manifests: list[str]
     provisions: Provisions
     pinned: dict[str, str] | None
     with_pip: bool
 
 
-def _is_cached(key: object, contents: dict[str, str]) -> bool:
-    entry = cache_entry(_KIND, key)
-    return (entry / "ready").exists() and _record_in(entry).contents == contents
+def _key_for_source(key: _Key, files: Path) -> _Key:
+    """Extend a key until its entry is either not built yet, or derived from nothing that differs in `files`."""
+    while ((entry := cache_entry(_KIND, key)) / "ready").exists():
+        record = _record_in(entry)
+        digest = digest_of(files, map(os.fsdecode, record.sources))
+        if not record.sources or digest == record.sources_digest:
+            break
+        key = [*key, digest]
+    return key
+
+
+def _key_with_contents(keys: Iterable[_Key], files: Path, contents: dict[str, str]) -> _Key | None:
+    """Return the first key that leads to a finished installation with these contents."""
+    for key in keys:
+        entry = cache_entry(_KIND, suitable := _key_for_source(key, files))
+        if (entry / "ready").exists() and _record_in(entry).contents == contents:
+            return suitable
+    return None
 
 
 def _record_in(entry: Path) -> Installation:

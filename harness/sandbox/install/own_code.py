@@ -65,7 +65,7 @@ def remove_own_code(environment: Path, project: Project) -> set[str]:
     own_names |= {normalized(found.name) for found in distributions.values() if _is_from_a_folder(found)}
     third_party: set[str] = set()
     for folder, distribution in distributions.items():
-        installed = _installed_files(folder, environment)
+        installed = installed_files(folder, environment)
         if normalized(distribution.name) in own_names:
             _empty_distribution(folder, distribution, installed, project)
         third_party.update(str(file.relative_to(environment)) for file in installed)
@@ -144,7 +144,8 @@ def _is_from_a_folder(distribution: Distribution) -> bool:
     return "dir_info" in _json(distribution.read_text("direct_url.json") or "")
 
 
-def _installed_files(folder: Path, environment: Path) -> list[Path]:
+def installed_files(folder: Path, environment: Path) -> list[Path]:
+    """Return the files that the record in a `.dist-info` folder lists."""
     record = (read_plain_file(folder / "RECORD", _MAX_BYTES) or b"").decode(errors="replace")
     files = [Path(os.path.normpath(folder.parent / row[0])) for row in csv.reader(record.splitlines()) if row]
     return [file for file in files if file.is_relative_to(environment)]
