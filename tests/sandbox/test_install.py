@@ -21,6 +21,7 @@ from harness.sandbox.bubblewrap import Bubblewrap
 from harness.sandbox.install import installer
 from harness.sandbox.install.cargo import CargoSettings
 from harness.sandbox.install.manifests import changed_dependencies
+from harness.sandbox.install.node_locks import locked_releases
 from harness.sandbox.install.registries import RegistrySettings
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
@@ -188,6 +189,46 @@ async def test_one_tasks_code_never_reaches_another(tmp_path, registry, cache, c
         )
     assert registry["asked"] == 1
     assert b"with-the-fix" not in everything_in(cache)
+
+
+@pytest.mark.parametrize(("pinned", "seen"), [("0.9.0", "checkout"), ("1.10.0", "release\n")])
+async def test_a_later_release_stays_only_if_a_lock_file_pinned_that_version(tmp_path, pinned, seen):
+    files = {
+        "repo/package.json": '{"name": "shop", "version": "1.0.0"}',
+        "repo/yarn.lock": f'shop@*:\n  version "{pinned}"\n',
+        "repo/code.js": "checkout",
+    }
+    # As npm does, the command writes what it chose into the lock file.
+    install = (
+        "mkdir -p node_modules/shop && sed s/1.0.0/1.10.0/ package.json >node_modules/shop/package.json"
+        " && echo release >node_modules/shop/code.js && sed -i s/0.9.0/1.10.0/ yarn.lock"
+    )
+    task = task_in(tmp_path / "t", files, install=install)
+    with work_area_for(task) as work_area:
+        assert await output_of(work_area, task, "cat node_modules/shop/code.js") == seen
+
+
+OWN_FOLDER = {"name": "@a/b", "version": "1.0.0"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "package-lock.json",
+            json.dumps({"packages": {"": OWN_FOLDER, "x/node_modules/@a/b": {"version": "2.0.0-rc.1"}}}),
+        ),
+        ("npm-shrinkwrap.json", json.dumps({"dependencies": {"old": {"version": "npm:@a/b@2.0.0-rc.1"}}})),
+        ("pnpm-lock.yaml", "packages:\n  /@a/b/2.0.0-rc.1_c@3.0.0:\n    dev: true\n"),
+        ("pnpm-lock.yaml", "packages:\r\n  /@a/b@2.0.0-rc.1(c@3.0.0):\r\n"),
+        ("pnpm-lock.yaml", "packages:\n  '@a/b@2.0.0-rc.1':\n  c@file:c:\n"),
+        ("yarn.lock", '"@a/b@^2.0.0-rc.0", "@a/b@next":\n  version "2.0.0-rc.1"\n'),
+        ("yarn.lock", '"old@npm:@a/b@next":\n  version "2.0.0-rc.1"\n'),
+        ("yarn.lock", '  resolution: "@a/b@npm:2.0.0-rc.1"\n  resolution: "c@workspace:."\n'),
+    ],
+)
+def test_each_format_of_lock_file_gives_its_releases(tmp_path, name, text):
+    assert locked_releases(write(tmp_path, {name: text}), [name]) == {("@a/b", "2.0.0-rc.1")}
 
 
 SITE = '"$(echo "$VIRTUAL_ENV"/lib/*/site-packages)"'

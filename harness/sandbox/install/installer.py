@@ -22,6 +22,7 @@ from harness.sandbox.install.cargo import CONFIG, CargoSettings
 from harness.sandbox.install.harvest import folders_in, harvest, share_files
 from harness.sandbox.install.installation import CHECKOUT_FOLDERS, Installation, link_into
 from harness.sandbox.install.manifests import manifest_digests, needs_pip
+from harness.sandbox.install.node_locks import locked_releases
 from harness.sandbox.install.own_code import Project
 from harness.sandbox.install.registries import GLOBAL_NPMRC, RegistrySettings
 from harness.sandbox.install.source_reads import READ_PROBES, SourceReads, digest_of
@@ -95,7 +96,8 @@ class Installer:
             found = await run_sync(_key_with_contents, keys, files, pinned)
             key = found or [*key, pinned]
         with_pip = await run_sync(needs_pip, task.install, files, manifests)
-        job = _Job(task, Project(files, paths, task.workdir), list(manifests), provisions, pinned, with_pip)
+        project = Project(files, paths, task.workdir, await run_sync(locked_releases, files, paths))
+        job = _Job(task, project, list(manifests), provisions, pinned, with_pip)
         async with self._locks[usual]:
             entry = await run_sync(self._entry_for, job, key, limiter=self._threads)
         environment = entry / "environment"

@@ -20,10 +20,10 @@ from typing import Any
 from harness.checkout.source import all_paths
 from harness.host import SandboxFault, read_plain_file, remove_tree
 from harness.sandbox.install.cargo import LOCAL_SOURCES
+from harness.sandbox.install.node_locks import Release
 from harness.sandbox.packages import normalized
 
 _NODE_PACKAGE = re.compile(r"(.*node_modules/(@[^/]+/)?[^/.][^/]*)/package\.json")
-_NODE_LOCKS = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock")
 _DOWNLOADS = ("cargo/registry/", "cargo/git/", "go-modules/", "corepack/")
 _SETUP_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)["']?\s*(?:[,)]|$)""", re.MULTILINE)
 # A package in such a folder may have the name of a real one.
@@ -43,6 +43,8 @@ class Project:
     paths: list[str]
     workdir: str
     """Where the checkout of any task appears."""
+    locked: frozenset[Release]
+    """The Node packages that its lock files pinned before the command ran."""
 
     def read(self, path: str) -> bytes:
         return read_plain_file(self.files / path, _MAX_BYTES) or b""
@@ -194,13 +196,13 @@ def _link_node_packages(environment: Path, packages: list[str], project: Project
         if os.path.basename(path) == "package.json" and "node_modules/" not in path:
             manifest = _json(project.read(path))
             own[str(manifest.get("name"))].append((os.path.dirname(path), manifest))
-    # What a lock file names was published before the commit, and the project's own tools may need it.
-    locked = any(name in project.paths for name in _NODE_LOCKS)
     for package in packages:
         place = environment / package
         if place.resolve() != place:
             continue  # It was inside a package that is now a link.
         found = _json(read_plain_file(place / "package.json", _MAX_BYTES) or b"")
+        # What a lock file pins was published before the commit, and the project's own tools may need it.
+        locked = (str(found.get("name")), str(found.get("version"))) in project.locked
         for folder, manifest in own.get(found.get("name", ""), ()):
             published = "version" in manifest and not (manifest.get("private") or _SAMPLES.search(folder))
             is_later = published and not locked and _version(found) > _version(manifest)
