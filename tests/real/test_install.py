@@ -6,8 +6,12 @@ import pytest
 
 import harness
 from harness.config.task import Task
+from harness.suite.mine.detect.base import Snapshot
+from harness.suite.mine.detect.project import detect
 from support.conformance import wheel_in
+from support.grading import resolved
 from support.histories import commit
+from support.trials import write
 
 pytestmark = pytest.mark.real
 
@@ -82,3 +86,21 @@ def test_an_npm_workspace_is_mined_with_no_option(tmp_path):
     commit(tmp_path / "repo", "Break it", step(3) | {"packages/lib/index.js": "throw Error('broken');\n"})
     with pytest.raises(harness.BadInput, match="no test passes on the head commit"):
         harness.mine_tasks(tmp_path / "repo", tmp_path / "suite")
+
+
+async def test_a_committed_build_is_made_again_so_only_a_fix_to_its_source_passes(tmp_path):
+    scripts = {"build": "cp src/index.js dist/", "test": "npm run build && node --test"}
+    files = {"package.json": json.dumps({"scripts": scripts}), "src/index.js": "", "dist/index.js": ""}
+    check = {"a.test.js": 'require("node:test")("a", () => require("node:assert")(require("./dist").a));\n'}
+    texts = files | check
+    test = detect(Snapshot(frozenset(texts), lambda path: texts[path].encode())).test
+    task = Task(
+        id="t",
+        prompt="p",
+        test=test,
+        files=write(tmp_path / "repo", files),
+        hidden=write(tmp_path / "hidden", check),
+        toolchains=["node"],
+    )
+    fixes = [f"echo 'exports.a = 1' >{folder}/index.js" for folder in ("src", "dist")]
+    assert await resolved(task, *fixes) == [True, False]

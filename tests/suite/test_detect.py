@@ -11,6 +11,7 @@ from support.histories import commit
 from support.trials import pairtrial
 
 PACKAGE = '[project]\nname = "shop"\n'
+FIND_PROGRAMS = 'export PATH="$PWD/node_modules/.bin:$PATH" && '
 
 
 def detected(files):
@@ -93,7 +94,7 @@ def test_a_version_file_is_generated_for_each_task(settings):
         ),
         (
             {"pretest": "tsc -p .", "test": "c8 node --import tsx --test a/"},
-            "node_modules/.bin/tsc -p . && node --test",
+            f"{FIND_PROGRAMS}npm run pretest && node --test",
             "={junit} --import tsx a/",
         ),
         (
@@ -106,6 +107,40 @@ def test_a_version_file_is_generated_for_each_task(settings):
 def test_a_node_project_runs_what_its_test_script_does_less_linters_and_coverage(scripts, start, ending):
     test = detected({"package.json": json.dumps({"scripts": scripts}), "a.test.js": ""}).test
     assert test.startswith(start) and test.endswith(ending)
+
+
+SCRIPTS = {
+    "build": "node build.js",
+    "build:a": "swc src -d lib",
+    "build:b": "yarn rollup -c",
+    "lint": "node own-linter.js",
+    "mixed": "eslint . && cd lib && make",
+    "postmixed": "cp a b",
+    "unit": "microbundle && mocha && rm -r dist",
+}
+
+
+@pytest.mark.parametrize(
+    ("script", "builds"),
+    [
+        ("yarn lint && yarn build && mocha", "npm run build"),
+        ("npx tsc && npx tsc -p test --noEmit && mocha", "npx tsc"),
+        ("cross-env A=1 rollup -c && A=1 npx eslint . && mocha", "cross-env A=1 rollup -c"),
+        ("NODE_ENV=production webpack && prettier -c . && mocha", "NODE_ENV=production webpack"),
+        ("npm run lint -ws && npm run build --workspaces && mocha", "npm run build --workspaces"),
+        ("A=1 pnpm build --fast && npm ci && npm run unit", "A=1 npm run build -- --fast && microbundle"),
+        ("run-s lint build:* unit", "npm run build:a && rollup -c && microbundle"),
+        ("concurrently 'npm run build' make && mocha", "concurrently 'npm run build' make"),
+        ("npm run mixed && mocha", "( cd lib && make && npm run postmixed )"),
+        ("rm -r dist; node -e 'a();b()' && mocha", "( rm -r dist || true ) && node -e 'a();b()'"),
+        ("if [ -d src ]; then make; fi && mocha", "if [ -d src ]; then make; fi"),
+        ("npm run build && own-tool test && own-tool report", "npm run build"),
+    ],
+)
+def test_every_step_before_the_runner_is_kept_unless_it_only_checks(script, builds):
+    package = {"scripts": SCRIPTS | {"test": script}, "devDependencies": {"mocha": "*"}}
+    test = detected({"package.json": json.dumps(package), "a.test.js": ""}).test
+    assert test.startswith(f"{FIND_PROGRAMS}{builds} && node_modules/.bin/mocha ")
 
 
 @pytest.mark.parametrize(

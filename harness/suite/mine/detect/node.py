@@ -3,10 +3,17 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from harness.suite.mine.detect.base import Commands, Snapshot
+from harness.suite.mine.detect.node_scripts import (
+    ASSIGNMENT,
+    WORD,
+    Step,
+    steps_before,
+    steps_of,
+    without_checks,
+)
 
 _RUNNERS = {
     "vitest": "node_modules/.bin/vitest run --reporter=junit --outputFile={junit}",
@@ -26,13 +33,9 @@ _JEST_REPORTER = "npm install --global jest-junit@16.0.0"
 _PNPM_FOR_LOCK = {"5": "7.33.7", "6": "8.15.9", "9": "9.15.9"}
 _DEPENDENCY_KEYS = ("dependencies", "devDependencies", "workspaces")
 
-_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"'])+""")
-_ASSIGNMENT = re.compile(r"\w+=")
-_CALLS_SCRIPT = re.compile(r"(?:npm|pnpm|yarn) +(?:(?:run|run-script|-s|--silent) +)*([\w:.-]+)(?: +--)?(.*)")
-_CALLS_SCRIPTS = re.compile(r"(?:run-[sp]|npm-run-all) +(.*)")
-_BUILDS = re.compile(
-    r"(tsc(?!.*--noEmit)|tsup|tshy|tsdown|unbuild|rollup|babel|esbuild|webpack|vite build)\b"
-)
+_FIND_PROGRAMS = 'export PATH="$PWD/node_modules/.bin:$PATH"'
+_SPEAKS_OF_TESTS = re.compile(r" (run-)?(test|spec)s?( |$)")
+
 # Options that choose a reporter, measure coverage, watch, or stop at the first failure.
 _DROPPED = re.compile(
     r"--(test-)?(reporters?|reporter-options?|reporter-destination|outputFile)(=.*)?|-[RO]"
@@ -65,39 +68,31 @@ def _install(snapshot: Snapshot, package: dict[str, Any]) -> str | None:
 
 
 def _test(package: dict[str, Any]) -> tuple[str | None, str | None]:
-    """Return the runner and the command: what `npm test` builds and runs, less its linters."""
+    """Return the runner and the command: what `npm test` builds and runs, less its checks."""
     scripts = package.get("scripts")
-    builds: list[str] = []
-    for step in _steps("test", scripts if isinstance(scripts, dict) else {}, frozenset()):
-        words = _WORD.findall(step)
+    steps = steps_of("test", scripts if isinstance(scripts, dict) else {})
+    leaves = [leaf for step in steps for leaf in step.leaves()]
+    for leaf in leaves:
+        words = WORD.findall(leaf.text)
         if found := _runner_in(words):
             runner, place = found
-            return runner, " && ".join([*builds, _with_junit(runner, words[:place], words[place + 1 :])])
-        if _BUILDS.match(step):
-            builds.append(f"node_modules/.bin/{step}")
+            test = _with_junit(runner, words[:place], words[place + 1 :])
+            return runner, _after(steps_before(leaf, steps), test)
     installed = {*package.get("devDependencies", ()), *package.get("dependencies", ())}
     for runner in ("vitest", "jest", "mocha"):
         if runner in installed:
-            return runner, _with_junit(runner, [], [])
+            # Some other program starts the runner. It is taken to be the first that speaks of tests, or the last.
+            others = [leaf for leaf in leaves if not leaf.is_check]
+            starters = [leaf for leaf in others if _SPEAKS_OF_TESTS.search(leaf.text)] or others[-1:]
+            before = steps_before(starters[0], steps) if starters else []
+            return runner, _after(before, _with_junit(runner, [], []))
     return None, None
 
 
-def _steps(name: str, scripts: dict[str, Any], seen: frozenset[str]) -> Iterator[str]:
-    """Yield the simple commands that a script runs, through the scripts that it calls."""
-    if name in seen or name not in scripts:
-        return
-    seen |= {name}
-    yield from _steps(f"pre{name}", scripts, seen)
-    for step in map(str.strip, re.split(r"&&|;", str(scripts[name]))):
-        one = _CALLS_SCRIPT.search(step)
-        if one and one[1] in scripts:
-            variables = [word for word in _WORD.findall(step[: one.start()]) if _ASSIGNMENT.match(word)]
-            yield from (" ".join([*variables, inner]) + one[2] for inner in _steps(one[1], scripts, seen))
-        elif several := _CALLS_SCRIPTS.match(step):
-            for called in several[1].split():
-                yield from _steps(called, scripts, seen)
-        else:
-            yield step
+def _after(steps: list[Step], test: str) -> str:
+    """Return a command that does what the steps do, and then tests. Any step but a check may be a build."""
+    builds = without_checks(steps)
+    return f"{_FIND_PROGRAMS} && {builds} && {test}" if builds else test
 
 
 def _runner_in(words: list[str]) -> tuple[str, int] | None:
@@ -111,7 +106,7 @@ def _runner_in(words: list[str]) -> tuple[str, int] | None:
 
 
 def _with_junit(runner: str, before: list[str], arguments: list[str]) -> str:
-    variables = [word for word in before if _ASSIGNMENT.match(word)]
+    variables = [word for word in before if ASSIGNMENT.match(word)]
     if "--experimental-vm-modules" in before:
         variables.append('NODE_OPTIONS="$NODE_OPTIONS --experimental-vm-modules"')
     kept = []
