@@ -208,6 +208,19 @@ async def test_a_later_release_stays_only_if_a_lock_file_pinned_that_version(tmp
         assert await output_of(work_area, task, "cat node_modules/shop/code.js") == seen
 
 
+async def test_a_folder_that_pnpm_copied_still_reaches_its_dependencies(tmp_path):
+    own = ".pnpm/util@file+libs+util/node_modules"
+    dep = ".pnpm/@a+dep@1.0.0/node_modules/@a/dep"
+    install = (
+        f"mkdir -p node_modules/{own}/@a node_modules/{dep} && cd node_modules && echo dep >{dep}/index.js"
+        f" && cp -R ../libs/util {own} && ln -s {own}/util util && ln -s ../../../../{dep} {own}/@a/dep"
+    )
+    task = task_in(tmp_path / "t", {"repo/libs/util/package.json": '{"name": "util"}'}, install=install)
+    look = "cd -P node_modules/util && pwd && cat node_modules/@a/dep/index.js && git status --porcelain"
+    with work_area_for(task) as work_area:
+        assert await output_of(work_area, task, look) == "/workspace/libs/util\ndep\n"
+
+
 OWN_FOLDER = {"name": "@a/b", "version": "1.0.0"}
 
 

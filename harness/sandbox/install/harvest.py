@@ -48,6 +48,10 @@ def harvest(
             remove_tree(kept / name)
         _repoint_links(environment, folder, folders, inside, project.workdir)
     own_names = remove_own_code(environment, project)
+    # Taking out a copy of one of the project's packages may give that package a folder of dependencies.
+    packages = (path.removesuffix("package.json") for path in project.paths if path.endswith("/package.json"))
+    modules = {f"{package}node_modules" for package in packages} - {*folders}
+    folders += sorted(folder for folder in modules if (environment / CHECKOUT_FOLDERS / folder).is_dir())
     if settings.secrets:
         for path in all_paths(environment):
             _hide_secrets(environment / path, settings)

@@ -20,6 +20,7 @@ from typing import Any
 from harness.checkout.source import all_paths
 from harness.host import SandboxFault, read_plain_file, remove_tree
 from harness.sandbox.install.cargo import LOCAL_SOURCES
+from harness.sandbox.install.installation import CHECKOUT_FOLDERS
 from harness.sandbox.install.node_locks import Release
 from harness.sandbox.packages import normalized
 
@@ -208,7 +209,24 @@ def _link_node_packages(environment: Path, packages: list[str], project: Project
             is_later = published and not locked and _version(found) > _version(manifest)
             if is_later or (found == manifest and (folder or _has_same_files(place, project))):
                 _link(place, f"{project.workdir}/{folder}".rstrip("/"))
+                if not is_later:
+                    _link_pnpm_dependencies(place, environment / CHECKOUT_FOLDERS / folder / "node_modules")
                 break
+
+
+def _link_pnpm_dependencies(copy: Path, modules: Path) -> None:
+    """Fill `modules` with links to what pnpm put beside its copy of a folder, as it does for a workspace.
+
+    Node looks for a package's dependencies from its real place, which is now the checkout.
+    """
+    beside = next(folder for folder in copy.parents if folder.name.endswith("node_modules"))
+    if beside.parent.parent.name != ".pnpm":
+        return
+    for dependency in (*beside.glob("[!@.]*"), *beside.glob("@*/*")):
+        link = modules / dependency.relative_to(beside)
+        if dependency != copy and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(dependency, link.parent))
 
 
 def _has_same_files(package: Path, project: Project) -> bool:
