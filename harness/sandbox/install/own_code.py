@@ -20,10 +20,11 @@ from typing import Any
 from harness.checkout.source import all_paths
 from harness.host import SandboxFault, read_plain_file, remove_tree
 from harness.sandbox.install.cargo import LOCAL_SOURCES
+from harness.sandbox.install.installation import CHECKOUT_FOLDERS
+from harness.sandbox.install.node_locks import Release
 from harness.sandbox.packages import normalized
 
 _NODE_PACKAGE = re.compile(r"(.*node_modules/(@[^/]+/)?[^/.][^/]*)/package\.json")
-_NODE_LOCKS = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock")
 _DOWNLOADS = ("cargo/registry/", "cargo/git/", "go-modules/", "corepack/")
 _SETUP_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)["']?\s*(?:[,)]|$)""", re.MULTILINE)
 # A package in such a folder may have the name of a real one.
@@ -43,6 +44,8 @@ class Project:
     paths: list[str]
     workdir: str
     """Where the checkout of any task appears."""
+    locked: frozenset[Release]
+    """The Node packages that its lock files pinned before the command ran."""
 
     def read(self, path: str) -> bytes:
         return read_plain_file(self.files / path, _MAX_BYTES) or b""
@@ -65,7 +68,7 @@ def remove_own_code(environment: Path, project: Project) -> set[str]:
     own_names |= {normalized(found.name) for found in distributions.values() if _is_from_a_folder(found)}
     third_party: set[str] = set()
     for folder, distribution in distributions.items():
-        installed = _installed_files(folder, environment)
+        installed = installed_files(folder, environment)
         if normalized(distribution.name) in own_names:
             _empty_distribution(folder, distribution, installed, project)
         third_party.update(str(file.relative_to(environment)) for file in installed)
@@ -144,7 +147,8 @@ def _is_from_a_folder(distribution: Distribution) -> bool:
     return "dir_info" in _json(distribution.read_text("direct_url.json") or "")
 
 
-def _installed_files(folder: Path, environment: Path) -> list[Path]:
+def installed_files(folder: Path, environment: Path) -> list[Path]:
+    """Return the files that the record in a `.dist-info` folder lists."""
     record = (read_plain_file(folder / "RECORD", _MAX_BYTES) or b"").decode(errors="replace")
     files = [Path(os.path.normpath(folder.parent / row[0])) for row in csv.reader(record.splitlines()) if row]
     return [file for file in files if file.is_relative_to(environment)]
@@ -193,19 +197,36 @@ def _link_node_packages(environment: Path, packages: list[str], project: Project
         if os.path.basename(path) == "package.json" and "node_modules/" not in path:
             manifest = _json(project.read(path))
             own[str(manifest.get("name"))].append((os.path.dirname(path), manifest))
-    # What a lock file names was published before the commit, and the project's own tools may need it.
-    locked = any(name in project.paths for name in _NODE_LOCKS)
     for package in packages:
         place = environment / package
         if place.resolve() != place:
             continue  # It was inside a package that is now a link.
         found = _json(read_plain_file(place / "package.json", _MAX_BYTES) or b"")
+        # What a lock file pins was published before the commit, and the project's own tools may need it.
+        locked = (str(found.get("name")), str(found.get("version"))) in project.locked
         for folder, manifest in own.get(found.get("name", ""), ()):
             published = "version" in manifest and not (manifest.get("private") or _SAMPLES.search(folder))
             is_later = published and not locked and _version(found) > _version(manifest)
             if is_later or (found == manifest and (folder or _has_same_files(place, project))):
                 _link(place, f"{project.workdir}/{folder}".rstrip("/"))
+                if not is_later:
+                    _link_pnpm_dependencies(place, environment / CHECKOUT_FOLDERS / folder / "node_modules")
                 break
+
+
+def _link_pnpm_dependencies(copy: Path, modules: Path) -> None:
+    """Fill `modules` with links to what pnpm put beside its copy of a folder, as it does for a workspace.
+
+    Node looks for a package's dependencies from its real place, which is now the checkout.
+    """
+    beside = next(folder for folder in copy.parents if folder.name.endswith("node_modules"))
+    if beside.parent.parent.name != ".pnpm":
+        return
+    for dependency in (*beside.glob("[!@.]*"), *beside.glob("@*/*")):
+        link = modules / dependency.relative_to(beside)
+        if dependency != copy and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(dependency, link.parent))
 
 
 def _has_same_files(package: Path, project: Project) -> bool:
