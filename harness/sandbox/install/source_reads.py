@@ -50,9 +50,8 @@ class SourceReads:
         self._marked_ns = {path: _mark(files / path) for path in (*self._digests, *self._objects, *_PROBES)}
         self._read_ns: dict[str, float] = {}
         self._written_ns: dict[str, float] = {}
-        time.sleep(
-            _CLOCK_TICK_SECONDS
-        )  # A read in the same tick as the mark would not stay the recorded one.
+        # A read in the same tick as the mark would not stay the recorded one.
+        time.sleep(_CLOCK_TICK_SECONDS)
 
     def stop(self, environment: Path) -> None:
         """Note when files were read and written. Call this as soon as the command ends."""
