@@ -14,7 +14,7 @@ import pytest
 from support.trials import write
 
 CACHE = Path(__file__).parents[2] / ".cache"
-LLAMA_SERVER, MODEL = CACHE / "llama/env/bin/llama-server", CACHE / "llama/SmolLM2-135M.gguf"
+LLAMA_SERVER, MODEL = CACHE / "llama/env/bin/llama-server", CACHE / "llama/GPT-2.gguf"
 START_SECONDS = 120
 
 
@@ -44,9 +44,7 @@ def llama(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     # One thread: several wait on each other, and crawl when the machine is busy.
-    options = (
-        f"--host 127.0.0.1 --port {port} --ctx-size 4096 --parallel 1 --threads 1 --metrics --offline --no-ui"
-    )
+    options = f"--host 127.0.0.1 --port {port} --parallel 1 --threads 1 --metrics --offline --no-ui"
     log = tmp_path_factory.mktemp("llama") / "server.log"
     with log.open("wb") as output:
         process = subprocess.Popen(

@@ -16,7 +16,7 @@ STOP = '["response>"]'
 
 
 def coached(task, tool, **arguments):
-    """A role's instructions. A 135M model calls a tool dependably only after seeing the very same exchange."""
+    """A role's instructions. So small a model calls a tool dependably only after seeing the very same exchange."""
     call = f"<tool_call>\n{json.dumps({'name': tool, 'arguments': arguments})}\n</tool_call>"
     turns = [("user", (task / "prompt.md").read_text()), ("assistant", call)] * 2 + [("system", "")]
     return json.dumps("".join(f"<|im_end|>\n<|im_start|>{role}\n{text}" for role, text in turns))
