@@ -83,6 +83,11 @@ CHAT_STREAMS = {
         {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"} | running(30)]}
     ],
     "groq counts in a field of its own": [delta("stop", content="Hi.") | {"x_groq": running(30)}],
+    "only facts about the output follow the count": [
+        delta(content="Hi.") | running(30),
+        delta(extra_content={"google": {"thought_signature": "c2ln"}}),
+        delta("stop", annotations=[{"type": "url_citation"}], provider_specific_fields={"citations": None}),
+    ],
     "zeros follow the count": [
         delta("stop", content="Hi.") | running(30),
         {"choices": [], "usage": dict.fromkeys(TOTALS, 0)},
@@ -230,7 +235,9 @@ WHOLE_CALL = {"index": 0, "id": "a", "function": {"name": "bash", "arguments": '
     [
         ([delta(content="Now I")], True),
         ([delta(content="Now I") | running(2)], True),
+        ([delta(content="Now") | running(1), delta(content=" I") | running(2)], True),
         ([delta(content="Hi."), LAST], False),
+        ([delta(content="Hi"), delta(content=".") | running(2)], False),
         ([delta(tool_calls=[WHOLE_CALL])], False),
     ],
 )

@@ -4,6 +4,9 @@ import json
 
 from harness.endpoint.apis.base import Json, Stream, arguments_text, is_object, merge_usage, table
 
+_STRUCTURED_OUTPUT = ("tool_calls", "reasoning_details", "content")
+"""Any other list or table in a delta, such as a signature or citations, is only about the output."""
+
 
 class ChatStream(Stream):
     """Gathers one reply's deltas. `finishes_seen` is shared by all the streams of one endpoint."""
@@ -20,7 +23,7 @@ class ChatStream(Stream):
         self._call_at: dict[int | None, Json] = {}
         self._counted_events = 0
         """How many of the output events the usage covers."""
-        self._usage_came_alone = False
+        self._usage_may_be_running = False
 
     def take(self, event: Json) -> None:
         if model := event.get("model"):
@@ -38,16 +41,18 @@ class ChatStream(Stream):
                 self._body["error"] = error
             usage = usage or choice.get("usage")  # Kimi's place for it
         if usage:
+            # A running total comes with every piece of output, so a first count after some is the sum.
+            came_with_output = self.output_events > events_before
+            self._usage_may_be_running = came_with_output and self._counted_events == events_before
             self._body["usage"] = merge_usage(self._body.get("usage"), usage)
             self._counted_events = self.output_events
-            self._usage_came_alone = self.output_events == events_before
             self.all_but_ended = self._finish is not None  # Before the finish it is a running total.
 
     def _take_delta(self, delta: Json) -> None:
         for key, value in delta.items():
             if value is None or key == "role":
                 continue
-            if value:
+            if value and (isinstance(value, str) or key in _STRUCTURED_OUTPUT):
                 self.output_events += 1
             if key == "tool_calls":
                 for part in value:
@@ -102,7 +107,8 @@ class ChatStream(Stream):
 
     def _was_broken_off(self) -> bool:
         """Return whether a text lacks its end. Some servers never give a finish reason, and theirs cannot tell."""
-        was_summed_up = self._usage_came_alone and self._counted_events == self.output_events
+        is_counted = "usage" in self._body and self._counted_events == self.output_events
+        was_summed_up = is_counted and not self._usage_may_be_running
         return bool(self._finishes_seen) and not (self._finish or self._calls or was_summed_up)
 
 
