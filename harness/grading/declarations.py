@@ -29,13 +29,13 @@ _GO_GROUP = re.compile(r"^(?:const|var|type)[ \t]*\(", re.MULTILINE)
 _GO_CONTINUED_LINE = re.compile(r"([-+*/%&|^<>=,.])\s*\n")
 
 
-def declared_names(text: str, suffix: str) -> set[str]:
-    """Return the functions, types, constants and variables of a file that other files could use.
+def declared_names(text: str, suffix: str, with_values: bool = True) -> set[str]:
+    """Return the functions and types of a file that other files could use, and its constants and variables.
 
     A program's constants and variables are left out, because a scratch program gives them everyday names.
     """
     names = {kind or function for kind, function in _FUNCTION_OR_TYPE.findall(text)}
-    if not _PROGRAM.search(text):
+    if with_values and not _PROGRAM.search(text):
         values = _C_VALUE if suffix in (".c", ".cc", ".cpp") else _VALUE_OR_HOLDER
         names.update(go_declarations(text) if suffix == ".go" else values.findall(text))
     return names - {"main", "init", "func", "import", "const", "var", "type"}

@@ -74,19 +74,30 @@ class AddedFiles:
         fix finds the others by itself. The third is all that the fix does not refer to, since a scratch file may
         shadow a module that the task's own code imports. The last adds the tests that were kept to the first,
         since a mention of one may be only a comment.
+
+        A word that matches a file's constant or variable may be a local of the same name. So the same sets follow
+        again, with only functions and types counted as uses.
         """
         own_tests = set(self.own_tests())
         suspects = [path for path in self._added if path not in own_tests and self._could_do_harm(path)]
         kept_tests = [path for path in self._optional_tests if path not in own_tests]
         if not suspects and not kept_tests:
             return []
-        needed = self._needed(self._fix_texts(), self._task_texts())
-        needed_by_fix = self._needed(each for each in self._fix_texts() if not self._is_protected(each[0]))
+        choices = self._choices(suspects, kept_tests, output, with_values=True)
+        if any(path.endswith(COMPILED_TOGETHER) for path in suspects):
+            choices += self._choices(suspects, kept_tests, output, with_values=False)
+        return [paths for number, paths in enumerate(choices) if paths and paths not in choices[:number]]
+
+    def _choices(
+        self, suspects: list[str], kept_tests: list[str], output: str, with_values: bool
+    ) -> list[list[str]]:
+        needed = self._needed(self._fix_texts(), self._task_texts(), with_values=with_values)
+        unprotected = (each for each in self._fix_texts() if not self._is_protected(each[0]))
+        needed_by_fix = self._needed(unprotected, with_values=with_values)
         unused = [path for path in suspects if path not in needed]
         named = [path for path in unused if re.search(rf"\b{re.escape(_names(path)[1])}\b", output)]
         unused_by_fix = [path for path in suspects if path not in needed_by_fix]
-        choices = [unused, named, unused_by_fix, [*dict.fromkeys(unused + kept_tests)]]
-        return [paths for number, paths in enumerate(choices) if paths and paths not in choices[:number]]
+        return [unused, named, unused_by_fix, [*dict.fromkeys(unused + kept_tests)]]
 
     def _is_test(self, path: str) -> bool:
         return is_collected(path, self._task.test)
@@ -151,10 +162,10 @@ class AddedFiles:
             if not _INERT.search(path):
                 yield path, _text(self._hidden.get(path) or files / path)
 
-    def _needed(self, *roots: Iterable[tuple[str, str]]) -> set[str]:
+    def _needed(self, *roots: Iterable[tuple[str, str]], with_values: bool = True) -> set[str]:
         """Return the added files that these texts refer to, directly or through each other."""
         traced = sorted(self._added, key=lambda path: path.count("/"))[:_MAX_FILES]
-        waiting = {path: self._own_definitions(path) for path in traced}
+        waiting = {path: self._own_definitions(path, with_values) for path in traced}
         needed: set[str] = set()
         reached: list[tuple[str, str]] = []
         for texts in (*roots, reached):  # The last grows as it is read.
@@ -192,12 +203,12 @@ class AddedFiles:
             return True
         return bool(re.search(_import_pattern(file.suffix, module), text))
 
-    def _own_definitions(self, path: str) -> set[str]:
+    def _own_definitions(self, path: str, with_values: bool) -> set[str]:
         """Return the names that only this file defines, for a language whose files need not import each other."""
         file = PurePosixPath(path)
         if file.suffix not in COMPILED_TOGETHER or self._is_test(path):
             return set()
-        names = _definitions(self._checkout.path / path)
+        names = _definitions(self._checkout.path / path, with_values)
         for other in self._present:
             if other.endswith(file.suffix) and posixpath.dirname(other) == posixpath.dirname(path):
                 names -= _definitions(self._checkout.path / other)
@@ -242,8 +253,8 @@ def _has_word(text: str, word: str) -> bool:
     return word in text and bool(re.search(rf"(?<![\w.*-]){re.escape(word)}(?![\w-])", text))
 
 
-def _definitions(file: Path) -> set[str]:
-    return declared_names(_text(file), file.suffix)
+def _definitions(file: Path, with_values: bool = True) -> set[str]:
+    return declared_names(_text(file), file.suffix, with_values)
 
 
 def _text(file: Path) -> str:

@@ -143,10 +143,12 @@ def test_notes_logs_and_what_the_fix_uses_cause_no_second_run(tmp_path):
         (".cs", "static class slack { public const int Most = 1; }"),
     ],
 )
-def test_a_new_file_with_only_a_value_that_the_fix_uses_is_no_litter(tmp_path, suffix, text):
+def test_a_new_file_with_a_value_that_the_fix_names_is_tried_in_and_then_out(tmp_path, suffix, text):
     fix = f"echo '  return n + slack;' >>fits{suffix}\n{put(f'values{suffix}', text)}"
     start = {f"fits{suffix}": "extern int slack;\n" if suffix == ".c" else ""}
-    assert added(tmp_path, start, f"{fix}\ntouch repro{suffix}").litter("") == [[f"repro{suffix}"]]
+    first, *later = added(tmp_path, start, f"{fix}\ntouch repro{suffix}").litter("")
+    assert first == [f"repro{suffix}"]
+    assert later == ([] if text.startswith("func") else [[f"repro{suffix}", f"values{suffix}"]])
 
 
 @pytest.mark.parametrize(
