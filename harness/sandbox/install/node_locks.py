@@ -16,11 +16,15 @@ Release = tuple[str, str]
 _NAME = r"(?:@[\w.~-]+/)?[\w.~-]+"
 _VERSION = r"\d+\.\d+\.\d+[A-Za-z\d.+-]*"
 # A key such as `/a/1.0.0_peer:`, `/a@1.0.0(peer):` or `'@a/b@1.0.0':`, by the version of the format.
+# The older ones begin with the registry's host, if it is not the default.
 _PNPM_ENTRY = re.compile(
-    rf"""^  ['"]?/?({_NAME})[@/]({_VERSION})(?:[_(].*)?['"]?:(?: \{{\}})?$""", re.MULTILINE
+    rf"""^  ['"]?(?:[\w.+-]*/)?({_NAME})[@/]({_VERSION})(?:[_(].*)?['"]?:(?: \{{\}})?$""", re.MULTILINE
 )
-# An alias, such as `old@npm:a@^1.0.0`, installs the package that it names last.
-_YARN_1_ENTRY = re.compile(rf'^"?(?:{_NAME}@npm:)?({_NAME})@.*:\n  version "({_VERSION})"$', re.MULTILINE)
+# An alias, such as `old@npm:a@^1.0.0`, installs the package that it names last. npm 7 and 8 quote
+# the keys of this file, and put the version last.
+_YARN_1_ENTRY = re.compile(
+    rf'^"?(?:{_NAME}@npm:)?({_NAME})@.*:\n(?:  .*\n)*?  "?version"? "({_VERSION})"$', re.MULTILINE
+)
 _YARN_2_ENTRY = re.compile(rf'^  resolution: "({_NAME})@npm:({_VERSION})', re.MULTILINE)
 _PATTERNS = {"pnpm-lock.yaml": [_PNPM_ENTRY], "yarn.lock": [_YARN_1_ENTRY, _YARN_2_ENTRY]}
 _NPM_LOCKS = ("package-lock.json", "npm-shrinkwrap.json")
