@@ -19,7 +19,7 @@ from harness.text import contrasted
 FORMAT_VERSION = 2
 """Each format only adds events and fields, and a field's default always means what earlier formats did."""
 
-LOOP_VERSION = 1
+LOOP_VERSION = 2
 """Raise this if the agent loop or its tools change in a way that no frozen setting or prompt records."""
 
 
@@ -141,6 +141,11 @@ class FrozenTrial(Settings):
     def tasks_to_run(self) -> list[FrozenTask]:
         """The gradeable tasks, or all tasks if the trial also runs the ungradeable ones."""
         return [task for task in self.tasks if task.gradeable or self.run_ungradeable]
+
+    @property
+    def has_another_loop(self) -> bool:
+        """Whether another agent loop ran it. In format 1, settings switch off all that is newer."""
+        return self.format >= 2 and not self.imported and self.loop_version != LOOP_VERSION
 
     def changes_to(self, other: "FrozenTrial") -> list[str]:
         """Describe each difference in `other`, apart from its tasks and their judges."""

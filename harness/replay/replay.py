@@ -112,6 +112,8 @@ async def _execute(ledger: Ledger, policies: Mapping[str, str]) -> None:
     _warn_of_skipped(programs, "run by an outside program")
     if divergences:
         lines = listed(divergences, MAX_NAMES_SHOWN, "\n  ")
+        if protocol.has_another_loop:
+            lines += "\nThey ran with another version of the agent loop. Try the Pairtrial that wrote them."
         raise CheckFailed(
             printable_lines(f"{len(divergences)} of {driven} runs diverge from their record:\n  {lines}")
         )

@@ -3,7 +3,7 @@
 from hashlib import sha256
 from pathlib import Path
 
-from harness.config.protocol import FrozenTask, FrozenTrial
+from harness.config.protocol import LOOP_VERSION, FrozenTask, FrozenTrial
 from harness.config.task import FOLDER_FIELDS, Task, digest_tree, digest_with_lf, has_digest, with_lf
 from harness.errors import BadInput
 from harness.ledger.reader import Ledger
@@ -35,6 +35,12 @@ def refuse_changed_trial(ledger: Ledger, loaded: LoadedTrial, cure: str | None =
         raise BadInput(
             f"{ledger.folder}: holds the experiments of `why`, which only that command goes on with. "
             "Choose a new output folder (--out)."
+        )
+    if frozen.has_another_loop:
+        raise BadInput(
+            f"{ledger.folder}: was frozen with version {frozen.loop_version} of the agent loop, and this Pairtrial "
+            f"has version {LOOP_VERSION}. Runs of the two cannot be compared. Go on with the Pairtrial that "
+            "froze it, or start a new trial in another folder (--out)."
         )
     refuse_changes(
         [

@@ -2,6 +2,7 @@
 
 Pairtrial's own prompts are frozen with each arm, and each newer behaviour of a built-in arm is a setting that is
 off when a protocol lacks it. So the changes that an upgrade makes are no changes to the trial.
+This holds from one ledger format to the next, so a release that changes a built-in arm must raise the format.
 """
 
 from pathlib import Path

@@ -9,8 +9,10 @@ import zipfile
 import pytest
 
 import harness
+from harness.config import protocol
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
+from harness.trial import load
 from support.histories import commit, git
 from support.trials import FIX, grades, make_task, make_trial, write
 
@@ -155,3 +157,16 @@ def test_a_deleted_cache_is_rebuilt_with_the_frozen_versions_or_refused(tmp_path
     first.unlink()
     with pytest.raises(harness.BadInput, match=r"(?s)task t1: its frozen packages .*inner==1.0"):
         harness.judge_trial(out, again=True)
+
+
+def test_runs_of_two_versions_of_the_agent_loop_are_never_mixed(tmp_path, server, monkeypatch):
+    trial = make_trial(tmp_path, server.url, arms='[arms.solo]\npolicy = "solo"\n', claim="")
+    with monkeypatch.context() as earlier:
+        for module in (protocol, load):
+            earlier.setattr(module, "LOOP_VERSION", 1)
+        harness.run_trial(trial, tmp_path / "old")
+
+    with pytest.raises(harness.BadInput, match="frozen with version 1 of the agent loop"):
+        harness.run_trial(trial, tmp_path / "old")
+    assert harness.replay_trial(tmp_path / "old", execute=True).runs[0].resolved
+    assert not harness.run_trial(trial, tmp_path / "new", reuse=[tmp_path / "old"]).runs[0].reused
