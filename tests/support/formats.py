@@ -6,7 +6,7 @@ from harness.config.protocol import FrozenTrial
 
 def in_format_1(protocol):
     """Take from today's protocol.json what format 1 lacked."""
-    del protocol["api_code"], protocol["claims"][0]["cost_rule"]
+    del protocol["api_code"], protocol["loop_version"], protocol["claims"][0]["cost_rule"]
     for arm in protocol["arms"].values():
         del arm["source_modules"]
         for table in ("budget", "model"):
