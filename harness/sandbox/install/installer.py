@@ -96,8 +96,7 @@ class Installer:
             found = await run_sync(_key_with_contents, keys, files, pinned)
             key = found or [*key, pinned]
         with_pip = await run_sync(needs_pip, task.install, files, manifests)
-        project = Project(files, paths, task.workdir, await run_sync(locked_releases, files, paths))
-        job = _Job(task, project, list(manifests), provisions, pinned, with_pip)
+        job = _Job(task, files, paths, list(manifests), provisions, pinned, with_pip)
         async with self._locks[usual]:
             entry = await run_sync(self._entry_for, job, key, limiter=self._threads)
         environment = entry / "environment"
@@ -113,33 +112,34 @@ class Installer:
 
         while True:
             entry = cached(_KIND, key, build)
-            if built or (suitable := _key_for_source(key, job.project.files)) == key:
+            if built or (suitable := _key_for_source(key, job.files)) == key:
                 return entry
             key = suitable  # Another process may fill this entry first, so it is checked too.
 
     def _build(self, job: "_Job", entry: Path) -> None:
-        files = job.project.files
+        files = job.files
+        project = Project(files, job.paths, job.task.workdir, locked_releases(files, job.paths))
         old_folders = folders_in(files)
         commit_everything(files)
         tag_head(files, tag_of(job.task))
         environment = entry / "environment"
         environment.mkdir()
         cargo = CargoSettings.of_user()
-        has_crates = any(Path(path).name == "Cargo.toml" for path in job.project.paths)
+        has_crates = any(Path(path).name == "Cargo.toml" for path in job.paths)
         try:
             if has_crates:
                 cargo = cargo.with_copies(
                     environment / "cargo", f"{self._sandbox.place_of(environment)}/cargo"
                 )
             settings = RegistrySettings.of_user(cargo)
-            reads = SourceReads(files, job.project.paths, job.manifests)
+            reads = SourceReads(files, job.paths, job.manifests)
             inside = from_thread.run(self._run, job, environment, settings)
             reads.stop(environment)
             if (link := environment / "cargo/config.toml").is_symlink():
                 link.unlink()
             if has_crates:
                 cargo.keep_addresses(environment / "cargo")
-            record = harvest(environment, job.project, inside, old_folders, settings)
+            record = harvest(environment, project, inside, old_folders, settings)
             sources, digest = reads.sources_of(environment)
             record = msgspec.structs.replace(
                 record, sources=list(map(os.fsencode, sources)), sources_digest=digest
@@ -157,13 +157,13 @@ class Installer:
         """Run the command, and return the path at which it saw the files."""
         task = job.task
         assert task.install
-        home = job.project.files.with_name("home")
+        home = job.files.with_name("home")
         home.mkdir()
         self._downloads.mkdir(exist_ok=True)
         settings.write_home(home)
         place = self._sandbox.place_of(environment)
         mounts = Mounts(
-            job.project.files,
+            job.files,
             home,
             shown={str(path): path for path in settings.shown if not path.is_relative_to(environment)},
             variables=settings.variables
@@ -198,7 +198,8 @@ class Installer:
 @dataclass(frozen=True)
 class _Job:
     task: Task
-    project: Project
+    files: Path
+    paths: list[str]
     manifests: list[str]
     provisions: Provisions
     pinned: dict[str, str] | None
