@@ -111,7 +111,7 @@ def _load(path: Path, file: TrialFile, frozen: FrozenTrial | None, sources: dict
         bare = _freeze_arm(arms[name], table, file, plugin_paths)
         frozen_arms[name] = bare.model_copy(update=frozen_fields(equipment, supplies[name]))
     protocol = FrozenTrial(
-        loop_version=1 if frozen and frozen.format == 1 else LOOP_VERSION,
+        loop_version=LOOP_VERSION,
         name=file.name,
         seed=file.seed,
         repeats=file.repeats,

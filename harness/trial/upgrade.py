@@ -34,7 +34,8 @@ def without_upgrade(today: FrozenTrial, arms: dict[str, Arm], frozen: FrozenTria
         if frozen.format < FORMAT_VERSION:
             arm = _with_frozen_built_in_code(arm, type(arms[name]), frozen.arms[name])
         comparable[name] = arm
-    return today.model_copy(update={"arms": comparable})
+    loop_version = frozen.loop_version if frozen.format < FORMAT_VERSION else today.loop_version
+    return today.model_copy(update={"arms": comparable, "loop_version": loop_version})
 
 
 def _with_frozen_loop_prompts(arm: FrozenArm, frozen: FrozenArm) -> FrozenArm:
