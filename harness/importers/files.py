@@ -9,6 +9,7 @@ from harness.errors import BadInput
 from harness.importers.inspect_logs.log import LISTINGS, is_inspect_log
 from harness.importers.swebench import TALLIES
 from harness.importers.tables import JSON_SUFFIXES, WORKBOOK_SUFFIXES
+from harness.importers.warning import warn
 from harness.ledger.writer import holds_trial
 from harness.text import listed, printable
 
@@ -56,7 +57,5 @@ def _files_in(folder: Path) -> list[Path]:
         )
     logger.info(printable(f"{folder}: importing {listed([path.name for path in files])}"))
     if others := [path.name for path in entries if path not in files]:
-        logger.warning(
-            printable(f"warning: {folder}: these are not read unless you name them: {listed(others)}")
-        )
+        warn(f"{folder}: these are not read unless you name them: {listed(others)}")
     return files

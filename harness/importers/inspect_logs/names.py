@@ -1,14 +1,12 @@
 """Sorts logs into benchmarks, and names the arms and the tasks."""
 
-import logging
 from collections import Counter, defaultdict
 
 from harness.errors import BadInput
 from harness.importers.inspect_logs.samples import Evaluation, SampleRun
 from harness.importers.inspect_logs.variants import Variant, as_text, leaders_of, variant_of
-from harness.text import listed, printable, some
-
-logger = logging.getLogger("pairtrial")
+from harness.importers.warning import warn
+from harness.text import listed, some
 
 Benchmarks = dict[str, list[Evaluation]]
 """The logs that ran the same samples, by what precedes a sample's ID in the name of its task."""
@@ -96,9 +94,7 @@ def _check_same_samples(logs: list[Evaluation]) -> None:
                 )
             reworded.add(run.id)
     if reworded:
-        logger.warning(
-            printable(
-                f"warning: the logs differ in the input of {some(len(reworded), 'sample')}, which are paired by ID "
-                f"all the same: {listed(sorted(reworded))}"
-            )
+        warn(
+            f"the logs differ in the input of {some(len(reworded), 'sample')}, which are paired by ID "
+            f"all the same: {listed(sorted(reworded))}"
         )

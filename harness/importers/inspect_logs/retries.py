@@ -1,15 +1,12 @@
 """Chooses among the logs of an evaluation that was retried, and finds the samples that cost more than they hold."""
 
-import logging
 from collections import defaultdict
 from dataclasses import replace
 
 from harness.errors import BadInput
 from harness.importers.inspect_logs.samples import Evaluation, SampleRun
 from harness.importers.inspect_logs.spend import known_tokens, with_unknown_call
-from harness.text import printable
-
-logger = logging.getLogger("pairtrial")
+from harness.importers.warning import warn
 
 
 def latest_logs(logs: list[Evaluation]) -> list[Evaluation]:
@@ -20,7 +17,7 @@ def latest_logs(logs: list[Evaluation]) -> list[Evaluation]:
     latest = {}
     for *earlier, log in tries.values():
         for each in earlier:
-            _warn(f"{each.path}: is left out, as {log.path} is a retry or a copy of it.")
+            warn(f"{each.path}: is left out, as {log.path} is a retry or a copy of it.")
         if not log.runs:
             raise BadInput(f"{log.path}: holds no samples, as its evaluation did not finish. Leave it out.")
         latest[log] = _with_lost_spend(log, earlier)
@@ -42,7 +39,7 @@ def _with_lost_spend(log: Evaluation, earlier: list[Evaluation]) -> Evaluation:
     whole = sum(usage.total_tokens for usage in log.header.stats.model_usage.values())
     in_no_sample = whole - _tokens(log.runs)
     if in_no_sample > 0:
-        _warn(
+        warn(
             f"{log.path}: {in_no_sample:,} of its {whole:,} tokens are in no sample, as after a retry. "
             "They are not among the report's known tokens, so the arm used at least those."
         )
@@ -65,7 +62,3 @@ def _keys(runs: list[SampleRun]) -> set[tuple[str, int]]:
 
 def _tokens(runs: list[SampleRun]) -> int:
     return sum(known_tokens(role) for run in runs for role in run.roles)
-
-
-def _warn(message: str) -> None:
-    logger.warning(printable(f"warning: {message}"))

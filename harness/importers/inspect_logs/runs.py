@@ -10,6 +10,7 @@ from harness.importers.inspect_logs.retries import latest_logs
 from harness.importers.inspect_logs.samples import Evaluation, read_evaluation
 from harness.importers.inspect_logs.scores import choose_scorer, score_of
 from harness.importers.rows import ImportedRun
+from harness.importers.warning import warn
 from harness.ledger.trial_events import RunKey
 from harness.text import printable
 
@@ -50,7 +51,7 @@ def inspect_runs(
         for each in runs.values():
             each.facts["resolved"] = None if each.facts["score"] is None else each.facts["score"] == 1
     if any(SCORER in run.roles for run in runs.values()):
-        _warn(
+        warn(
             f'a scorer called a model. As in Inspect, its tokens count in the totals, as the role "{SCORER}".'
         )
     return list(runs.values()), _reducers_of(arms)
@@ -67,8 +68,4 @@ def _reducers_of(arms: dict[Evaluation, str]) -> dict[str, list[str]]:
 
 def _warn_of_gaps(log: Evaluation) -> None:
     if log.header.status != "success":
-        _warn(f'{log.path}: has the status "{log.header.status}", so it may lack some samples.')
-
-
-def _warn(message: str) -> None:
-    logger.warning(printable(f"warning: {message}"))
+        warn(f'{log.path}: has the status "{log.header.status}", so it may lack some samples.')

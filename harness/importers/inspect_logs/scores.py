@@ -1,13 +1,11 @@
 """Chooses the one scorer by which logs are compared, and reads its values as Inspect's metrics do."""
 
-import logging
 import math
 
 from harness.errors import BadInput
 from harness.importers.inspect_logs.samples import Evaluation, SampleRun
-from harness.text import listed, printable
-
-logger = logging.getLogger("pairtrial")
+from harness.importers.warning import warn
+from harness.text import listed
 
 _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -30,9 +28,7 @@ def choose_scorer(logs: list[Evaluation], asked: str | None) -> str:
             raise BadInput(f'{log.path}: has no scorer "{chosen}" (--scorer). It has {listed(names)}.')
     others = sorted({name for names in offered.values() for name in names} - {chosen})
     if others and asked is None:
-        logger.warning(
-            printable(f'warning: the grades are those of "{chosen}". --scorer can choose {listed(others)}.')
-        )
+        warn(f'the grades are those of "{chosen}". --scorer can choose {listed(others)}.')
     return chosen
 
 
