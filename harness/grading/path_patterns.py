@@ -93,6 +93,7 @@ MINING_HELPERS = (
     "test[hH]elper*",
 )
 MINING_TEST_SUPPORT = (*MINING_RUNNER_FILES, *MINING_HELPERS)
+MINING_TEST_GLOBS = (*MINING_TEST_FOLDERS, *MINING_TEST_FILES, *MINING_TEST_SUPPORT)
 
 
 # pathspec is not used, because gitignore syntax would change what existing globs mean. It reads a leading

@@ -4,7 +4,8 @@ import pytest
 
 import harness
 from harness.config.task import Task
-from harness.suite.mine.candidate import Candidate, usual_test_globs
+from harness.grading.path_patterns import MINING_TEST_GLOBS
+from harness.suite.mine.candidate import Candidate
 from harness.suite.mine.history import History
 from harness.suite.mine.lookalikes import Lookalikes
 from support.grading import grades_of
@@ -18,7 +19,7 @@ def sorted_into_source(tmp_path, path, text, others):
     commit(tmp_path / "repo", "Start", {"README": "", **others})
     head = commit(tmp_path / "repo", "Change", {path: text})
     history = History(str(tmp_path / "repo"), tmp_path / "clone")
-    candidate = Candidate.of(history.commits("HEAD")[0], usual_test_globs(), Lookalikes(history, head, ""))
+    candidate = Candidate.of(history.commits("HEAD")[0], MINING_TEST_GLOBS, Lookalikes(history, head, ""))
     return bool(candidate.source)
 
 
@@ -88,7 +89,7 @@ def test_a_file_that_the_head_lacks_goes_by_its_folder_and_its_content(tmp_path)
         (repo / name).unlink()
     head = commit(repo, "Remove")
     history = History(str(repo), tmp_path / "clone")
-    added = Candidate.of(history.commits("HEAD")[1], usual_test_globs(), Lookalikes(history, head, ""))
+    added = Candidate.of(history.commits("HEAD")[1], MINING_TEST_GLOBS, Lookalikes(history, head, ""))
     assert [change.path for change in added.source] == ["spec/rules.py"]
 
 
@@ -100,7 +101,7 @@ def test_a_runners_set_up_is_hidden_with_the_tests_but_is_not_run_and_makes_no_t
     head = commit(repo, "Move to modules", dict.fromkeys(["jest.config.js", "src/setup.js"], "export {}"))
     history = History(str(repo), tmp_path / "clone")
     lookalikes = Lookalikes(history, head, "")
-    moved, fix = (Candidate.of(each, usual_test_globs(), lookalikes) for each in history.commits("HEAD")[:2])
+    moved, fix = (Candidate.of(each, MINING_TEST_GLOBS, lookalikes) for each in history.commits("HEAD")[:2])
     assert [change.path for change in fix.rest] == ["src/setup.js", "vite.config.js"]
     assert fix.runnable_tests() == ["test/sum.js"]
     assert not moved.tests

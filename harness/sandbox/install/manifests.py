@@ -1,11 +1,13 @@
 """Recognises the files that decide what an install command fetches."""
 
+import json
 import os
 import posixpath
 import re
 from collections.abc import Collection
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from harness.checkout.patch import FileDiff, parse_patch
 
@@ -95,3 +97,12 @@ def _named_in(text: str, folder: str, known: set[str]) -> set[str]:
     if "make" in words:
         places.add("Makefile")
     return places & known
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    """Return the object that a JSON manifest holds, or an empty one if it holds none."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

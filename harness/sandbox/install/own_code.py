@@ -6,7 +6,6 @@ is taken out is replaced by a reference to the checkout.
 
 import contextlib
 import csv
-import json
 import os
 import re
 import tomllib
@@ -21,6 +20,7 @@ from harness.checkout.source import all_paths
 from harness.host import SandboxFault, read_plain_file, remove_tree
 from harness.sandbox.install.cargo import LOCAL_SOURCES
 from harness.sandbox.install.installation import CHECKOUT_FOLDERS
+from harness.sandbox.install.manifests import json_object
 from harness.sandbox.install.node_locks import Release
 from harness.sandbox.packages import normalized
 
@@ -144,7 +144,7 @@ def _crate_in(manifest: Path) -> tuple[str, str]:
 
 
 def _is_from_a_folder(distribution: Distribution) -> bool:
-    return "dir_info" in _json(distribution.read_text("direct_url.json") or "")
+    return "dir_info" in json_object(distribution.read_text("direct_url.json") or "")
 
 
 def installed_files(folder: Path, environment: Path) -> list[Path]:
@@ -195,13 +195,13 @@ def _link_node_packages(environment: Path, packages: list[str], project: Project
     own = defaultdict(list)
     for path in project.paths:
         if os.path.basename(path) == "package.json" and "node_modules/" not in path:
-            manifest = _json(project.read(path))
+            manifest = json_object(project.read(path))
             own[str(manifest.get("name"))].append((os.path.dirname(path), manifest))
     for package in packages:
         place = environment / package
         if place.resolve() != place:
             continue  # It was inside a package that is now a link.
-        found = _json(read_plain_file(place / "package.json", _MAX_BYTES) or b"")
+        found = json_object(read_plain_file(place / "package.json", _MAX_BYTES) or b"")
         # What a lock file pins was published before the commit, and the project's own tools may need it.
         locked = (str(found.get("name")), str(found.get("version"))) in project.locked
         for folder, manifest in own.get(found.get("name", ""), ()):
@@ -255,13 +255,6 @@ def _version(manifest: dict[str, Any]) -> list[int]:
     """Return a key that sorts versions. A prerelease comes before its release."""
     version = str(manifest.get("version"))
     return [*map(int, re.findall(r"\d+", version)[:3]), "-" not in version]
-
-
-def _json(text: str | bytes) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    return {}
 
 
 def _toml(file: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.grading.path_patterns import file_name
+from harness.sandbox.install.manifests import json_object
 from harness.suite.fairness.choice import Choice
 from harness.suite.fairness.commit import Commit
 from harness.suite.fairness.source import ChangedFile, Span
@@ -92,11 +93,8 @@ def _spans_of(commit: Commit, entry: EntryPoint) -> dict[str, list[Span]]:
 def _declared(file: ChangedFile, text: str) -> Iterator[EntryPoint]:
     if file_name(file.path) != "package.json":
         return
-    try:
-        manifest = json.loads(text.removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
-        return
-    for section in _HEADINGS if isinstance(manifest, dict) else ():
+    manifest = json_object(text.removeprefix("\ufeff"))
+    for section in _HEADINGS:
         for key, target in dict(_keys_in(manifest.get(section))).items():
             if section == "bin" or key not in _USUAL_CONDITIONS:
                 yield EntryPoint(file, section, key, target, str(manifest.get("name", ".")))

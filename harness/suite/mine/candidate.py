@@ -15,7 +15,6 @@ from harness.config.task import TaskFile
 from harness.grading.path_patterns import (
     MINING_RUNNER_FILES,
     MINING_TEST_FILES,
-    MINING_TEST_FOLDERS,
     MINING_TEST_SUPPORT,
     matches,
     matches_any,
@@ -92,10 +91,6 @@ class Candidate:
         languages = {PurePosixPath(change.path).suffix for change in self.source}
         code = [path for path in paths if PurePosixPath(path).suffix in languages]
         return [path for path in code if matches_any(path, MINING_TEST_FILES)] or code or paths
-
-
-def usual_test_globs() -> list[str]:
-    return [*MINING_TEST_FOLDERS, *MINING_TEST_FILES, *MINING_TEST_SUPPORT]
 
 
 def globs_in_use(globs: list[str], candidates: list[Candidate]) -> list[str]:

@@ -5,7 +5,6 @@ import glob
 import json
 import posixpath
 import re
-from typing import Any
 
 from harness.config.task import TEST_CONFIGURATION
 from harness.grading.declarations import declared_names
@@ -13,8 +12,7 @@ from harness.grading.own_files import has_test_content
 from harness.grading.path_patterns import (
     GRADING_TEST_FOLDERS,
     MINING_HELPERS,
-    MINING_TEST_FILES,
-    MINING_TEST_FOLDERS,
+    MINING_TEST_GLOBS,
     MINING_TEST_SUPPORT,
     TEST_DATA_FOLDERS,
     file_name,
@@ -23,12 +21,11 @@ from harness.grading.path_patterns import (
     matches,
     matches_any,
 )
+from harness.sandbox.install.manifests import json_object
 from harness.suite.mine.history import Change, History
 from harness.suite.mine.imports import CODE, Imports, prefixes
 
-_TEST_NAME = re.compile(
-    "|".join(map(fnmatch.translate, (*MINING_TEST_FOLDERS, *MINING_TEST_FILES, *MINING_TEST_SUPPORT)))
-)
+_TEST_NAME = re.compile("|".join(map(fnmatch.translate, MINING_TEST_GLOBS)))
 _ALWAYS_TESTS = (*GRADING_TEST_FOLDERS, *TEST_DATA_FOLDERS, *TEST_CONFIGURATION)
 # Only files with such a line are read. It is an import, or one line of a list of imports.
 _TEST_WORD = "(test|spec|setup|jest|mock|fixture|helpers__)"
@@ -99,7 +96,7 @@ class Lookalikes:
             return False
         entry = re.compile(rf"/{re.escape(CODE.sub('', file_name(place)))}[./\"]")
         for folder in ["", *prefixes(place)]:
-            package = _json_object(self._files.read(posixpath.join(folder, "package.json")))
+            package = json_object(self._files.read(posixpath.join(folder, "package.json")))
             is_public = "name" in package and not package.get("private")
             if is_public and (folder == place or entry.search(json.dumps(package.get("exports")))):
                 return True
@@ -129,11 +126,3 @@ class Lookalikes:
 def _named_like_tests(path: str) -> list[str]:
     """Return the folders on a path, and then the file itself, whose own names match a broad glob."""
     return [place for place in prefixes(path) if _TEST_NAME.match(file_name(place))]
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}

@@ -17,6 +17,7 @@ from harness.config.reader import read_text, validate
 from harness.config.task import Task, TaskFile
 from harness.errors import BadInput
 from harness.grading.calibration import calibrate
+from harness.grading.path_patterns import MINING_TEST_GLOBS
 from harness.host import remove_tree
 from harness.progress import Progress, show_progress
 from harness.sandbox.cpus import usable_cpus
@@ -24,7 +25,7 @@ from harness.sandbox.install.installer import FAILED
 from harness.sandbox.select import sandbox_for
 from harness.sandbox.work_area import WorkArea, open_work_area
 from harness.suite.fairness.prompt import complete_prompt
-from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use, usual_test_globs
+from harness.suite.mine.candidate import BUNDLE, Candidate, globs_in_use
 from harness.suite.mine.history import Commit, History
 from harness.suite.mine.lookalikes import Lookalikes
 from harness.suite.mine.recipe import UNKNOWN_TEST, Recipe, settle_recipe
@@ -101,7 +102,7 @@ def mine_tasks(
             unwritable or in use by another miner.
         OSError: The disk is full.
     """
-    test_globs = list(test_files) or usual_test_globs()
+    test_globs = list(test_files or MINING_TEST_GLOBS)
     given = {
         "test": UNKNOWN_TEST if test is None else test,
         "install": install,

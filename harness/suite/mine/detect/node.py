@@ -1,10 +1,9 @@
 """Works out the commands of a project that npm or pnpm installs, and Vitest, Jest, Mocha or Node itself tests."""
 
-import contextlib
-import json
 import re
 from typing import Any
 
+from harness.sandbox.install.manifests import json_object
 from harness.suite.mine.detect.base import Commands, Snapshot
 from harness.suite.mine.detect.node_scripts import (
     ASSIGNMENT,
@@ -45,9 +44,7 @@ _TAKES_A_VALUE = re.compile(r"--[\w-]*(report|output)[\w-]*|-[RO]")
 
 
 def node_commands(snapshot: Snapshot) -> Commands:
-    package: dict[str, Any] = {}
-    with contextlib.suppress(ValueError, TypeError):
-        package = dict(json.loads(snapshot.read("package.json")))
+    package = json_object(snapshot.read("package.json"))
     runner, test = _test(package)
     reporter = _JEST_REPORTER if runner == "jest" else None
     return Commands(test=test, install=_install(snapshot, package), install_reporter=reporter)
