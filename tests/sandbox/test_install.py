@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.checkout.checkout import check_out
 from harness.config.task import Pins, Task
 from harness.grading.calibration import calibrate
 from harness.host import SandboxFault
@@ -27,7 +26,7 @@ from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
 from support.grading import diff, resolved
 from support.trials import FIX, GOLD, grades, make_task, make_trial, write
-from support.workbench import patch_by, task_in, work_area_for
+from support.workbench import output_of, patch_by, task_in, work_area_for
 
 TOKEN = "t0ken-0f-the-reg1stry"
 FETCH = """
@@ -86,11 +85,6 @@ def fetching(folder, files=None, then=":"):
         "hidden/check.sh": "grep -qx right answer.txt && grep -q version node_modules/dep/index.js\n",
     }
     return Task.from_folder(make_task(folder, parts | (files or {})))
-
-
-async def output_of(work_area, task, command):
-    async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
-        return (await shell.run(command, 60)).output
 
 
 def everything_in(folder):

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from harness.checkout.checkout import check_out
 from harness.config.task import Pins
 from harness.sandbox.install import installer
-from support.workbench import task_in, work_area_for
+from support.workbench import output_of, task_in, work_area_for
 
 FETCH = "mkdir -p node_modules/dep && echo {} >node_modules/dep/package.json && sleep 0.02"
 MADE = "node_modules/dep/made"
@@ -21,11 +20,6 @@ def cache(tmp_path, monkeypatch):
 
 def task_with(folder, word, install, files=None):
     return task_in(folder, {f"repo/src/{word}.js": word} | (files or {}), install=install)
-
-
-async def output_of(work_area, task, command):
-    async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
-        return (await shell.run(command, 60)).output
 
 
 DERIVATIONS = {

@@ -16,7 +16,7 @@ from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
 from support.conformance import wheel_in
 from support.trials import write
-from support.workbench import contents, patch_by, sh, task_in, work_area_for
+from support.workbench import contents, output_of, patch_by, sh, task_in, work_area_for
 
 HISTORY = """
 git init -q; echo '*.lock' >.gitignore; echo '* text eol=crlf' >.gitattributes
@@ -31,11 +31,6 @@ def history(tmp_path, monkeypatch):
     (repo := tmp_path / "origin").mkdir()
     sh(repo, HISTORY)
     return repo, sh(repo, "git rev-parse start").strip()
-
-
-async def output_of(work_area, task, command):
-    async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
-        return (await shell.run(command, 60)).output
 
 
 @pytest.mark.parametrize("form", ["{}/origin", "file://{}/origin", "{}/all.bundle"])

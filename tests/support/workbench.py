@@ -25,6 +25,11 @@ def work_area_for(*tasks, sandbox="bubblewrap"):
     return open_work_area(choose_sandbox(sandbox, tasks))
 
 
+async def output_of(work_area, task, command):
+    async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
+        return (await shell.run(command, 60)).output
+
+
 def starting_files_of(folder, files, tracked=()):
     (folder / "files").mkdir(parents=True)
     return StartingFiles(write(folder / "files", files), folder, tracked)
