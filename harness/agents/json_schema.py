@@ -53,9 +53,8 @@ def _broken_references(schema: dict[str, Any]) -> Iterator[object]:
                 yield reference
             else:
                 followed.add(id(target.contents))
-                if isinstance(
-                    target.contents, dict
-                ):  # It may lie under a key that the standard does not know.
+                # It may lie under a key that the standard does not know.
+                if isinstance(target.contents, dict):
                     pending.append((target.contents, target.resolver))
         for inner in dialect.subresources_of(part):
             if isinstance(inner, dict):
