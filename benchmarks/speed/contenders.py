@@ -58,8 +58,11 @@ def peer_program(peer: str, program: str) -> Path:
 class Bench:
     """Runs contenders in a scratch folder, against one scripted model server."""
 
-    def __init__(self, server: httpx.Client, scratch: Path) -> None:
-        self._server, self._scratch = server, scratch
+    def __init__(self, server: httpx.Client, first_calls: int, scratch: Path) -> None:
+        """`first_calls` is a pipe on which the server marks each contender's first call."""
+        self._server = server
+        self._first_calls = first_calls
+        self._scratch = scratch
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
@@ -77,7 +80,8 @@ class Bench:
             if not samples and self._count().calls > 0.7 * workload.calls:
                 samples.append(tree_mb(pid))
 
-        used = measure(command, folder, NO_CALL_OUTS, sample_memory if workload.reply_seconds else bool)
+        watch = sample_memory if workload.reply_seconds else bool
+        used = measure(command, folder, NO_CALL_OUTS, watch, marks=[self._first_calls])
         count = self._count()
         if count.calls != workload.calls or count.by_step != [workload.runs] * workload.steps:
             sys.exit(f"{contender} did not do {workload}: {count.calls} calls, good by step {count.by_step}")
@@ -109,7 +113,7 @@ def open_bench() -> Iterator[Bench]:
                 httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
                 tempfile.TemporaryDirectory(prefix="pairtrial-speed-") as scratch,
             ):
-                yield Bench(client, Path(scratch))
+                yield Bench(client, server.stdout.fileno(), Path(scratch))
         finally:
             server.terminate()
 

@@ -25,12 +25,21 @@ class Used:
     all_cpu_seconds: float | None
     """With its child processes. Unknown where no cgroup can be made."""
     peak_mb: float
+    before_mark: "Used | None" = None
+    """What had been used when the mark came, if one did."""
 
 
 def measure(
-    command: Sequence[object], folder: Path, variables: dict[str, str], watch: Callable[[int], None] = bool
+    command: Sequence[object],
+    folder: Path,
+    variables: dict[str, str],
+    watch: Callable[[int], None] = bool,
+    marks: Sequence[int] = (),
 ) -> Used:
-    """Run a command with `folder` as its home. `watch` is called repeatedly with its process ID."""
+    """Run a command with `folder` as its home. `watch` is called repeatedly with its process ID.
+
+    A byte that arrives on one of the pipes in `marks` is a mark.
+    """
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"} | variables
     with _cpu_group() as group, (folder / "output.txt").open("w+") as output:
         began = time.monotonic()
@@ -42,18 +51,30 @@ def measure(
             stdout=output,
             stderr=subprocess.STDOUT,
         )
-        ending, peak_kb = os.pidfd_open(process.pid), 0
-        while not select.select([ending], [], [], WATCH_SECONDS)[0]:
+
+        def used_so_far() -> Used:
+            ticks = sum(map(int, _status(process.pid)[11:13]))  # These can be read until it is reaped.
+            cpu_seconds = ticks / os.sysconf("SC_CLK_TCK")
+            all_cpu_seconds = group and _cpu_seconds_of(group)
+            return Used(time.monotonic() - began, cpu_seconds, all_cpu_seconds, peak_kb / 1024, before_mark)
+
+        ending = os.pidfd_open(process.pid)
+        peak_kb = 0
+        before_mark = None
+        while (ready := select.select([ending, *marks], [], [], WATCH_SECONDS)[0]) != [ending]:
+            for mark in set(ready) - {ending}:
+                if not os.read(mark, 1):
+                    sys.exit("The process that gives the marks has ended.")
+                before_mark = used_so_far()
             # Not ru_maxrss, which a child inherits from this program.
             peak_kb = max(peak_kb, _kilobytes(process.pid, "status", "VmHWM"))
             watch(process.pid)
         os.close(ending)
-        wall_seconds, ticks = time.monotonic() - began, _status(process.pid)[11:13]  # until it is reaped
+        used = used_so_far()
         if process.wait():
             output.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read()[-3000:]}")
-        cpu_seconds = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        return Used(wall_seconds, cpu_seconds, group and _cpu_seconds_of(group), peak_kb / 1024)
+        return used
 
 
 def tree_mb(pid: int) -> float:

@@ -17,12 +17,12 @@ LONG = Workload(runs=20, steps=200, at_once=8, output_bytes=2000)
 STREAMED = Workload(runs=8, steps=10, at_once=8, events=300)
 CROWD = Workload(runs=256, steps=10, at_once=256, reply_seconds=1.0)
 LEDGER_RUNS, LEDGER_CALLS = 10_000, 50
-ROUNDS = {25: 7, 200: 1, 10: 1}
-"""By steps, for what is quick and so noisy. A peer's run is long, and is made once."""
+SHORT_ROUNDS = 9
+"""`short` is quick and so noisy. The other workloads are run once."""
 
 
 def short_runs(bench: Bench) -> list[Line]:
-    return _cpu_lines(bench, SHORT, at_most=1 / 10)
+    return _cpu_lines(bench, SHORT, at_most=1 / 10, rounds=SHORT_ROUNDS)
 
 
 def long_runs(bench: Bench) -> list[Line]:
@@ -44,27 +44,31 @@ def streamed_runs(bench: Bench) -> list[Line]:
     ]
 
 
-def _cpu_lines(bench: Bench, workload: Workload, at_most: float) -> list[Line]:
-    rounds = ROUNDS[workload.steps]
-
-    def uses(workload: Workload) -> dict[str, list[Used]]:
-        return {
-            name: [bench.run(name, workload).used for _ in range(1 if name in PEERS else rounds)]
-            for name in COLUMNS
-        }
-
-    one_step, whole, lines = uses(replace(workload, steps=1)), uses(workload), []
+def _cpu_lines(bench: Bench, workload: Workload, at_most: float, rounds: int = 1) -> list[Line]:
+    one_step: dict[str, list[Used]] = {name: [] for name in COLUMNS}
+    whole: dict[str, list[Used]] = {name: [] for name in COLUMNS}
+    for _ in range(rounds):  # The contenders take turns, since a machine's speed drifts.
+        for name in COLUMNS:
+            one_step[name].append(bench.run(name, replace(workload, steps=1)).used)
+            whole[name].append(bench.run(name, workload).used)
+    lines = []
     for kind, field, target in (("own", "cpu_seconds", at_most), ("with children", "all_cpu_seconds", None)):
         with_start, without = dict.fromkeys(COLUMNS), dict.fromkeys(COLUMNS)
         for name in COLUMNS:
-            total, fixed = _median(whole[name], field), _median(one_step[name], field)
-            if total is not None and fixed is not None:
+            total = _median(whole[name], field)
+            if total is not None:
+                steps = _since_first_call(whole[name], field) - _since_first_call(one_step[name], field)
                 with_start[name] = 1000 * total / workload.calls
-                without[name] = 1000 * (total - fixed) / (workload.calls - workload.runs)
+                without[name] = 1000 * steps / (workload.calls - workload.runs)
         measure = f"{workload.runs} runs of {workload.steps} steps: CPU ms per step, {kind}"
         lines.append(against_best_peer(measure, without, target))
         lines.append(against_best_peer(f"{measure}, start-up included", with_start, target))
     return lines
+
+
+def _since_first_call(uses: list[Used], field: str) -> float:
+    """What comes before is the same for any number of steps, and its noise would swamp their cost."""
+    return statistics.median(getattr(used, field) - getattr(used.before_mark, field) for used in uses)
 
 
 def crowd(bench: Bench) -> list[Line]:

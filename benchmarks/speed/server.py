@@ -1,6 +1,8 @@
 """The scripted model that every contender talks to. It runs in its own process and keeps its own count.
 
-usage: python server.py     Prints its URL. PUT /workload starts a new count, and GET /count reads it.
+usage: python server.py     PUT /workload starts a new count, and GET /count reads it.
+
+It prints its URL, and then an empty line at the first call of each count.
 """
 
 import asyncio
@@ -61,6 +63,7 @@ class ScriptedModel:
         count, content = self.count, await request.read()
         if not count.calls:
             self.first_call = time.monotonic()
+            print(flush=True)
         count.calls, count.first_to_last_seconds = count.calls + 1, time.monotonic() - self.first_call
         id, body = f"call{count.calls}", msgspec.json.decode(content)
         step = sum(message["role"] == "assistant" for message in body["messages"])

@@ -22,8 +22,10 @@ class Line:
 
 
 def against(other: str, measure: str, figures: dict[str, float | None], at_most: float | None = None) -> Line:
+    """A figure of zero or less is noise. It gives no ratio, and so meets no target."""
     ours, theirs = figures[PAIRTRIAL], figures[other]
-    return Line(measure, figures, ours / theirs if ours and theirs else None, other, at_most)
+    is_known = ours is not None and theirs is not None and min(ours, theirs) > 0
+    return Line(measure, figures, ours / theirs if is_known else None, other, at_most)
 
 
 def against_best_peer(measure: str, figures: dict[str, float | None], at_most: float | None = None) -> Line:
