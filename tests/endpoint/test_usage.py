@@ -267,6 +267,64 @@ async def test_arguments_that_are_sent_twice_or_after_an_empty_object_are_read_o
     assert [json.loads(call.arguments) for call in exchange.turn.tool_calls] == [{"command": command}]
 
 
+def block(start, *deltas):
+    """The events of a content block, always with the index 0."""
+    events = [{"type": "content_block_delta", "index": 0, "delta": each} for each in deltas]
+    return [{"type": "content_block_start", "index": 0, "content_block": start}, *events]
+
+
+def text_block(text):
+    return block({"type": "text", "text": ""}, {"text": text})
+
+
+def call_block(id, arguments):
+    return block({"type": "tool_use", "id": id, "name": "bash", "input": {}}, {"partial_json": arguments})
+
+
+@pytest.mark.parametrize(
+    ("events", "is_broken_off"),
+    [
+        (text_block("Now I"), True),
+        ([], True),
+        ([*text_block("Now I"), {"type": "message_delta", "delta": {"stop_reason": None}}], True),
+        ([*text_block("Hi."), message_delta()], False),
+        ([*text_block("Hi."), message_delta(output_tokens=2) | {"delta": {}}], False),
+        (call_block("a", '{"command": "ls"}'), False),
+    ],
+)
+async def test_a_message_without_a_stop_reason_is_broken_off_if_the_endpoint_gives_them(
+    events, is_broken_off
+):
+    unfinished = streamed(START, *events, STOP)
+    finished = streamed(START, *text_block("Hi."), message_delta(output_tokens=2), STOP)
+    (before, _, after), _ = await converse(unfinished, finished, unfinished, api="anthropic")
+
+    assert before.failure is None
+    assert bool(after.failure) == is_broken_off
+    if is_broken_off:
+        assert (after.failure.remedy, after.usage) == ("retry", None)
+
+
+@pytest.mark.parametrize(
+    ("events", "text", "commands"),
+    [
+        ([*text_block("Look."), *call_block("a", '{"command": "ls"}')], "Look.", ["ls"]),
+        ([*call_block("a", '{"command": "ls"}'), *text_block("Wait.")], "Wait.", ["ls"]),
+        ([*call_block("a", '{"command": "ls"}'), *call_block("b", '{"command": "pwd"}')], "", ["ls", "pwd"]),
+        ([*call_block("a", '{"comm'), *call_block("a", 'and": "ls"}')], "", ["ls"]),
+        ([*text_block("Hi"), *text_block(".")], "Hi.", []),
+    ],
+)
+async def test_blocks_that_share_an_index_are_neither_lost_nor_mixed(events, text, commands):
+    reply = streamed(START, *events, message_delta(output_tokens=9), STOP)
+    turn = (await exchange_with(reply, api="anthropic")).turn
+
+    assert turn.text == text
+    assert [json.loads(call.arguments) for call in turn.tool_calls] == [
+        {"command": each} for each in commands
+    ]
+
+
 async def test_a_responses_stream_may_end_with_done():
     item = {"type": "function_call", "call_id": "a", "name": "bash", "arguments": "{}"}
     body = {"output": [item], "usage": {"input_tokens": 100, "output_tokens": 30}}

@@ -1,10 +1,13 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
+from harness.config.model import Model
 from harness.endpoint.apis.base import (
+    BROKEN_OFF,
     Api,
     Json,
     Stream,
@@ -27,6 +30,10 @@ class Anthropic(Api):
     """The API that a trial file names as "anthropic"."""
 
     path = "/messages"
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._stop_reasons_seen: set[str] = set()
 
     def headers(self, key: str | None) -> dict[str, str]:
         # The later version of the API refuses `temperature`.
@@ -78,7 +85,7 @@ class Anthropic(Api):
         return [{"role": "user", "content": blocks}]
 
     def stream(self) -> Stream:
-        return _MessagesStream()
+        return _MessagesStream(self._stop_reasons_seen)
 
     def usage(self, raw: Json) -> Usage | None:
         # The server's own compaction is billed, but is outside the top-level counts.
@@ -124,16 +131,35 @@ class Anthropic(Api):
         )
 
 
+class _Block(NamedTuple):
+    """A content block as it began, and the pieces that have come for each of its fields."""
+
+    start: Json
+    pieces: dict[str, list[str]]
+
+    def joined(self) -> Json:
+        block = dict(self.start)
+        for field, pieces in self.pieces.items():
+            text = "".join(pieces)
+            if field != "partial_json":
+                block[field] = (block.get(field) or "") + text
+            elif text:
+                block["input"] = msgspec.json.decode(text) if is_object(text) else text
+        return block
+
+
 class _MessagesStream(Stream):
     """Rebuilds a message from its content blocks, whose fields arrive in pieces."""
 
     ends_with_done = False
     output_events: int = 0
 
-    def __init__(self) -> None:
+    def __init__(self, stop_reasons_seen: set[str]) -> None:
+        """`stop_reasons_seen` is shared by all the streams of one endpoint."""
+        self._stop_reasons_seen = stop_reasons_seen
         self._body: Json = {}
-        self._blocks: dict[int, Json] = {}
-        self._pieces: dict[tuple[int, str], list[str]] = {}
+        self._blocks: list[_Block] = []
+        self._block_at: dict[int, _Block] = {}
         self._usage_is_final = False
 
     def take(self, event: Json) -> None:
@@ -141,36 +167,44 @@ class _MessagesStream(Stream):
             case "content_block_delta":
                 self.output_events += 1
                 for field in event["delta"].keys() & _DELTA_FIELDS:
-                    self._pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+                    self._block_at[event["index"]].pieces.setdefault(field, []).append(event["delta"][field])
             case "message_start":
                 self._body |= event["message"]
             case "content_block_start":
                 self.output_events += 1
-                self._blocks[event["index"]] = event["content_block"]
+                self._start_block(event["index"], event["content_block"])
             case "message_delta":
                 usage = _later_usage(self._body.get("usage"), table(event.get("usage")))
                 self._body |= table(event.get("delta")) | {"usage": usage}
                 if count(event, "usage", "output_tokens") is not None:
                     self._usage_is_final = True
-                self.all_but_ended = self._usage_is_final and bool(self._body.get("stop_reason"))
+                if reason := self._body.get("stop_reason"):
+                    self._stop_reasons_seen.add(reason)
+                self.all_but_ended = self._usage_is_final and bool(reason)
             case "message_stop":
                 self.ended = True
             case _ if event.get("error"):
                 self._body["error"] = event["error"]
 
+    def _start_block(self, index: int, start: Json) -> None:
+        """A proxy may give every block the same index, or send a block's start again with each piece."""
+        if index not in self._block_at or self._block_at[index].start != start:
+            self._block_at[index] = _Block(start, pieces={})
+            self._blocks.append(self._block_at[index])
+
     def body(self) -> Json:
-        blocks = {index: dict(block) for index, block in self._blocks.items()}
-        for (index, field), pieces in self._pieces.items():
-            block = blocks[index]
-            text = "".join(pieces)
-            if field != "partial_json":
-                block[field] = (block.get(field) or "") + text
-            elif text:
-                block["input"] = msgspec.json.decode(text) if is_object(text) else text
-        body = self._body | {"content": list(blocks.values())}
+        body = self._body | {"content": [block.joined() for block in self._blocks]}
         if not (self._usage_is_final and self.ended):
             body.pop("usage", None)
+        if self.ended and self._was_broken_off():
+            body.setdefault("error", BROKEN_OFF)
         return body
+
+    def _was_broken_off(self) -> bool:
+        """Return whether a text lacks its end. Some servers never give a stop reason, and theirs cannot tell."""
+        has_calls = any(block.start.get("type") == "tool_use" for block in self._blocks)
+        is_whole = self._body.get("stop_reason") or self._usage_is_final or has_calls
+        return bool(self._stop_reasons_seen) and not is_whole
 
 
 def _later_usage(earlier: object, later: Json) -> Json:

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 _UNMETERED_FIELDS = ("n", "n_cmpl", "best_of", "models", "fallbacks", "background")
 PRICE_FIELDS = ("service_tier", "speed")
 """These fields choose among a model's prices. The price is frozen, so only [model] body may set them."""
+BROKEN_OFF = "the stream ended before its reply did"
 
 
 @dataclass(frozen=True)

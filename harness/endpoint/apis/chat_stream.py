@@ -2,7 +2,7 @@
 
 import json
 
-from harness.endpoint.apis.base import Json, Stream, arguments_text, is_object, merge_usage, table
+from harness.endpoint.apis.base import BROKEN_OFF, Json, Stream, arguments_text, is_object, merge_usage, table
 
 _STRUCTURED_OUTPUT = ("tool_calls", "reasoning_details", "content")
 """Any other list or table in a delta, such as a signature or citations, is only about the output."""
@@ -98,7 +98,7 @@ class ChatStream(Stream):
         ]
         body = self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
         if self.ended and self._was_broken_off():
-            body.setdefault("error", "the stream ended before its reply did")
+            body.setdefault("error", BROKEN_OFF)
         if "error" in body or self._counted_events < self.output_events:
             body.pop("usage", None)  # It is at best a running total.
         if not (self._finish or self._texts or self._calls):
