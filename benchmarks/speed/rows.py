@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from big_ledger import multiply
-from contenders import BARE, HERE, INSPECT, PAIRTRIAL, PAIRTRIAL_COMMAND, PEERS, Bench, Result, peer_program
+from contenders import BARE, HERE, INSPECT, PAIRTRIAL, PAIRTRIAL_COMMAND, Bench, Result, peer_program
 from measuring import Used
 from server import Workload
 from table import COLUMNS, Line, against, against_best_peer
