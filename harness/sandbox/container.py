@@ -36,6 +36,7 @@ STOP_SECONDS = 15.0
 ROOT = "0:0"
 
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
+_SILENTLY = "</dev/null >/dev/null 2>&1"
 _PIP_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_NO_INDEX")
 
 
@@ -160,6 +161,9 @@ class _ContainerRun(RunSandbox):
             flags += [f"--user={ROOT}", "--init=false"]
             script, epilogue = _handing_files_to(engine.user, self.task.workdir)
             variables["SUDO_UID"] = engine.user.partition(":")[0]  # Git then trusts this user's repository.
+        elif engine.is_rootless:
+            flags.append("--init=false")
+            script, epilogue = _taking_files_back(self.task.workdir, mounts, has_layer=volume is not None)
 
         async def stop(client: "subprocess.Popen[bytes]") -> None:
             """Wait for the container to exit, or else remove it. Killing the client would not end it."""
@@ -205,23 +209,45 @@ class _ContainerRun(RunSandbox):
 
 
 def _handing_files_to(user: str, workdir: str) -> tuple[str, str]:
-    """Return a container's script and its shell's epilogue, which both give root's new files to `user`.
+    """Return a container's script and its shell's epilogue, which both give root's new files to `user`."""
+    checkout = _hand_over(workdir, user)
+    # Until the end, a service that runs as another user keeps its files in /tmp.
+    epilogue = f"{checkout}; {_hand_over('/tmp', user, '-user 0')}"
+    return _shell_then(checkout, _hand_over("/tmp", user)), epilogue
+
+
+def _taking_files_back(workdir: str, mounts: Mounts, has_layer: bool) -> tuple[str, str | None]:
+    """Return a rootless container's script and its shell's epilogue, which give other users' files to root.
+
+    An archive that root unpacks is enough to make such files, and the harness could neither read nor delete them.
+    """
+    checkout, scratch = _hand_over(workdir, ROOT), _hand_over("/tmp", ROOT)
+    if mounts.downloads:
+        # The checkout is searched last, since a folder that is listed before a write counts as its source.
+        installed = [_hand_over(folder, ROOT) for folder in (ENVIRONMENT, str(mounts.downloads))]
+        return _shell_then(*installed, scratch, checkout), None
+    # This has no `chown -R` to fall back on, which would copy the whole installation into the layer.
+    layer = [f"{_chown_found(ENVIRONMENT, ROOT, '! -user 0')} {_SILENTLY}"] if has_layer else []
+    return _shell_then(checkout, scratch, *layer), checkout
+
+
+def _shell_then(*commands: str) -> str:
+    """Return a script that runs the shell, ends every other process, and then runs the commands.
 
     The script is process 1, so it outlives the shell after a time-out and when the harness is killed.
     """
+    return "; ".join([WATCHED_SHELL, "[ $$ = 1 ] && kill -9 -1 2>/dev/null", *commands])
 
-    def hand_over(folder: str, condition: str) -> str:
-        # `chown -R` alone would touch every file, and so make each look changed. Some images have no `find`.
-        some = f"find {shlex.quote(folder)} -xdev {condition} -exec chown -h {user} {{}} +"
-        return f"{{ {some} || chown -hR {user} {shlex.quote(folder)}; }} </dev/null >/dev/null 2>&1"
 
-    foreign = f"! -user {user.partition(':')[0]}"
-    checkout = hand_over(workdir, foreign)
-    script = (
-        f"{WATCHED_SHELL}; [ $$ = 1 ] && kill -9 -1 2>/dev/null; {checkout}; {hand_over('/tmp', foreign)}"
-    )
-    # Until the end, a service that runs as another user keeps its files in /tmp.
-    return script, f"{checkout}; {hand_over('/tmp', '-user 0')}"
+def _hand_over(folder: str, user: str, condition: str = "") -> str:
+    """Return a command that gives `user` the files that meet a condition of `find`, or else all of others."""
+    # `chown -R` alone would touch every file, and so make each look changed. Some images have no `find`.
+    some = _chown_found(folder, user, condition or f"! -user {user.partition(':')[0]}")
+    return f"{{ {some} || chown -hR {user} {shlex.quote(folder)}; }} {_SILENTLY}"
+
+
+def _chown_found(folder: str, user: str, condition: str) -> str:
+    return f"find {shlex.quote(folder)} -xdev {condition} -exec chown -h {user} {{}} +"
 
 
 def _make_empty_folder(folder: Path) -> None:

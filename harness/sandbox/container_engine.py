@@ -38,6 +38,11 @@ class Engine:
         self._probe_lock = threading.Lock()
         self._swept_volumes = False
 
+    @property
+    def is_rootless(self) -> bool:
+        """Whether a container's root is the harness's user, who has no rights over its other users' files."""
+        return sys.platform == "linux" and self.user == "0:0" and os.geteuid() != 0
+
     def problem(self) -> str | None:
         """Return why the engine cannot be used here, or None. Also remove containers that a killed harness left."""
         if not shutil.which(self.name):

@@ -38,6 +38,10 @@ def podman():
     return Containers("podman")
 
 
+def owners(*folders):
+    return {path.lstat().st_uid for folder in folders for path in [folder, *folder.rglob("*")]}
+
+
 class TestPodman(Confines):
     name = "podman"
 
@@ -143,10 +147,6 @@ async def test_commands_are_root_in_a_tasks_image_and_their_files_go_to_the_host
     sandbox = Containers("podman")
     sandbox.engine.user = "4242:4242"
     task = task_in(tmp_path, image=IMAGE)
-
-    def owners(*folders):
-        return {path.lstat().st_uid for folder in folders for path in [folder, *folder.rglob("*")]}
-
     with open_work_area(sandbox) as work_area:
         checkout, scratch = check_out(await work_area.starting_files(task)).path, work_area.new_folder()
         subprocess.run(["chown", "-R", "4242:4242", checkout, scratch], check=True)
@@ -163,6 +163,26 @@ async def test_commands_are_root_in_a_tasks_image_and_their_files_go_to_the_host
             assert (await shell.run(late, 0.5)).timed_out
             assert (checkout / "late/1").exists() and owners(checkout, scratch) == {4242}
         assert (checkout / "answer.txt").stat().st_ctime_ns == untouched
+
+
+async def test_a_rootless_engine_leaves_no_file_to_another_user(tmp_path, podman, monkeypatch):
+    """Podman, run as root, stands in for a rootless one, whose user could not read or delete such a file."""
+
+    def give_away(*folders):
+        return f"mkdir -p {' '.join(folders)} && chown 7 {' '.join(folders)}"
+
+    monkeypatch.setenv("PAIRTRIAL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "geteuid", lambda: 4242)
+    install = give_away("deps/a", "$VIRTUAL_ENV/b", "$XDG_CACHE_HOME/c") + " && touch deps/a/file"
+    task = task_in(tmp_path / "t", {"repo/src/unread": ""}, install=install, setup=give_away("d"))
+    with open_work_area(podman) as work_area:
+        checkout = check_out(await work_area.starting_files(task)).path
+        async with work_area.shell(task, checkout) as shell:
+            result = await shell.run(give_away("e", "/tmp/f", "$VIRTUAL_ENV/g"), 60)
+            assert result.ok and owners(checkout) == {os.getuid()}
+            assert (await shell.run(f"{give_away('late')}; sleep 100", 0.5)).timed_out
+            assert owners(work_area.folder, tmp_path / "cache") == {os.getuid()}
+        assert not (await work_area.installed(task)).record.sources
 
 
 async def test_an_install_command_runs_in_a_container_with_the_hosts_network(tmp_path, monkeypatch):
