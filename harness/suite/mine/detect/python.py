@@ -81,10 +81,14 @@ def _with_poetry(pyproject: dict[str, Any]) -> tuple[str, list[str]]:
         groups["dev"] = [*groups.get("dev", []), *poetry["dev-dependencies"]]
     chosen = _for_tests(groups)
     own = '"$TMPDIR/poetry"'
-    only = shlex.quote(",".join(["main", *chosen]))
+    # Poetry refuses to be asked for the main group of a project that declares no dependencies.
+    project = _at(pyproject, "project")
+    has_main = "dependencies" in poetry or "dependencies" in project or _at(project, "optional-dependencies")
+    names = ["main", *chosen] if has_main else chosen
+    only = f"--only {shlex.quote(','.join(names))}" if names else "--only-root"
     command = (
         f"python -m venv {own} && {own}/bin/pip install poetry"
-        f" && {own}/bin/poetry install --no-interaction --all-extras --only {only}"
+        f" && {own}/bin/poetry install --no-interaction --all-extras {only}"
     )
     return command, [] if _has_pytest(groups, chosen) else ["pytest"]
 
