@@ -58,6 +58,19 @@ def detected(files):
             {"pyproject.toml": '[tool.poetry]\ndependencies.a = "*"\ngroup.dev.dependencies.pytest = "*"'},
             "--only main,dev",
         ),
+        (
+            {"poetry.lock": "", "pyproject.toml": PACKAGE + '[dependency-groups]\ndev = ["pytest"]'},
+            "--only dev",
+        ),
+        ({"poetry.lock": "", "pyproject.toml": PACKAGE}, "--only-root && python -m pip install pytest"),
+        (
+            {"poetry.lock": "", "pyproject.toml": PACKAGE + 'dependencies = ["a"]'},
+            "--only main && python -m pip install pytest",
+        ),
+        (
+            {"poetry.lock": "", "pyproject.toml": PACKAGE + 'optional-dependencies.a = ["b"]'},
+            "--only main && python -m pip install pytest",
+        ),
         ({"pyproject.toml": "not toml ["}, "pip install pytest"),
     ],
 )
@@ -184,19 +197,29 @@ def test_a_failing_install_command_stops_mining_at_the_head_commit(tmp_path):
     assert not (tmp_path / "suite/mined.jsonl").exists()
 
 
-def test_the_commands_are_printed_and_a_toolchain_that_they_call_is_found(tmp_path, monkeypatch):
+@pytest.mark.real
+def test_when_npm_cannot_stand_in_for_yarn_it_asks_for_yarns_command(tmp_path):
+    package = {"workspaces": ["a"], "scripts": {"prepare": "absent-yarn build", "test": "mocha"}}
+    commit(tmp_path / "repo", "Start", {"package.json": json.dumps(package), "yarn.lock": ""})
+    commit(tmp_path / "repo", "Add", {"a.js": "", "test/a.js": ""})
+    with pytest.raises(harness.BadInput, match=r'(?s)absent-yarn.*npm was tried.*--install "yarn install'):
+        harness.mine_tasks(tmp_path / "repo", tmp_path / "suite")
+
+
+@pytest.mark.parametrize("program", ["deno", "yarn"])
+def test_the_commands_are_printed_and_a_toolchain_that_they_call_is_found(tmp_path, monkeypatch, program):
     (tmp_path / "tools/bin").mkdir(parents=True)
-    (tmp_path / "tools/bin/deno").write_text('#!/bin/sh\nsh "$@"\n')
-    (tmp_path / "tools/bin/deno").chmod(0o755)
+    (tmp_path / "tools/bin" / program).write_text('#!/bin/sh\nsh "$@"\n')
+    (tmp_path / "tools/bin" / program).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "tools/bin"), prepend=":")
     commit(tmp_path / "shop", "Start", {"a.sh": ""})
     commit(tmp_path / "shop", "Add", {"b.sh": "", "tests/b.sh": "test -f b.sh && test -d deps\n"})
+    test = f"{program} tests/b.sh"
 
-    done = pairtrial(
-        "tasks", "mine", "shop", "--test", "deno tests/b.sh", "--install", "mkdir deps", cwd=tmp_path
-    )
+    done = pairtrial("tasks", "mine", "shop", "--test", test, "--install", "mkdir deps", cwd=tmp_path)
 
-    assert "toolchains: deno\ninstall: mkdir deps\ntest: deno tests/b.sh\nOn the head commit" in done.stderr
+    printed = done.stderr.replace("toolchains: node, ", "toolchains: ")  # Node may lie outside /usr too.
+    assert f"toolchains: {program}\ninstall: mkdir deps\ntest: {test}\nOn the head commit" in printed
     assert len(harness.list_tasks(tmp_path / "shop-tasks")) == 1
 
 

@@ -16,9 +16,11 @@ from harness.errors import BadInput
 from harness.grading.run_tests import JudgeFault, run_tests
 from harness.host import SandboxFault
 from harness.progress import Progress
+from harness.sandbox.install.installer import FAILED
 from harness.sandbox.packages import without_passwords
 from harness.sandbox.work_area import WorkArea
 from harness.suite.mine.detect.base import Commands, Snapshot
+from harness.suite.mine.detect.node import NPM_FOR_YARN
 from harness.suite.mine.detect.project import detect, example_test
 from harness.suite.mine.history import History
 from harness.text import listed, some, uncoloured
@@ -33,6 +35,7 @@ _TOOLCHAINS = {
     **{name: name for name in ("cargo", "go", "uv", "bun", "deno", "java", "mvn", "gradle", "ruby")},
 }
 _PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(\w+)")
+_INSTALLS_YARN = re.compile(r"\bcorepack\b|\bnpm +(?:i|install) [^;&|\n]*\byarn\b")
 _NESTED_FILE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*(\S+).*$", re.MULTILINE)
 _OTHER_PYTHON = re.compile(
     r"requires a different Python|incompatible with the project's Python|not supported by the project"
@@ -139,7 +142,7 @@ class _HeadTrial:
         for key, command in shown.items():
             if command:
                 self.progress.msg(f"{key}: {without_passwords(command)}")
-        await self._prepare(task)
+        await self._prepare(task, recipe)
         began = time.monotonic()
         try:
             findings = (await run_tests(self.work_area, task, b"")).findings
@@ -162,7 +165,7 @@ class _HeadTrial:
             )
         return None
 
-    async def _prepare(self, task: Task) -> None:
+    async def _prepare(self, task: Task, recipe: Recipe) -> None:
         """Fail early on a missing package or image, which would otherwise drop every commit in turn."""
         try:
             await self.work_area.installed(task)
@@ -172,6 +175,11 @@ class _HeadTrial:
             cure = "Check --install, --requirement, --toolchain and --image."
             if _OTHER_PYTHON.search(str(fault)):
                 cure = "Name a Python that the project supports, by its program or its folder (--toolchain)."
+            elif recipe.detects_install and FAILED in str(fault) and recipe.at_head.install == NPM_FOR_YARN:
+                cure = (
+                    "The project has a yarn.lock, but npm was tried. "
+                    'Give the command for Yarn, such as --install "yarn install --frozen-lockfile".'
+                )
             raise BadInput(f"The tests have nowhere to run: {fault}\n{cure}") from None
 
     async def _dropped_hint(self, task: Task) -> str:
@@ -186,13 +194,19 @@ class _HeadTrial:
 
 def _toolchains_for(table: TaskFile) -> list[str]:
     """Return the toolchains that the commands call, where the user's own is not the sandbox's."""
-    words = _PROGRAM.findall("\n".join(filter(None, [table.install, table.setup, table.test])))
-    names = dict.fromkeys(_TOOLCHAINS[word] for word in words if word in _TOOLCHAINS)
-    return [
-        name
-        for name in names
-        if (found := shutil.which(name)) and os.path.dirname(found) not in _SANDBOX_PATH
-    ]
+    commands = "\n".join(filter(None, [table.install, table.setup, table.test]))
+    words = _PROGRAM.findall(commands)
+    names = list(dict.fromkeys(_TOOLCHAINS[word] for word in words if word in _TOOLCHAINS))
+    # Yarn comes with Node's toolchain only if it was installed there.
+    if "yarn" in words and not _INSTALLS_YARN.search(commands) and _folder_of("yarn") != _folder_of("node"):
+        names.append("yarn")
+    return [name for name in names if _folder_of(name) not in (None, *_SANDBOX_PATH)]
+
+
+def _folder_of(program: str) -> str | None:
+    """Return the folder on the user's PATH that has a program, or None if none has it."""
+    found = shutil.which(program)
+    return os.path.dirname(found) if found else None
 
 
 def _with_requirement_files(given: TaskFile, snapshot: Snapshot, history: History) -> TaskFile:

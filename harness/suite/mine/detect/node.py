@@ -14,6 +14,9 @@ from harness.suite.mine.detect.node_scripts import (
     without_checks,
 )
 
+# Without a lock file of npm's, the newest releases need not agree on their peers.
+NPM_FOR_YARN = "npm install --legacy-peer-deps"
+
 _RUNNERS = {
     "vitest": "node_modules/.bin/vitest run --reporter=junit --outputFile={junit}",
     "jest": "JEST_JUNIT_OUTPUT_FILE={junit} JEST_JUNIT_ADD_FILE_ATTRIBUTE=true node_modules/.bin/jest"
@@ -60,8 +63,7 @@ def _install(snapshot: Snapshot, package: dict[str, Any]) -> str | None:
         return None
     if {"package-lock.json", "npm-shrinkwrap.json"} & snapshot.paths:
         return "npm ci"
-    # Without a lock file of npm's, the newest releases need not agree on their peers.
-    return "npm install" if "yarn.lock" not in snapshot.paths else "npm install --legacy-peer-deps"
+    return NPM_FOR_YARN if "yarn.lock" in snapshot.paths else "npm install"
 
 
 def _test(package: dict[str, Any]) -> tuple[str | None, str | None]:
