@@ -213,3 +213,15 @@ def test_each_new_name_of_a_go_declaration_is_a_candidate(declaration, names):
     )
     found = new_definitions(ChangedFile(old, new, [(0, len(new.text))], is_new=False))
     assert {each.name for each in found if each.use == ANYHOW} == set(names.split())
+
+
+def test_a_package_that_go_code_imports_is_not_listed_as_a_text(tmp_path):
+    imports = 'import (\n\t"fmt"\n\t"math" // (1)\n\n\tbig "math/big"\n)\nimport . "sort"\n'
+    after = {
+        "shop.go": f'package shop\n{imports}var (\n\tstate = "sold"\n)\n',
+        "shop_test.go": f'package shop\n{imports}var want = "sold"\n',
+    }
+    # As Go's compiler would, this fails if the path of a package is respelt.
+    test = " && ".join(f"grep -qF '\"{text}\"' shop.go" for text in ("math", "math/big", "sort", "sold"))
+    _, prompt = mine_one(tmp_path, {"shop.go": 'package shop\nimport "fmt"\n'}, after, test)
+    assert listed_in(prompt) == {"Texts": {"sold"}}
