@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -27,8 +28,10 @@ from harness.sandbox.base import (
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
+from harness.sandbox.install.cargo import CargoSettings
 from harness.sandbox.install.layer import Layer, VolumeMount
-from harness.sandbox.packages import environment_for, without_passwords
+from harness.sandbox.install.registries import RegistrySettings
+from harness.sandbox.packages import environment_for
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
 
 ENVIRONMENT = "/opt/pairtrial-environment"
@@ -37,7 +40,7 @@ ROOT = "0:0"
 
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 _SILENTLY = "</dev/null >/dev/null 2>&1"
-_PIP_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_NO_INDEX")
+_PIP_HOME = "/pairtrial-home"
 
 
 def image_of(task: Task) -> str:
@@ -108,14 +111,18 @@ class Containers(Sandbox):
         def install(folder: Path, requirements: list[str]) -> None:
             pip = shlex.join([f"{ENVIRONMENT}/bin/python", *PIP_INSTALL, *requirements])
             script = f"python3 -m venv --system-site-packages {ENVIRONMENT} && {pip}"
-            settings = [f"--env={name}" for name in _PIP_SETTINGS if name in os.environ]
-            settings += [f"--env={name}={value}" for name, value in task.variables.items()]
-            flags = ["--network=host", f"--volume={folder}:{ENVIRONMENT}", *settings]
-            done = self.engine.run(image, script, *flags)
+            settings = RegistrySettings.of_user(CargoSettings({}, []))
+            with tempfile.TemporaryDirectory() as home:
+                flags = ["--network=host", f"--volume={folder}:{ENVIRONMENT}"]
+                flags += _pip_flags(settings, Path(home))
+                flags += [f"--env={name}={value}" for name, value in task.variables.items()]
+                done = self.engine.run(image, script, *flags)
             if done.returncode:
                 require_room(folder)
                 wanted = f"{', '.join(task.requirements)} in {image_of(task)}"
-                raise SandboxFault(without_passwords(f"pip could not install {wanted}: {stderr_tail(done)}"))
+                raise SandboxFault(
+                    settings.hide_in_log(f"pip could not install {wanted}: {stderr_tail(done)}")
+                )
 
         if not task.requirements:
             return image, None
@@ -206,6 +213,17 @@ class _ContainerRun(RunSandbox):
             ),
             *(f"--tmpfs={folder}:rw,exec,mode=1777" for folder in mounts.blank if folder not in shown),
         ]
+
+
+def _pip_flags(settings: RegistrySettings, home: Path) -> list[str]:
+    """Return the flags that give pip the user's indexes, proxies and certificates. `home` is an empty folder."""
+    flags = ["--env=PIP_USER=0", *(f"--env={name}" for name in settings.variables if name in os.environ)]
+    flags += [f"--volume={path}:{path}:ro" for path in dict.fromkeys(settings.shown)]
+    # Otherwise the image keeps its home folder, which may hold settings of its own.
+    if any(path.endswith(("pip.conf", ".netrc")) for path in settings.home_files):
+        settings.write_home(home)
+        flags += [f"--volume={home}:{_PIP_HOME}", f"--env=HOME={_PIP_HOME}"]
+    return flags
 
 
 def _handing_files_to(user: str, workdir: str) -> tuple[str, str]:
