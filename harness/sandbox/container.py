@@ -204,6 +204,7 @@ class _ContainerRun(RunSandbox):
         empty_folder = cached("empty", "", _make_empty_folder) / "folder"
         for place in self.sandbox.secrets.within(mounts.shown):
             shown[place] = empty_folder
+        _make_ways_to([self.task.workdir, mounts.downloads or "", *shown, *mounts.blank], mounts.scratch)
         return [
             f"--volume={mounts.checkout}:{self.task.workdir}:{'ro' if mounts.read_only else 'rw'}",
             f"--volume={mounts.scratch}:/tmp",
@@ -213,6 +214,14 @@ class _ContainerRun(RunSandbox):
             ),
             *(f"--tmpfs={folder}:rw,exec,mode=1777" for folder in mounts.blank if folder not in shown),
         ]
+
+
+def _make_ways_to(mount_points: Iterable[str | Path], scratch: Path) -> None:
+    """Make the folders above the mount points in /tmp. Docker would make them as root, and they would stay."""
+    for place in mount_points:
+        parent = Path(os.path.normpath(place)).parent
+        if parent.is_relative_to("/tmp"):
+            (scratch / parent.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
 
 
 def _pip_flags(settings: RegistrySettings, home: Path) -> list[str]:

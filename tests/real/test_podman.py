@@ -8,6 +8,7 @@ import pytest
 
 import harness
 from harness.checkout.checkout import check_out
+from harness.config.tables import Budget
 from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.sandbox.base import MaskedFolders, Mounts
@@ -168,6 +169,17 @@ async def test_commands_are_root_in_a_tasks_image_and_their_files_go_to_the_host
             assert (await shell.run(late, 0.5)).timed_out
             assert (checkout / "late/1").exists() and owners(checkout, scratch) == {4242}
         assert (checkout / "answer.txt").stat().st_ctime_ns == untouched
+
+
+async def test_the_engine_is_not_left_to_make_folders_in_a_shells_tmp(tmp_path, podman):
+    """Docker makes them as root, and an ordinary user could then never delete the work area."""
+    write(tmp_path, {"checkout/file": "", "scratch/file": "", "shown/file": "seen"})
+    scratch, shown = tmp_path / "scratch", {"/tmp/a/b/shown": tmp_path / "shown"}
+    mounts = Mounts(tmp_path / "checkout", scratch, shown=shown, downloads=tmp_path / "shown")
+    async with podman.for_run(task_in(tmp_path / "t"), Budget()) as run, aclosing(run.shell(mounts)) as shell:
+        made = set(scratch.rglob("*"))
+        assert (await shell.run("cat /tmp/a/b/shown/file", 60)).output == "seen"
+    assert {path.parent for path in scratch.rglob("*")} <= {scratch, *made}
 
 
 async def test_a_rootless_engine_leaves_no_file_to_another_user(tmp_path, podman, monkeypatch):
