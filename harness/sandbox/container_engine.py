@@ -47,6 +47,8 @@ class Engine:
         """Return why the engine cannot be used here, or None. Also remove containers that a killed harness left."""
         if not shutil.which(self.name):
             return f"{self.name} is not installed"
+        if self.name == "docker" and shutil.which("podman") and _docker_is_podman():
+            self.name = "podman"
         listing = run_program(self.name, "ps", "--all", "--filter=name=pairtrial-", "--format={{.Names}}")
         if listing.returncode:
             return f"{self.name} does not answer ({stderr_tail(listing)}): start it"
@@ -215,6 +217,11 @@ class Engine:
             if b"%d" % value in self.run(image, _SHOW_CAPS, flag).stdout.split():
                 enforced.append(cap)
         return tuple(enforced)
+
+
+def _docker_is_podman() -> bool:
+    """Return whether `docker` is the script of podman-docker. Docker's flags and users would be wrong for it."""
+    return run_program("docker", "--version").stdout.startswith(b"podman ")
 
 
 def _cgroup_flags(group: Cgroup) -> list[str]:

@@ -13,6 +13,7 @@ from harness.grading.calibration import calibrate
 from harness.grading.grade import grade_patch
 from harness.sandbox.base import MaskedFolders, Mounts
 from harness.sandbox.container import Containers
+from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
@@ -180,6 +181,16 @@ async def test_the_engine_is_not_left_to_make_folders_in_a_shells_tmp(tmp_path, 
         made = set(scratch.rglob("*"))
         assert (await shell.run("cat /tmp/a/b/shown/file", 60)).output == "seen"
     assert {path.parent for path in scratch.rglob("*")} <= {scratch, *made}
+
+
+async def test_a_docker_command_that_runs_podman_is_driven_as_podman(tmp_path, monkeypatch):
+    (write(tmp_path / "bin", {"docker": '#!/bin/sh\nexec podman "$@"\n'}) / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("HTTPS_PROXY", "http://user:password@127.0.0.1:1")
+    task = task_in(tmp_path / "t")
+    with open_work_area(choose_sandbox("docker", [task])) as work_area:
+        async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
+            assert (await shell.run('echo "proxy: $HTTPS_PROXY"', 60)).output == "proxy: \n"
 
 
 async def test_a_rootless_engine_leaves_no_file_to_another_user(tmp_path, podman, monkeypatch):
