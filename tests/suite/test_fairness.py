@@ -225,3 +225,18 @@ def test_a_package_that_go_code_imports_is_not_listed_as_a_text(tmp_path):
     test = " && ".join(f"grep -qF '\"{text}\"' shop.go" for text in ("math", "math/big", "sort", "sold"))
     _, prompt = mine_one(tmp_path, {"shop.go": 'package shop\nimport "fmt"\n'}, after, test)
     assert listed_in(prompt) == {"Texts": {"sold"}}
+
+
+def test_a_changed_go_signature_is_listed_if_the_tests_call_the_function(tmp_path):
+    same = "package shop\nfunc (b Box) total() {}\n"
+    before = same + "func (c *Cart) total(a interface{}) int {\n}\nfunc size(a int) {}\nfunc spare() {}\n"
+    after = {
+        "shop.go": same + "func (c *Cart) total(a interface{}, taxed bool) int {\n}\n"
+        "func size(\n\ta int,\n) {}\nfunc spare(a int) {}\n",
+        "shop_test.go": "package shop\nvar a, b = cart.total(1, true), size(1)\n",
+    }
+    test = "grep -q 'total(a.*bool' shop.go && grep -q 'size(' shop.go && grep -q 'spare(' shop.go"
+    _, prompt = mine_one(tmp_path, {"shop.go": before}, after, test)
+    assert listed_in(prompt) == {
+        "Signatures in shop.go": {"func (c *Cart) total(a interface{}, taxed bool) int"}
+    }

@@ -17,6 +17,7 @@ from harness.suite.fairness.default_exports import default_export_choices
 from harness.suite.fairness.entry_points import entry_point_choices
 from harness.suite.fairness.names import file_choices, name_choices
 from harness.suite.fairness.probe import Needs, find_needs
+from harness.suite.fairness.signatures import signature_choices
 from harness.suite.fairness.texts import text_choices
 from harness.suite.prompt_lint import NEEDED, UNCHECKED
 
@@ -70,7 +71,7 @@ def _choices(commit: Commit) -> list[Choice]:
     for choice in [*name_choices(commit), *file_choices(commit), *text_choices(commit)]:
         # A file or a function that is spelt as an import path is not needed just because the path is.
         choices.setdefault(choice.spelling, choice.apart_from(entry_points))
-    return [*entry_points, *default_export_choices(commit), *choices.values()]
+    return [*entry_points, *default_export_choices(commit), *signature_choices(commit), *choices.values()]
 
 
 def _section(opening: str, choices: list[Choice]) -> list[str]:
