@@ -1,5 +1,6 @@
 """Freezing a trial, and taking up the frozen tasks of one that is in a folder already."""
 
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from harness.progress import Progress
 from harness.runtime.mcp.launcher import require_sdk
 from harness.runtime.mcp.tool_list import changes_in
 from harness.sandbox.work_area import WorkArea
+from harness.suite.prompt_lint import prompt_flags
 from harness.text import listed
 from harness.trial.changes import MAX_LINES_SHOWN, part_digests, refuse_changed_trial, refuse_changes
 from harness.trial.clashes import find_clashes, refuse_clashes
@@ -86,8 +88,8 @@ async def freeze(
         raise BadInput(f"{loaded.path}: no task can be graded, so nothing was frozen.\n  {reasons}")
     for line in ungradeable:
         progress.warn(line)
-    if changing := [task.id for task in protocol.tasks_to_run if dependency_changes(tasks[task.id])]:
-        progress.warn(f"agents cannot install packages, but gold changes dependencies in {listed(changing)}")
+    for line in await run_sync(_doubts_about, [tasks[task.id] for task in protocol.tasks_to_run]):
+        progress.warn(line)
     first_task = tasks[protocol.tasks_to_run[0].id]
     arms = await _arms_with_tools(loaded, first_task, work_area)
     plan = plan_reuse(protocol.model_copy(update={"arms": arms}), sources)
@@ -97,6 +99,18 @@ async def freeze(
         progress.warn(line)
     await run_sync(create_ledger_with_runs, out, plan, loaded.plugins)
     return replace(loaded, tasks=tasks)
+
+
+def _doubts_about(tasks: Sequence[Task]) -> list[str]:
+    """Return a warning for each thing that may make tasks unsolvable or trivial for every arm. This blocks."""
+    flagged = defaultdict(list)
+    for task in tasks:
+        for flag in prompt_flags(task):
+            flagged[flag].append(task.id)
+    lines = [f'read the prompt of {listed(ids)}: flagged "{flag}"' for flag, ids in flagged.items()]
+    if changing := [task.id for task in tasks if dependency_changes(task)]:
+        lines.append(f"agents cannot install packages, but gold changes dependencies in {listed(changing)}")
+    return lines
 
 
 async def _arms_with_tools(loaded: LoadedTrial, task: Task, work_area: WorkArea) -> dict[str, FrozenArm]:
