@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -28,10 +27,8 @@ from harness.sandbox.base import (
 from harness.sandbox.cgroups import Cgroup, capped
 from harness.sandbox.container_engine import Engine
 from harness.sandbox.environment import PIP_INSTALL, small_etc
-from harness.sandbox.install.cargo import CargoSettings
 from harness.sandbox.install.layer import Layer, VolumeMount
-from harness.sandbox.install.registries import RegistrySettings
-from harness.sandbox.packages import environment_for
+from harness.sandbox.packages import environment_for, without_passwords
 from harness.sandbox.shell import WATCHED_SHELL, Launch, Shell, drain
 
 ENVIRONMENT = "/opt/pairtrial-environment"
@@ -40,7 +37,7 @@ ROOT = "0:0"
 
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 _SILENTLY = "</dev/null >/dev/null 2>&1"
-_PIP_HOME = "/pairtrial-home"
+_PIP_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_NO_INDEX")
 
 
 def image_of(task: Task) -> str:
@@ -111,18 +108,14 @@ class Containers(Sandbox):
         def install(folder: Path, requirements: list[str]) -> None:
             pip = shlex.join([f"{ENVIRONMENT}/bin/python", *PIP_INSTALL, *requirements])
             script = f"python3 -m venv --system-site-packages {ENVIRONMENT} && {pip}"
-            settings = RegistrySettings.of_user(CargoSettings({}, []))
-            with tempfile.TemporaryDirectory() as home:
-                flags = ["--network=host", f"--volume={folder}:{ENVIRONMENT}"]
-                flags += _pip_flags(settings, Path(home))
-                flags += [f"--env={name}={value}" for name, value in task.variables.items()]
-                done = self.engine.run(image, script, *flags)
+            settings = [f"--env={name}" for name in _PIP_SETTINGS if name in os.environ]
+            settings += [f"--env={name}={value}" for name, value in task.variables.items()]
+            flags = ["--network=host", f"--volume={folder}:{ENVIRONMENT}", *settings]
+            done = self.engine.run(image, script, *flags)
             if done.returncode:
                 require_room(folder)
                 wanted = f"{', '.join(task.requirements)} in {image_of(task)}"
-                raise SandboxFault(
-                    settings.hide_in_log(f"pip could not install {wanted}: {stderr_tail(done)}")
-                )
+                raise SandboxFault(without_passwords(f"pip could not install {wanted}: {stderr_tail(done)}"))
 
         if not task.requirements:
             return image, None
@@ -222,17 +215,6 @@ def _make_ways_to(mount_points: Iterable[str | Path], scratch: Path) -> None:
         parent = Path(os.path.normpath(place)).parent
         if parent.is_relative_to("/tmp"):
             (scratch / parent.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
-
-
-def _pip_flags(settings: RegistrySettings, home: Path) -> list[str]:
-    """Return the flags that give pip the user's indexes, proxies and certificates. `home` is an empty folder."""
-    flags = ["--env=PIP_USER=0", *(f"--env={name}" for name in settings.variables if name in os.environ)]
-    flags += [f"--volume={path}:{path}:ro" for path in dict.fromkeys(settings.shown)]
-    # Otherwise the image keeps its home folder, which may hold settings of its own.
-    if any(path.endswith(("pip.conf", ".netrc")) for path in settings.home_files):
-        settings.write_home(home)
-        flags += [f"--volume={home}:{_PIP_HOME}", f"--env=HOME={_PIP_HOME}"]
-    return flags
 
 
 def _handing_files_to(user: str, workdir: str) -> tuple[str, str]:

@@ -96,19 +96,14 @@ async def test_an_image_is_built_and_its_requirements_are_installed_once(tmp_pat
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     wheel = wheel_in(context := write(tmp_path / "context", {"Dockerfile": f"FROM {IMAGE}\nCOPY *.whl /\n"}))
     image = f"localhost/pairtrial-built:{secrets.token_hex(4)}"
-    # Only the user's own settings of pip lead to the second package.
-    links = wheel_in(tmp_path / "links", "private").parent
-    write(tmp_path, {"config/pip/pip.conf": f"[global]\nfind-links = {links}\nuser = true\n"})
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
-    requirements = [f"/{wheel.name}", "private"]
-    task = task_in(tmp_path / "t", image=image, image_context=context, requirements=requirements)
+    task = task_in(tmp_path / "t", image=image, image_context=context, requirements=[f"/{wheel.name}"])
     try:
         with open_work_area(podman) as work_area:
             first = podman.fingerprint(task)
             async with work_area.shell(task, check_out(await work_area.starting_files(task)).path) as shell:
-                result = await shell.run("python -c 'import private, tiny; print(tiny.WHERE)'", 60)
-                assert result.output == "installed\n"
+                assert (
+                    await shell.run("python -c 'import tiny; print(tiny.WHERE)'", 60)
+                ).output == "installed\n"
             assert podman.fingerprint(task) == first
     finally:
         subprocess.run(["podman", "image", "rm", image], capture_output=True)
