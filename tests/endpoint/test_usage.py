@@ -267,6 +267,9 @@ async def test_arguments_that_are_sent_twice_or_after_an_empty_object_are_read_o
     assert [json.loads(call.arguments) for call in exchange.turn.tool_calls] == [{"command": command}]
 
 
+WHOLE_BLOCK = {"type": "tool_use", "id": "a", "name": "bash", "input": {"command": "ls"}}
+
+
 def block(start, *deltas):
     """The events of a content block, always with the index 0."""
     events = [{"type": "content_block_delta", "index": 0, "delta": each} for each in deltas]
@@ -312,6 +315,8 @@ async def test_a_message_without_a_stop_reason_is_broken_off_if_the_endpoint_giv
         ([*call_block("a", '{"command": "ls"}'), *text_block("Wait.")], "Wait.", ["ls"]),
         ([*call_block("a", '{"command": "ls"}'), *call_block("b", '{"command": "pwd"}')], "", ["ls", "pwd"]),
         ([*call_block("a", '{"comm'), *call_block("a", 'and": "ls"}')], "", ["ls"]),
+        ([*call_block("a", '{"command": "ls"}'), *block(WHOLE_BLOCK)], "", ["ls"]),
+        ([*call_block("a", ""), *block(WHOLE_BLOCK)], "", ["ls"]),
         ([*text_block("Hi"), *text_block(".")], "Hi.", []),
     ],
 )

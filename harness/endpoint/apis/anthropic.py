@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import msgspec
 
@@ -131,7 +131,8 @@ class Anthropic(Api):
         )
 
 
-class _Block(NamedTuple):
+@dataclass
+class _Block:
     """A content block as it began, and the pieces that have come for each of its fields."""
 
     start: Json
@@ -188,7 +189,10 @@ class _MessagesStream(Stream):
 
     def _start_block(self, index: int, start: Json) -> None:
         """A proxy may give every block the same index, or send a block's start again with each piece."""
-        if index not in self._block_at or self._block_at[index].start != start:
+        block = self._block_at.get(index)
+        if block and (block.start == start or (start.get("id") and start["id"] == block.start.get("id"))):
+            block.start = start
+        else:
             self._block_at[index] = _Block(start, pieces={})
             self._blocks.append(self._block_at[index])
 
