@@ -62,6 +62,10 @@ def detected(files):
             {"poetry.lock": "", "pyproject.toml": PACKAGE + '[dependency-groups]\ndev = ["pytest"]'},
             "--only dev",
         ),
+        (
+            {"poetry.lock": "", "pyproject.toml": '[tool.poetry]\ngroup.main.dependencies.a = "*"'},
+            "--only main && python -m pip install pytest",
+        ),
         ({"poetry.lock": "", "pyproject.toml": PACKAGE}, "--only-root && python -m pip install pytest"),
         (
             {"poetry.lock": "", "pyproject.toml": PACKAGE + 'dependencies = ["a"]'},

@@ -84,7 +84,7 @@ def _with_poetry(pyproject: dict[str, Any]) -> tuple[str, list[str]]:
     # Poetry refuses to be asked for the main group of a project that declares no dependencies.
     project = _at(pyproject, "project")
     has_main = "dependencies" in poetry or "dependencies" in project or _at(project, "optional-dependencies")
-    names = ["main", *chosen] if has_main else chosen
+    names = ["main", *chosen] if has_main or "main" in groups else chosen
     only = f"--only {shlex.quote(','.join(names))}" if names else "--only-root"
     command = (
         f"python -m venv {own} && {own}/bin/pip install poetry"
