@@ -5,7 +5,9 @@ import pytest
 import harness
 from harness.suite.fairness import probe
 from harness.suite.fairness.choice import Choice
+from harness.suite.fairness.commit import Commit
 from harness.suite.fairness.definitions import ANYHOW, new_definitions
+from harness.suite.fairness.signatures import signature_choices
 from harness.suite.fairness.source import ChangedFile, Source
 from support.prompts import listed_in, mine_one
 
@@ -240,3 +242,48 @@ def test_a_changed_go_signature_is_listed_if_the_tests_call_the_function(tmp_pat
     assert listed_in(prompt) == {
         "Signatures in shop.go": {"func (c *Cart) total(a interface{}, taxed bool) int"}
     }
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "listed"),
+    [
+        ("(a int) {", "(renamed int) {", None),
+        ("(a int, b int) {", "(a, b int) {", None),
+        ("(int, string) {", "(a int, b string) {", None),
+        ("(chan int) {", "(c chan int) {", None),
+        ("() error {", "() (closeErr error) {", None),
+        ("() []int {", "() (all []int) {", None),
+        ("() func(a int) error {", "() (f func(a int) error) {", None),
+        ("(a interface{}) {", "(a any) {", None),
+        ("(a int) int\nconst limit = 1", "(a int) int\nconst limit = 4096", None),
+        ("(a int, b string) {", "(b string, a int) {", "(b string, a int)"),
+        ("(a int) {", "(a ...int) {", "(a ...int)"),
+        ("() []int {", "() [][]int {", "() [][]int"),
+        ("() int {", "() (int, error) {", "() (int, error)"),
+        ("(o struct{ A int }) {", "(o struct{ A int }, b bool) {", "(o struct{ A int }, b bool)"),
+        ("[T interface{ ~int }](a T) {", "[T interface{ ~int }](a, b T) {", "[T interface{ ~int }](a, b T)"),
+        ("() interface{ A() } {", "() interface{ B() } {", "() interface{ B() }"),
+    ],
+)
+def test_a_go_signature_has_changed_only_if_a_caller_would_notice(before, after, listed):
+    def changed(path, old, new):
+        return ChangedFile(Source(path, old), Source(path, new), [(0, len(new))], is_new=False)
+
+    old, new = (f"package shop\nfunc total{rest}\n}}\nvar own = total(0)\n" for rest in (before, after))
+    commit = Commit([changed("shop.go", old, new)], [changed("shop_test.go", "", "var a = total(1)\n")])
+    choices = list(signature_choices(commit))
+
+    assert [choice.spelling for choice in choices] == ([f"func total{listed}"] if listed else [])
+    for choice in choices:
+        assert {start for start, _ in choice.spans["shop.go"]} == {new.index("total"), new.rindex("total")}
+
+
+@pytest.mark.parametrize("tag", ['json:"paid_at"', 'json:"paid_at,omitempty"', 'db:"paid" json:"paid_at"'])
+def test_a_key_in_a_go_struct_tag_is_listed_if_the_tests_need_it(tmp_path, tag):
+    order = 'package shop\ntype Order struct {{\n\tID int `json:"id"`\n{}}}\n'
+    after = {
+        "shop.go": order.format(f'\tWhen int `{tag}`\n\tNote string `json:"note"`\n'),
+        "shop_test.go": 'package shop\nvar want = `{"id":1,"paid_at":2}`\n',
+    }
+    _, prompt = mine_one(tmp_path, {"shop.go": order.format("")}, after, "grep -qF 'json:\"paid_at' shop.go")
+    assert listed_in(prompt) == {"Texts": {"paid_at"}}

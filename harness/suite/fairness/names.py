@@ -29,7 +29,7 @@ def name_choices(commit: Commit) -> Iterator[Choice]:
             is_known = owner and unused.isdisjoint(re.findall(r"\w+", owner))
             places[name][f"`{owner}` of {file.path}" if is_known else file.path] = None
     for name, found in places.items():
-        yield Choice(name, f"Names in {listed(list(found))}", _uses(commit, name))
+        yield Choice(name, f"Names in {listed(list(found))}", uses_of(commit, name))
 
 
 def file_choices(commit: Commit) -> Iterator[Choice]:
@@ -40,11 +40,11 @@ def file_choices(commit: Commit) -> Iterator[Choice]:
         stem, dot, suffix = path.name.partition(".")
         if file.is_new and stem and whole_word(stem).search(commit.test_lines):
             moved = path.with_name(respell(stem) + dot + suffix)
-            spans = _uses(commit, stem, in_any_string=True)
+            spans = uses_of(commit, stem, in_any_string=True)
             yield Choice(file.path, FILES, spans, moves=(str(path), str(moved)))
 
 
-def _uses(commit: Commit, name: str, in_any_string: bool = False) -> dict[str, list[Span]]:
+def uses_of(commit: Commit, name: str, in_any_string: bool = False) -> dict[str, list[Span]]:
     """Return where the added lines have a name: in code, or as a string such as `__all__` holds."""
     word = whole_word(name)
     spans = {}

@@ -15,6 +15,9 @@ Span = tuple[int, int]
 _OPENING_QUOTE = re.compile(r"""[A-Za-z$@]{0,2}("{3}|'{3}|["'`])""")
 _LINE = re.compile(r"\S(?:.*\S)?")
 _OPENS_PLACEHOLDER = ("{", "${", "#{")
+_GO_IMPORTS = re.compile(r"^import\b[ \t]*(?:\([^()]*\)|.*)", re.MULTILINE)
+_GO_STRUCT_TAG = re.compile(r'`(?:\w+:"[^"\n]*" *)+`')
+_KEY_IN_TAG = re.compile(r'\w+:"([^",]+)')
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Source:
         self._strings: list[Span] = []
         self._lex()
         self.literals = [line for literal in self.literals for line in self._lines_of(literal)]
+        if path.endswith(".go"):
+            self.literals = list(self._go_literals())
 
     @cached_property
     def code(self) -> str:
@@ -97,6 +102,16 @@ class Source:
             previous.end = literal.end
         else:
             self.literals.append(literal)
+
+    def _go_literals(self) -> Iterator[Literal]:
+        """Yield the strings that a Go author chooses: no imported path, and of a struct's tag only its keys."""
+        imports = [found.span() for found in _GO_IMPORTS.finditer(self.code)]
+        for literal in self.literals:
+            if _GO_STRUCT_TAG.fullmatch(self.text, literal.start, literal.end):
+                for key in _KEY_IN_TAG.finditer(self.text, literal.start, literal.end):
+                    yield replace(literal, text=key[1], spans=[key.span(1)])
+            elif not any(start < literal.start < end for start, end in imports):
+                yield literal
 
     def _lines_of(self, literal: Literal) -> Iterator[Literal]:
         """Split a string of several lines, since a test may need one line of a whole template."""

@@ -20,7 +20,6 @@ _SENTENCE = re.compile(r"\W*[A-Z][a-z]*[:,]? ")
 _BEFORE_MESSAGE = re.compile(r"raise|throw|Error|Exception|warn|log|print|echo|fail|message|msg|help", re.I)
 # The language fixes these strings, and the fix did not choose them.
 _BEFORE_FIXED = re.compile(r"(\b(from|import|require\(|import\(|encoding=|[de]n?e?code\()|typeof .*=)\s*$")
-_GO_IMPORTS = re.compile(r"^import\b[ \t]*(?:\([^()]*\)|.*)", re.MULTILINE)
 _PLAIN_PHRASE = re.compile(r"(?<![\w,'])[^\W\d_][\w,']*(?: [\w,']+){2,}")
 
 
@@ -35,7 +34,7 @@ def text_choices(commit: Commit) -> Iterator[Choice]:
     for file in commit.fix:
         for literal in file.added_literals():
             text = literal.text
-            if new[text] <= old[text] or not _words(text) or _is_go_import(file, literal):
+            if new[text] <= old[text] or not _words(text):
                 continue
             if _SPACED_WORDS.search(text):
                 quoted = tests.share_a_phrase_with(text) or tests.mention(file, literal)
@@ -72,12 +71,6 @@ class _TestStrings:
         if parts == [literal.text]:
             return bool(whole_word(literal.text).search(self._lines))
         return all(part in self._lines for part in parts)
-
-
-def _is_go_import(file: ChangedFile, literal: Literal) -> bool:
-    """Return whether a string is the path of a package that a Go file imports, alone or in a group."""
-    imports = _GO_IMPORTS.finditer(file.new.code) if file.path.endswith(".go") else ()
-    return any(found.start() < literal.start < found.end() for found in imports)
 
 
 def _is_message(file: ChangedFile, literal: Literal) -> bool:
