@@ -1,5 +1,7 @@
 """What every sandbox must do. A test class inherits these and names its sandbox."""
 
+import fnmatch
+import os
 import secrets
 import socket
 import subprocess
@@ -162,7 +164,9 @@ class Runs:
 
         def swept():
             with work_area_for(sandbox=self.name):
-                return not list(Path("/sys/fs/cgroup").rglob(f"pairtrial-*-{harness.pid}-*"))
+                # Other tests' groups vanish meanwhile, which `walk` passes over and `rglob` does not.
+                groups = [name for _, names, _ in os.walk("/sys/fs/cgroup") for name in names]
+                return not fnmatch.filter(groups, f"pairtrial-*-{harness.pid}-*")
 
         assert soon(swept)
         assert [path.name for path in temporary.iterdir()] == ["other"]
