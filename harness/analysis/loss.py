@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
-from harness.ledger.run_events import AgentFailed, RunEnded, RunEvent
+from harness.ledger.run_events import AgentFailed, RunEnded
 from harness.ledger.trial_events import Graded
 from harness.text import both_ends, clipped, listed, some
 
@@ -71,7 +71,7 @@ OBSTACLES: dict[str, Obstacle] = {
 _CAUSE_OF_CAP = {"disk_mb": "disk_cap", "memory_mb": "memory_cap", "processes": "process_cap"}
 
 
-def obstacle_in(events: list[RunEvent], ending: RunEnded, cut_agents: list[str]) -> Loss | None:
+def obstacle_in(failures: list[AgentFailed], ending: RunEnded, cut_agents: list[str]) -> Loss | None:
     """Return the limit, crash or stall that a run met, if any. It is the run's loss unless the run is resolved.
 
     A limit counts even if it stopped only one agent of a team, since it would have ended a solo agent's run.
@@ -82,9 +82,9 @@ def obstacle_in(events: list[RunEvent], ending: RunEnded, cut_agents: list[str])
         return _met(caps[0], ending.detail)
     if ending.outcome in OBSTACLES:
         return _met(ending.outcome, ending.detail)
-    for event in events:
-        if isinstance(event, AgentFailed) and event.outcome in (*AGENT_CAPS, Outcome.LIMIT_EXCEEDED):
-            return _met(event.outcome, event.detail)
+    for failure in failures:
+        if failure.outcome in (*AGENT_CAPS, Outcome.LIMIT_EXCEEDED):
+            return _met(failure.outcome, failure.detail)
     if caps:
         return _met(caps[0], "")
     if too_large := [item.path for item in ending.left_out if item.kind == "too_large"]:

@@ -5,17 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from harness.analysis.spend import Call
+from harness.analysis.event_index import EventIndex
 from harness.config.tables import Pooling
 from harness.ledger.outcomes import SOLVE_RETURNED
-from harness.ledger.run_events import (
-    AgentFailed,
-    AgentStarted,
-    Delegated,
-    RunEnded,
-    RunEvent,
-    WorkEnded,
-)
+from harness.ledger.run_events import AgentFailed, AgentStarted, Delegated, RunEnded, WorkEnded
 from harness.stats.p_values import sign_flip_test
 
 MIN_PAIRS_TO_POOL = 30
@@ -52,22 +45,20 @@ class Activity(NamedTuple):
     brief_attempts: Mean
 
 
-def activity_of(calls: list[Call], other_events: list[RunEvent]) -> tuple[Activity, Activity]:
+def activity_of(run: EventIndex) -> tuple[Activity, Activity]:
     """Return the activity of one run's main agents, and that of its sub-agents."""
-    agents = [event for event in other_events if isinstance(event, AgentStarted)]
+    agents = run.all(AgentStarted)
     # The harness's probes of an endpoint have a role that no agent has, so they are left out.
     roles = {agent.role for agent in agents}
-    work = [event for event in other_events if isinstance(event, WorkEnded)]
-    failed = {event.agent for event in other_events if isinstance(event, AgentFailed)}
+    work = run.all(WorkEnded)
+    failed = {failure.agent for failure in run.all(AgentFailed)}
     failed |= {ended.agent for ended in work if ended.status != "returned"}
-    stopped = any(
-        isinstance(event, RunEnded) and event.outcome not in SOLVE_RETURNED for event in other_events
-    )
-    waits = [(e.agent, e.queue_seconds) for e in other_events if isinstance(e, Delegated) and e.agent]
+    stopped = any(ending.outcome not in SOLVE_RETURNED for ending in run.all(RunEnded))
+    waits = [(event.agent, event.queue_seconds) for event in run.all(Delegated) if event.agent]
 
     def population(main: bool) -> Activity:
         members = {agent.agent for agent in agents if (agent.parent is None) == main}
-        own = [call for call in calls if (call[0].parent is None) == main and call[0].role in roles]
+        own = [call for call in run.calls if (call[0].parent is None) == main and call[0].role in roles]
         tries = [ended.attempt for ended in work if ended.agent in members]
         return Activity(
             latency=Mean.of([end.seconds for _, end in own if end and end.error is None]),

@@ -1,11 +1,11 @@
 """Counts the replies that were cut, empty or unreadable, and finds the cuts that an agent never got over."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.analysis.event_index import EventIndex
 from harness.ledger.flaws import Flaw, flaw_of
-from harness.ledger.run_events import Acted, AgentStarted, Asked, CallEnded, CallStarted, RunEvent
+from harness.ledger.run_events import Acted, AgentStarted, Asked, CallEnded, CallStarted
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +27,16 @@ class Replies:
         )
 
 
-def replies_of(events: Sequence[RunEvent]) -> tuple[Replies, list[str]]:
+def replies_of(run: EventIndex) -> tuple[Replies, list[str]]:
     """Count one run's replies, and list the agents whose turn ended after a cut with no sound reply since."""
     # An outside program's tools may take free text, so none of its calls is judged unreadable.
-    is_program = any(type(event) is Acted and event.action == "program" for event in events)
+    is_program = any(act.action == "program" for act in run.all(Acted))
     tools: dict[str, list[str]] = {}
     callers: dict[int, str] = {}
-    flaws: Counter[Flaw | None] = Counter()
+    flaws: list[Flaw | None] = []
     still_cut: set[str] = set()
     ended_cut: list[str] = []
-    for event in events:
+    for event in run.events:
         if type(event) is CallStarted and not event.compaction:
             callers[event.call] = event.agent
         elif type(event) is CallEnded:
@@ -44,7 +44,7 @@ def replies_of(events: Sequence[RunEvent]) -> tuple[Replies, list[str]]:
                 continue
             agent = callers[event.call]
             flaw = flaw_of(event.reply, tools.get(agent, ()))
-            flaws[flaw] += 1
+            flaws.append(flaw)
             if flaw == "cut":
                 still_cut.add(agent)
             elif flaw is None:
@@ -53,5 +53,5 @@ def replies_of(events: Sequence[RunEvent]) -> tuple[Replies, list[str]]:
             tools[event.agent] = event.tools
         elif type(event) is Asked and event.agent in still_cut:
             ended_cut.append(event.agent)
-    counts = Replies(flaws.total(), flaws["cut"], flaws["empty"], flaws["unreadable"])
+    counts = Replies(len(flaws), flaws.count("cut"), flaws.count("empty"), flaws.count("unreadable"))
     return counts, ended_cut + sorted(still_cut)

@@ -7,23 +7,16 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from harness.analysis.event_index import Call, EventIndex
 from harness.analysis.loss import Loss, loss_with_grade, loss_without_grade, obstacle_in, obstacle_named
 from harness.analysis.mechanism.record import RoleUse, RunMechanism, mechanism_of
 from harness.analysis.populations import Activity, activity_of
 from harness.analysis.replies import Replies, replies_of
-from harness.analysis.spend import UNKNOWN, Call, Spend, calls_in
+from harness.analysis.spend import UNKNOWN, Spend
 from harness.config.protocol import FrozenTask
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.records import RunRecord, all_records, records_of
-from harness.ledger.run_events import (
-    AgentStarted,
-    CallEnded,
-    CallStarted,
-    LeftOut,
-    RunEnded,
-    RunEvent,
-    RunStarted,
-)
+from harness.ledger.run_events import AgentFailed, LeftOut, RunStarted
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
 
@@ -122,9 +115,9 @@ def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
     """Summarise one record. A report reads a run's files only for this, so it takes all that it needs."""
     attempt = record.last
     events = record.events
-    calls = calls_in(events)
-    other_events: list[RunEvent] = [event for event in events if type(event) not in (CallStarted, CallEnded)]
-    ending = next((event for event in other_events if isinstance(event, RunEnded)), None)
+    index = EventIndex(events)
+    calls = index.calls
+    ending = index.ending
 
     groups: defaultdict[tuple[str, bool], list[Call]] = defaultdict(list)
     for call in calls:
@@ -137,14 +130,14 @@ def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
         roles[role] = Spend.sum((roles[role], spend)) if role in roles else spend
 
     tokens = Tally.sum(spend.tokens for spend in spends.values())
-    asked = {event.agent: event.model for event in other_events if isinstance(event, AgentStarted)}
+    asked = {name: agent.model for name, agent in index.agents.items()}
     served = {(start.agent, end.served_model) for start, end in calls if end}
     served_models = set()
     for agent, name in served:
         model = asked.get(agent)
         if name and model:
             served_models.add((model, name))
-    replies, cut_agents = replies_of(events)
+    replies, cut_agents = replies_of(index)
     last_event_seconds = events[-1].t if events else 0
     return RunSummary(
         key=attempt.key,
@@ -162,16 +155,16 @@ def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
         finished=attempt.finished,
         file=attempt.file,
         resumes=len(record.attempts) - 1,
-        lost=Spend.of(calls_in(record.lost)) if record.lost else None,
+        lost=Spend.of(EventIndex(record.lost).calls) if record.lost else None,
         restart_reason=events[0].restart_reason if events and type(events[0]) is RunStarted else None,
         outcome=ending.outcome if ending else None,
-        mechanism=mechanism_of(calls, other_events, roles, task),
+        mechanism=mechanism_of(index, roles, task),
         telemetry_gap="a call's usage is unknown" if tokens.missing else None,
         simulated=any([end.simulated for _, end in calls if end]),  # noqa: C419 (a list is quicker)
         served_models=served_models,
-        activity=activity_of(calls, other_events),
+        activity=activity_of(index),
         replies=replies,
-        obstacle=obstacle_in(other_events, ending, cut_agents) if ending else None,
+        obstacle=obstacle_in(index.all(AgentFailed), ending, cut_agents) if ending else None,
         left_out=ending.left_out if ending else [],
     )
 

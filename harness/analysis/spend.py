@@ -4,18 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from math import fsum
 
-from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
+from harness.analysis.event_index import Call
 from harness.ledger.tally import Tally
 
-Call = tuple[CallStarted, CallEnded | None]
-"""One attempt at a call. It has no end if the harness died, or while it is in flight."""
-
 UNKNOWN = Tally.of(None)
-
-
-def calls_in(events: list[RunEvent]) -> list[Call]:
-    ends = {event.call: event for event in events if type(event) is CallEnded}
-    return [(event, ends.get(event.call)) for event in events if type(event) is CallStarted]
 
 
 @dataclass(frozen=True, slots=True)

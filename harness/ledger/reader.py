@@ -1,6 +1,5 @@
 """Reads a trial folder, and verifies it while reading."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -200,7 +199,7 @@ def run_files(folder: Path) -> list[Path]:
 def _read_protocol(folder: Path, digest: str) -> FrozenTrial:
     content = _read_pinned(folder, PROTOCOL_FILE, digest, f"line 1 of {TRIAL_FILE}")
     try:
-        return FrozenTrial.model_validate(json.loads(content))
+        return FrozenTrial.model_validate(msgspec.json.decode(content))
     except (ValueError, RecursionError) as error:
         problems = error.errors() if isinstance(error, ValidationError) else []
         if problems and all(problem["type"] in _UNKNOWN_KEY_OR_CHOICE for problem in problems):

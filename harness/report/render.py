@@ -3,6 +3,8 @@
 import json
 from typing import Literal
 
+import msgspec
+
 from harness.analysis.report import Report
 from harness.errors import BadInput
 from harness.report.markdown import to_markdown
@@ -33,7 +35,8 @@ def render_report(
         BadInput: `format` is none of the three.
     """
     if format == "json":
-        return json.dumps(report.to_dict(), indent=2, allow_nan=False)
+        # Told to indent, the json module leaves its encoder in C for one that is five times slower.
+        return msgspec.json.format(json.dumps(report.to_dict(), allow_nan=False), indent=2)
     if format == "markdown":
         return to_markdown(outline(report, full=full))
     if format == "text":

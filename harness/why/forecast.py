@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from harness.analysis.event_index import Call, EventIndex
 from harness.analysis.experiments import has_fixed_sampling, pairs_to_confirm
-from harness.analysis.spend import Call, calls_in
 from harness.config.protocol import FrozenArm
 from harness.config.tables import model_of_role
 from harness.config.why import FrozenExperiment, Why
@@ -83,7 +83,7 @@ def forecast_of(source: Ledger, design: Design) -> WhyForecast:
     why = design.protocol.why
     assert why
     lost_calls = {
-        (task, repeat): calls_in(latest_record(source, RunKey(task, why.arm, repeat)))
+        (task, repeat): EventIndex(latest_record(source, RunKey(task, why.arm, repeat))).calls
         for task, repeat in {(task, repeat) for task, _, repeat in why.branches}
     }
     experiments = [_forecast(design, why, experiment, lost_calls) for experiment in why.experiments]

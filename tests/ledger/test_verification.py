@@ -133,6 +133,12 @@ def test_a_ledger_of_a_newer_release_is_told_from_a_damaged_one(copy, news):
         harness.load_report(copy)
 
 
+def test_a_protocol_with_half_a_character_is_damaged_since_no_release_writes_one(copy):
+    reseal(copy, protocol=json.loads((copy / "protocol.json").read_text()) | {"name": "\ud800"})
+    with pytest.raises(harness.DamagedLedger, match=r"protocol\.json: is not a valid protocol"):
+        harness.load_report(copy)
+
+
 def test_one_run_cannot_stand_in_for_another(copy):
     other = next(copy.glob("runs/*supervisor*"))
     shutil.copy(solo_file(copy), other)

@@ -1,5 +1,7 @@
 """Figures and quotations that a reader could take for something else."""
 
+import json
+
 import pytest
 
 import harness
@@ -25,6 +27,14 @@ def test_emoji_and_every_script_are_shown_as_written(tmp_path, name, format):
     text = harness.render_report(harness.load_report(imported(tmp_path, rows)), format, full=True)
 
     assert name in text and "\\u" not in text.lower()
+
+
+@pytest.mark.parametrize("name", [*AS_WRITTEN, 'a "b": [c], {d} \\ud800'])
+def test_the_json_is_laid_out_as_the_standard_library_does_it(tmp_path, name):
+    rows = [{"task": "t", "arm": arm, "resolved": True, "tokens": 5} for arm in ("solo", name)]
+    report = harness.load_report(imported(tmp_path, rows))
+
+    assert harness.render_report(report, "json") == json.dumps(report.to_dict(), indent=2)
 
 
 @pytest.mark.parametrize("character", "\0\a\x1b\x7f\x9b\u202a\u202d\u202e\u2066\u2069\udc80")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from harness.analysis.spend import Call
+from harness.analysis.event_index import Call
 from harness.ledger.run_events import Acted, AgentStarted, Asked, Decided, RunEvent, ToolUsed
 
 _EDITING_TOOLS = ("edit_file", "write_file")

@@ -1,21 +1,23 @@
 """Records how one run went about its task: its briefs, failures, discarded work and claims."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Literal
 
+from harness.analysis.event_index import EventIndex
 from harness.analysis.mechanism import conduct
 from harness.analysis.mechanism.clauses import Briefing, dropped_spans
 from harness.analysis.mechanism.heuristics import claims_success, identifiers_in, is_test, words_in
-from harness.analysis.spend import UNKNOWN, Call, Spend
+from harness.analysis.spend import UNKNOWN, Spend
 from harness.config.protocol import FrozenTask
 from harness.ledger.outcomes import AGENT_CAPS, Outcome
 from harness.ledger.run_events import (
     Acted,
     AgentFailed,
-    AgentStarted,
     Asked,
     Compacted,
     Decided,
@@ -34,8 +36,6 @@ _MAIN_WORKSPACE = "main"
 _UNATTRIBUTED = "unattributed"
 _KINDS_WITH_FEW_CHOICES = ("review", "conflict", "escalation")
 _MOST_NAMED = 10
-
-Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,64 +114,61 @@ class RunMechanism:
 
 
 def briefings_in(events: list[RunEvent]) -> list[Briefing]:
-    return _RunEvents([], events).briefings()
+    return _Team(EventIndex(events)).briefings()
 
 
-def mechanism_of(
-    calls: list[Call], other_events: list[RunEvent], roles: dict[str, Spend], task: FrozenTask | None
-) -> RunMechanism:
-    """Build a run's mechanism record from its calls and its other events."""
-    run = _RunEvents(calls, other_events)
-    ending = next(iter(run.all(RunEnded)), None)
+def mechanism_of(run: EventIndex, roles: dict[str, Spend], task: FrozenTask | None) -> RunMechanism:
+    """Build a run's mechanism record from its events."""
+    team = _Team(run)
+    ending = run.ending
     work = run.all(WorkEnded)
     decided = run.all(Decided)
     reviews = [event.choice.lower() for event in decided if event.kind == "review"]
-    tries = [start.attempt for start, _ in calls if start.agent in run.agents and not start.compaction]
-    dropped = run.dropped_forks()
-    workers = run.workers()
+    tries = [start.attempt for start, _ in run.calls if start.agent in run.agents and not start.compaction]
+    dropped = team.dropped_forks()
+    workers = team.workers()
     discarded = {name for name, agent in run.agents.items() if agent.workspace in dropped}
     leaders = {agent.parent for agent in run.agents.values() if not agent.read_only}
     leaders |= {name for name, agent in run.agents.items() if agent.read_only}
     attributed = _UNATTRIBUTED not in roles
     prompt = task.prompt if task else None
-    briefings = run.briefings()
-    seen = RunMechanism(
+    briefings = team.briefings()
+    status_by_brief = {(ended.delegation, ended.brief): ended.status for ended in work}
+    last = list(status_by_brief.values())  # A brief's last attempt overwrites its earlier ones.
+    conflicts = sum(act.action == "merge" and bool(act.paths) for act in run.all(Acted))
+    had_problem = bool(conflicts or set(last) - {"returned"})
+    mechanism = partial(
+        RunMechanism,
         roles={
-            role: RoleUse(tokens=spend.tokens, wall_seconds=run.busy_seconds(role))
+            role: RoleUse(tokens=spend.tokens, wall_seconds=team.busy_seconds(role))
             for role, spend in sorted(roles.items())
         },
         review=reviews[-1] if reviews else None,
         workers=len(workers) if attributed else None,
         calls=tries.count(1),
         call_retries=len(tries) - tries.count(1),
-        coordination_tokens=run.tokens_of(leaders - discarded) if attributed else UNKNOWN,
-        claimed_success=run.claimed_success(discarded),
+        coordination_tokens=team.tokens_of(leaders - discarded) if attributed else UNKNOWN,
+        claimed_success=team.claimed_success(discarded),
         tests_written=sum(map(is_test, ending.changed)) if ending else None,
         identifiers=_identifiers(prompt or "", briefings) if attributed else None,
         dropped_clauses=_dropped_clauses(prompt, briefings) if attributed and prompt else None,
+        delivery=_delivery(ending, had_problem) if ending else None,
     )
-    status_by_brief = {(ended.delegation, ended.brief): ended.status for ended in work}
-    last = list(status_by_brief.values())  # A brief's last attempt overwrites its earlier ones.
-    conflicts = sum(act.action == "merge" and bool(act.paths) for act in run.all(Acted))
-    if ending:
-        had_problem = conflicts or set(last) - {"returned"}
-        seen = replace(seen, delivery=_delivery(ending, bool(had_problem)))
     if any(act.action == "program" for act in run.all(Acted)):
         # An external program's delegations, merges and decisions cannot be seen in its model calls.
-        return seen
+        return mechanism()
     capped = {failure.agent for failure in run.all(AgentFailed) if failure.outcome in AGENT_CAPS}
-    review = conduct.last_review(other_events, run.agents) if reviews else None
+    review = conduct.last_review(run.events, run.agents) if reviews else None
     tested = None
     if ending and ending.changed:
         visible_test = task.visible_test if task else None
-        kept_events = [event for event in other_events if getattr(event, "agent", None) not in discarded]
-        tested = conduct.tested_after_last_edit(calls, kept_events, ending.changed, visible_test)
-    return replace(
-        seen,
+        kept_events = [event for event in run.events if getattr(event, "agent", None) not in discarded]
+        tested = conduct.tested_after_last_edit(run.calls, kept_events, ending.changed, visible_test)
+    return mechanism(
         reviewer=review.role if review else None,
         approved_without_running=reviews[-1] in APPROVALS and not review.ran_something if review else None,
         tested_after_last_edit=tested,
-        lead_did_the_editing=run.lead_did_the_editing(ending.changed) if ending else None,
+        lead_did_the_editing=team.lead_did_the_editing(ending.changed) if ending else None,
         capped_roles=sorted({run.agents[name].role for name in capped if name in run.agents}),
         briefs=len(last),
         retries=len(work) - len(last),
@@ -182,7 +179,7 @@ def mechanism_of(
         decisions=dict(Counter(sorted(map(_decision, decided)))),
         conflicts=conflicts,
         discarded=len(dropped),
-        discarded_tokens=run.tokens_of(discarded),
+        discarded_tokens=team.tokens_of(discarded),
     )
 
 
@@ -218,29 +215,23 @@ def _delivery(ending: RunEnded, had_problem: bool) -> Delivery:
     return "partial" if ending.changed else "none"
 
 
-class _RunEvents:
-    """One run's events, indexed by type."""
+class _Team:
+    """One run's agents: who was briefed, whose work was kept, and what each used."""
 
-    def __init__(self, calls: list[Call], other_events: list[RunEvent]) -> None:
-        self._calls = calls
-        self._by_type: defaultdict[type, list[Any]] = defaultdict(list)
-        for event in other_events:
-            self._by_type[type(event)].append(event)
-        self.agents = {event.agent: event for event in self.all(AgentStarted)}
-        self._delegated = {event.agent for event in self.all(Delegated) if event.agent}
-
-    def all(self, kind: type[Kind]) -> list[Kind]:
-        return self._by_type[kind]
+    def __init__(self, run: EventIndex) -> None:
+        self._run = run
+        self._agents = run.agents
+        self._delegated = {event.agent for event in run.all(Delegated) if event.agent}
 
     def tokens_of(self, agents: set[str] | set[str | None]) -> Tally:
-        calls = [call for call in self._calls if call[0].agent in agents]
+        calls = [call for call in self._run.calls if call[0].agent in agents]
         return Spend.of(calls).tokens if calls else Tally()
 
     def workers(self) -> list[str]:
         """List the agents that were briefed to edit. An arm may hand over to a second main agent, which counts."""
         return [
             name
-            for place, (name, agent) in enumerate(self.agents.items())
+            for place, (name, agent) in enumerate(self._agents.items())
             if not agent.read_only and (place or name in self._delegated)
         ]
 
@@ -249,65 +240,65 @@ class _RunEvents:
 
         A fork counts as kept if any of its files was. A worker's follow-ups have the name of its first fork.
         """
-        dropped_agents = {name for event in self.all(Delegated) for name in event.discarded}
+        dropped_agents = {name for event in self._run.all(Delegated) for name in event.discarded}
         dropped_agents |= {
-            ended.agent for ended in self.all(WorkEnded) if ended.status in ("failed", "timed_out")
+            ended.agent for ended in self._run.all(WorkEnded) if ended.status in ("failed", "timed_out")
         }
         kept = {_MAIN_WORKSPACE}
-        for act in self.all(Acted):
+        for act in self._run.all(Acted):
             if act.action == "merge" and not act.paths:
                 kept.update(act.arguments)
             elif act.merged:
                 kept.add(act.arguments[0])
         for name in self._delegated - dropped_agents:
-            if name in self.agents:
-                kept.add(self.agents[name].workspace)
-        return {agent.workspace for agent in self.agents.values() if not agent.read_only} - kept
+            if name in self._agents:
+                kept.add(self._agents[name].workspace)
+        return {agent.workspace for agent in self._agents.values() if not agent.read_only} - kept
 
     def busy_seconds(self, role: str) -> Tally:
         """Return the time that a role spent in model calls and sandboxed commands.
 
         An arm's own tools are left out, because a supervisor spends that time waiting for its workers.
         """
-        agents = {name for name, agent in self.agents.items() if agent.role == role}
-        ends = [end for start, end in self._calls if start.role == role]
+        agents = {name for name, agent in self._agents.items() if agent.role == role}
+        ends = [end for start, end in self._run.calls if start.role == role]
         spans = [(end.t - end.seconds, end.t) for end in ends if end]
         unended = len(ends) - len(spans)
         spans += [
             (use.t - use.seconds, use.t)
-            for use in self.all(ToolUsed)
+            for use in self._run.all(ToolUsed)
             if use.sandboxed and use.agent in agents
         ]
         return Tally(round(_union_length(spans), 4), unended, None if unended else 0)
 
     def claimed_success(self, discarded: set[str]) -> bool | None:
         """Say whether the last reply of an agent whose edits were kept claims success."""
-        editors = {name for name, agent in self.agents.items() if not agent.read_only} - discarded
+        editors = {name for name, agent in self._agents.items() if not agent.read_only} - discarded
         replies = [
             (end.t, start.call, end.reply)
-            for start, end in self._calls
+            for start, end in self._run.calls
             if end and end.reply and not (end.late or start.compaction) and start.agent in editors
         ]
         if not replies:
             return None
-        *_, last = max(replies, key=lambda reply: reply[:2])
+        *_, last = max(replies, key=itemgetter(0, 1))
         return not last.tool_calls and claims_success(last.text)
 
     def briefings(self) -> list[Briefing]:
         workers = set(self.workers())
         return [
-            Briefing(asked.agent, self.agents[asked.agent].system or "", asked.text)
-            for asked in self.all(Asked)
+            Briefing(asked.agent, self._agents[asked.agent].system or "", asked.text)
+            for asked in self._run.all(Asked)
             if asked.agent in workers
         ]
 
     def lead_did_the_editing(self, changed: list[str]) -> bool | None:
         """Say whether the patch has no file from a worker. It is None unless an editor delegated to forks."""
-        workers = [self.agents[name] for name in self._delegated if name in self.agents]
-        leads = [self.agents[worker.parent] for worker in workers if worker.parent in self.agents]
+        workers = [self._agents[name] for name in self._delegated if name in self._agents]
+        leads = [self._agents[worker.parent] for worker in workers if worker.parent in self._agents]
         if not changed or all(lead.read_only for lead in leads):
             return None
-        merged = conduct.files_from_workers(self.all(Acted))
+        merged = conduct.files_from_workers(self._run.all(Acted))
         if merged is None or any(worker.workspace == _MAIN_WORKSPACE for worker in workers):
             return None
         return merged.isdisjoint(changed)
@@ -319,6 +310,6 @@ def _union_length(spans: Iterable[tuple[float, float]]) -> float:
     reached = -math.inf
     for start, end in sorted(spans):
         if end > reached:
-            total += end - max(start, reached)
+            total += end - (start if start > reached else reached)  # Calling max would double the time.
             reached = end
     return total

@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from harness.analysis.cost import Ratio
+from harness.analysis.event_index import EventIndex
 from harness.analysis.pairs import ByTask
-from harness.analysis.spend import Spend, calls_in
+from harness.analysis.spend import Spend
 from harness.config.protocol import FrozenTrial
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.tally import Tally
@@ -95,4 +96,4 @@ def provenance_of(ledger: Ledger) -> Provenance | None:
 
 def spend_of(ledger: Ledger, attempts: list[Attempt]) -> Spend:
     """Return what these attempts' calls used, whether they finished or not."""
-    return Spend.sum(Spend.of(calls_in(list(ledger.events_of(attempt)))) for attempt in attempts)
+    return Spend.sum(Spend.of(EventIndex(list(ledger.events_of(attempt))).calls) for attempt in attempts)

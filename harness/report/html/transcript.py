@@ -6,7 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from harness.analysis.spend import Call, Spend
+from harness.analysis.event_index import Call
+from harness.analysis.spend import Spend
 from harness.ledger import run_events as events
 from harness.ledger.tally import Tally
 from harness.report.html.patch import PatchLine, lines_of
