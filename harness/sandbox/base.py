@@ -56,7 +56,9 @@ class Provisions:
 
     @property
     def shown(self) -> dict[str, Path]:
-        return {str(each.shown): each.shown for each in self.toolchains if not each.is_in_system}
+        places = [each.shown for each in self.toolchains if not each.is_in_system]
+        places += [each.links for each in self.toolchains if each.links]
+        return {str(place): place for place in places}
 
     @property
     def stamp(self) -> str:
@@ -68,7 +70,7 @@ class Provisions:
     def search_path(self, task: Task, mounts: Mounts, environment: str | Path | None) -> list[str]:
         """Return the start of a shell's PATH. An empty environment must not hide a toolchain's Python."""
         own = [f"{environment}/bin"] if environment else []
-        toolchains = [str(each.bin) for each in self.toolchains]
+        toolchains = [str(place) for each in self.toolchains for place in (each.links, each.bin) if place]
         has_packages = mounts.environment or self.environment or task.requirements
         return own + toolchains if has_packages else toolchains + own
 

@@ -2,12 +2,13 @@
 
 import functools
 import os
+import re
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.host import SandboxFault, cache_folder, run_program, stderr_tail
+from harness.host import SandboxFault, cache_folder, cached, run_program, stderr_tail
 
 _NODE = ("node", "--print", "path.resolve(process.execPath, '../..')")
 _RUST = ("rustc", "--print", "sysroot")
@@ -23,6 +24,7 @@ _ASK_FOR_FOLDER = {
 }
 # These have a bin/, but also hold the user's credentials or data.
 _PRIVATE_FOLDERS = (".local", ".cargo")
+_NPM_PACKAGE = re.compile(r".*/node_modules/(?:@[^/]+/)?[^/.@][^/]*(?=/)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Toolchain:
 
     shown: Path
     bin: Path
+    links: Path | None = None
+    """A folder with a link by which the program is called, if `bin` has it only under another name."""
 
     @property
     def is_in_system(self) -> bool:
@@ -62,6 +66,26 @@ def _find(name: str, search_path: str | None) -> Toolchain:
             raise SandboxFault(f'its toolchain "{name}" does not start: {stderr_tail(done)}')
         return _in_folder(name, Path(os.fsdecode(done.stdout).strip()))
     program = Path(found).resolve()
+    toolchain = _around(program)
+    called = toolchain.bin / name
+    if called.is_relative_to(toolchain.shown) and called.exists():
+        return toolchain
+    # npm links pnpm to pnpm.cjs, for example, and the sandbox does not see the folder of that link.
+    links = cached(
+        "toolchain-links", [name, str(program)], lambda entry: _link(entry / "bin" / name, program)
+    )
+    return replace(toolchain, links=links / "bin")
+
+
+def _link(link: Path, program: Path) -> None:
+    link.parent.mkdir()
+    link.symlink_to(program)
+
+
+def _around(program: Path) -> Toolchain:
+    """Return what a program needs: its npm package, or the folder that has its bin/, or else only itself."""
+    if package := _NPM_PACKAGE.match(str(program)):
+        return Toolchain(Path(package[0]), program.parent)
     folder = program.parent.parent
     # A clone with a bin/ may be the project itself, whose history holds every fix.
     if program.parent.name == "bin" and not (is_too_wide(folder) or (folder / ".git").exists()):

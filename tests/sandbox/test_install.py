@@ -315,6 +315,28 @@ async def test_a_program_in_a_clone_does_not_show_the_clone(tmp_path, monkeypatc
         assert await output_of(work_area, task, f"tool; ls -A {clone}") == "ran\nbin\n"
 
 
+@pytest.mark.parametrize(
+    ("program", "word"),
+    [
+        ("lib/node_modules/tool/bin/tool.cjs", "lib/node_modules/tool/word"),
+        ("lib/node_modules/tool/dist/cli.js", "lib/node_modules/tool/word"),
+        ("lib/node_modules/@makers/tool/dist/cli.js", "lib/node_modules/@makers/tool/word"),
+        ("opt/tool/bin/tool-2", "opt/tool/word"),
+        ("bin/tool-2", None),
+    ],
+)
+async def test_a_program_that_is_a_link_to_another_name_runs_by_its_own(tmp_path, monkeypatch, program, word):
+    script = 'cat "$(dirname "$(readlink -f "$0")")/../word"' if word else "echo hi"
+    files = {program: f"#!/bin/sh\n{script}\n", word or "word": "hi\n", "bin/other": "", "share/keys": ""}
+    local = write(tmp_path / "home/.local", files)
+    (local / program).chmod(0o755)
+    (local / "bin/tool").symlink_to(f"../{program}")
+    monkeypatch.setenv("PATH", str(local / "bin"), prepend=":")
+    task = task_in(tmp_path / "t", toolchains=["tool"])
+    with work_area_for(task) as work_area:
+        assert await output_of(work_area, task, f"tool; ls {local}/bin/other {local}/share 2>&-") == "hi\n"
+
+
 def test_a_trial_keeps_to_the_installation_that_it_froze(tmp_path, registry, cache):
     fetching(tmp_path / "tasks/t1")
     solo = [bash(f"grep -q 'version 1' node_modules/dep/index.js && {FIX}")]

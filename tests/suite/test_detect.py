@@ -210,7 +210,7 @@ def test_when_npm_cannot_stand_in_for_yarn_it_asks_for_yarns_command(tmp_path):
         harness.mine_tasks(tmp_path / "repo", tmp_path / "suite")
 
 
-@pytest.mark.parametrize("program", ["deno", "yarn"])
+@pytest.mark.parametrize("program", ["deno", "pnpm", "yarn"])
 def test_the_commands_are_printed_and_a_toolchain_that_they_call_is_found(tmp_path, monkeypatch, program):
     (tmp_path / "tools/bin").mkdir(parents=True)
     (tmp_path / "tools/bin" / program).write_text('#!/bin/sh\nsh "$@"\n')

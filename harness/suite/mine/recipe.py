@@ -35,7 +35,6 @@ _TOOLCHAINS = {
     **{name: name for name in ("cargo", "go", "uv", "bun", "deno", "java", "mvn", "gradle", "ruby")},
 }
 _PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(\w+)")
-_INSTALLS_YARN = re.compile(r"\bcorepack\b|\bnpm +(?:i|install) [^;&|\n]*\byarn\b")
 _NESTED_FILE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*(\S+).*$", re.MULTILINE)
 _OTHER_PYTHON = re.compile(
     r"requires a different Python|incompatible with the project's Python|not supported by the project"
@@ -197,9 +196,10 @@ def _toolchains_for(table: TaskFile) -> list[str]:
     commands = "\n".join(filter(None, [table.install, table.setup, table.test]))
     words = _PROGRAM.findall(commands)
     names = list(dict.fromkeys(_TOOLCHAINS[word] for word in words if word in _TOOLCHAINS))
-    # Yarn comes with Node's toolchain only if it was installed there.
-    if "yarn" in words and not _INSTALLS_YARN.search(commands) and _folder_of("yarn") != _folder_of("node"):
-        names.append("yarn")
+    for manager in ("pnpm", "yarn"):  # These come with Node's toolchain only if they were installed there.
+        installs_it = re.search(rf"\bcorepack\b|\bnpm +(?:i|install) [^;&|\n]*\b{manager}\b", commands)
+        if manager in words and not installs_it and _folder_of(manager) != _folder_of("node"):
+            names.append(manager)
     return [name for name in names if _folder_of(name) not in (None, *_SANDBOX_PATH)]
 
 
