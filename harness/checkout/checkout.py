@@ -11,11 +11,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from harness.checkout.copying import copy_folder
-from harness.checkout.git import (
-    GitFailed,
-)
+from harness.checkout.dates import date_long_ago, is_compiled
+from harness.checkout.git import GitFailed
 from harness.checkout.laid_files import LaidFile, is_laid, lay
+from harness.checkout.leftovers import leftovers_in_the_way
 from harness.checkout.litter import Kind
+from harness.checkout.patch import parse_patch
 from harness.checkout.recycling.inventory import Inventory, Touched, with_parents
 from harness.checkout.recycling.refill import refill
 from harness.checkout.recycling.watch import Watch
@@ -152,15 +153,22 @@ class Checkout:
                 return Patch(content, sorted(entries), from_forks | changes.left_out)
 
     def apply(self, patch: bytes) -> None:
-        """Apply the whole patch, or change nothing and raise PatchRejected."""
+        """Apply a patch, or raise PatchRejected.
+
+        One that does not fit changes nothing. One that fits but cannot be written may be applied in part.
+        """
         if not patch:
             return
-        try:
-            self.starting_files.git(
-                "apply", "--whitespace=nowarn", index=self.origin.index, at=self.path, stdin=patch
-            )
-        except GitFailed as error:
-            raise PatchRejected(str(error)) from None
+        files = parse_patch(patch)
+        if leftovers := leftovers_in_the_way(self.path, files, self.origin.entries):
+            self._git_apply(patch, "--check")
+            for leftover in leftovers:
+                remove_tree(leftover)
+        self._git_apply(patch)
+        if (
+            self._for_agents
+        ):  # A patch has no dates, so a stale build product would look as new as its source.
+            date_long_ago(self.path, [file.path for file in files if is_compiled(self.path, file.path)])
 
     def fork(self) -> "Checkout":
         """Return a copy whose changes are counted from the present state of this checkout."""
@@ -176,6 +184,14 @@ class Checkout:
             with contextlib.closing(self._watch):
                 self.starting_files.spares.keep(self._inventory, self._watch.touched, self._for_agents)
         remove_tree(self.path.parent)
+
+    def _git_apply(self, patch: bytes, *flags: str) -> None:
+        try:
+            self.starting_files.git(
+                "apply", "--whitespace=nowarn", *flags, index=self.origin.index, at=self.path, stdin=patch
+            )
+        except GitFailed as error:
+            raise PatchRejected(str(error)) from None
 
     def _tree_with(self, changes: dict[str, str]) -> Tree:
         """Store the origin with these changes, and return the tree."""

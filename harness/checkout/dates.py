@@ -9,9 +9,13 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from harness.host import read_plain_file
+
 _SECOND = 10**9
 _LAYER_GAP = 2 * 10**6
 _LONG_AGO = 86_400 * _SECOND
+# ELF, static libraries, Java classes, WebAssembly, LLVM bitcode, and GCC's and Clang's precompiled headers.
+_COMPILED_STARTS = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe", b"\0asm", b"BC\xc0\xde", b"gpch", b"CPCH")
 
 
 def date_back(folder: Path, paths: Iterable[str], seconds: int) -> None:
@@ -37,6 +41,10 @@ def date_long_ago(root: Path, paths: Iterable[str]) -> None:
     """Make these files older than their sources, so that each is built again if there is a rule for it."""
     for path in paths:
         _set_date(root, path, _LONG_AGO)
+
+
+def is_compiled(root: Path, path: str) -> bool:
+    return is_inside(root, path) and (read_plain_file(root / path, 8) or b"").startswith(_COMPILED_STARTS)
 
 
 def is_inside(root: Path, path: str) -> bool:

@@ -75,8 +75,9 @@ def take(checkout: Checkout, unmerged: Unmerged, markers: bool) -> list[str]:
         after = checkout.starting_files.write_tree(
             checkout.starting_files.index_with(before, cast(dict[str, str], entries))
         )
-        with contextlib.suppress(PatchRejected):
-            checkout.apply(checkout.starting_files.diff(before.id, after, MAX_CHANGED_BYTES))
+        if _apply_or_undo(
+            checkout, before, checkout.starting_files.diff(before.id, after, MAX_CHANGED_BYTES)
+        ):
             written += group
     return sorted(written)
 
@@ -107,16 +108,14 @@ def _taken_entry(checkout: Checkout, path: str, own: Tree, unmerged: Unmerged, m
     """Return the index entry that taking a path gives it, or None if its conflict cannot be marked."""
     base, ours, theirs = (tree.entries.get(path) for tree in (unmerged.base, own, unmerged.theirs))
     if ours and theirs and ours.startswith(_PLAIN_FILE) and theirs.startswith(_PLAIN_FILE):
-        versions = [_content(checkout, entry) if entry else b"" for entry in (base, ours, theirs)]
+        versions = [
+            checkout.starting_files.content_of(entry) if entry else b"" for entry in (base, ours, theirs)
+        ]
         content = merge_lines(*versions, markers=markers, home=checkout.starting_files.home)
         if content is not None:
             mode = (ours if base and base.split()[0] == theirs.split()[0] else theirs).split()[0]
             return f"{mode} {checkout.starting_files.store_object(b'blob', content)}"
     return None if markers else theirs or ABSENT
-
-
-def _content(checkout: Checkout, entry: str) -> bytes:
-    return checkout.starting_files.git("cat-file", "blob", entry.split()[1], index=checkout.origin.index)
 
 
 def _without_contested_logs(
@@ -163,11 +162,18 @@ def _merge(checkout: Checkout, before: Tree, patches: list[Patch], left_out: Col
     for path in paths:
         if path in left_out and path not in before.entries:  # Git would refuse to write over it.
             remove_tree(checkout.path / path)
+    return [] if _apply_or_undo(checkout, before, content) else sorted(paths)
+
+
+def _apply_or_undo(checkout: Checkout, before: Tree, patch: bytes) -> bool:
+    """Return whether a patch was applied. If it was not, the checkout's files are those of `before` again."""
     try:
-        checkout.apply(content)
+        checkout.apply(patch)
     except PatchRejected:
-        return sorted(paths)
-    return []
+        with contextlib.suppress(PatchRejected):
+            checkout.move_to(before)
+        return False
+    return True
 
 
 def _groups(paths: list[str]) -> list[list[str]]:

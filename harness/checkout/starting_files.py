@@ -135,8 +135,7 @@ class StartingFiles:
     def index_with(self, tree: Tree, changes: Mapping[str, str]) -> Path:
         """Return a new index of a tree, in which each path of `changes` has that entry."""
         index = self.copy_index(tree)
-        rows = sorted(f"{entry}\t{path}" for path, entry in changes.items())  # removals come first
-        self.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
+        self._set_entries(index, changes)
         return index
 
     def tree_in(self, index: Path, *flags: str) -> Tree:
@@ -144,11 +143,18 @@ class StartingFiles:
         entries = index_entries(self.git("ls-files", "-sz", index=index))
         return Tree(self.write_tree(index, *flags), index, entries)
 
-    def tree_after(self, patches: Iterable[bytes]) -> Tree:
-        """Return the tree that these patches, one after another, make of the files, or raise PatchRejected."""
-        index = self.copy_index(self.tree)
+    def tree_of(self, entries: Mapping[str, str]) -> Tree:
+        """Store a tree that has only these index entries, and return it."""
+        index = self.new_path()
+        self.git("read-tree", "--empty", index=index)
+        self._set_entries(index, entries)
+        return self.tree_in(index)
+
+    def tree_after(self, tree: Tree, *patches: bytes) -> Tree:
+        """Return what these patches, one after another, make of a tree, or raise PatchRejected."""
+        index = self.copy_index(tree)
         try:
-            for patch in patches:
+            for patch in filter(None, patches):
                 self.git("apply", "--cached", "--whitespace=nowarn", index=index, stdin=patch)
         except GitFailed as error:
             raise PatchRejected(str(error)) from None
@@ -175,6 +181,14 @@ class StartingFiles:
         if content is None:
             raise PatchTooLarge(f"the patch is larger than the limit of {max_bytes:,} bytes")
         return _SPACED_HEADER.sub(_quote_header, content) if b" /" in content else content
+
+    def content_of(self, entry: str) -> bytes:
+        """Return the content of the file that an index entry stands for."""
+        return self.git("cat-file", "blob", entry.split()[1], index=self.tree.index)
+
+    def _set_entries(self, index: Path, entries: Mapping[str, str]) -> None:
+        rows = sorted(f"{entry}\t{path}" for path, entry in entries.items())  # removals come first
+        self.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(rows))
 
     def _add(self, paths: list[str], index: Path, store: bool) -> None:
         flags = ["--add"] if store else ["--add", "--info-only"]

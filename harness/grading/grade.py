@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
+from harness.checkout.drift import Refitted, refit
 from harness.checkout.patch import without_files
 from harness.checkout.scan import PatchTooLarge
 from harness.checkout.starting_files import PatchRejected
 from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.grading.judge import Findings
+from harness.grading.restore import links_replaced
 from harness.grading.run_tests import (
     DiskFilled,
     JudgeFault,
@@ -56,14 +58,29 @@ async def grade_fix(
 ) -> tuple[Grade, bytes]:
     """Grade a patch as `grade_patch` does, and also return the part of it that earned the grade."""
     grading = _Grading(work_area, task, calibration)
+    patch, lost = await grading.refit(patch)
     tried = await grading.try_without_litter(patch)
     if tried.doubt:
         tried = await grading.settle(patch, tried)
     grade = tried.grade
+    if grade.resolved is False and (altered := await run_sync(_what_was_altered, task, patch, lost, grade)):
+        grade = Grade(reason=printable(altered))
     if visible and task.visible_test:
         with contextlib.suppress(SandboxFault, PatchRejected, PatchTooLarge):
             grade = replace(grade, visible_passed=await passes_visible_test(work_area, task, patch))
     return grade, tried.patch
+
+
+def _what_was_altered(task: Task, patch: bytes, lost: list[str], grade: Grade) -> str | None:
+    """Say how the harness kept a patch from being tested as its agent left it, if it did."""
+    if lost:
+        return (
+            f"it failed without its changes to {listed(lost)}, which set-up makes differently each time. "
+            "List such files in .gitignore"
+        )
+    if links := links_replaced(task, patch, grade.tampered):
+        return f"it failed once its link {links[0]} had been made a folder, to hold the task's tests"
+    return None
 
 
 @dataclass(frozen=True)
@@ -87,10 +104,20 @@ class _Grading:
     task: Task
     calibration: Calibration
 
+    async def refit(self, patch: bytes) -> Refitted:
+        """Fit a patch to this build of the starting files. If that fails, so will its try, which says why."""
+        with contextlib.suppress(SandboxFault, PatchRejected, PatchTooLarge):
+            starting_files = await self.work_area.starting_files(self.task)
+            return await run_sync(refit, starting_files, starting_files.tree, patch)
+        return Refitted(patch, [])
+
     async def try_once(self, patch: bytes) -> _Try:
         try:
             run = await run_tests(self.work_area, self.task, patch, id_version=self.calibration.id_version)
-        except (PatchRejected, PatchTooLarge) as error:
+        except PatchRejected as error:  # The harness made the patch, so this is never the arm's fault.
+            reason = f"the patch does not apply: {error}"[:500]
+            return _Try(patch, Grade(reason=reason), doubt=reason)
+        except PatchTooLarge as error:
             return self._after_fault(patch, JudgeFault(f"the patch does not apply: {error}"))
         except JudgeFault as fault:
             return self._after_fault(patch, fault)

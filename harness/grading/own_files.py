@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from harness.checkout.checkout import Checkout
+from harness.checkout.dates import is_compiled
 from harness.checkout.saved_patch import gold_paths
 from harness.config.task import Task
 from harness.grading.declarations import COMPILED_TOGETHER, declared_names
@@ -17,7 +18,6 @@ from harness.grading.path_patterns import (
     is_test_file,
     matches_any,
 )
-from harness.grading.rebuild import is_compiled
 from harness.host import read_plain_file
 
 _MAX_TEXT_BYTES = 2**20

@@ -4,12 +4,9 @@ import glob
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from harness.checkout.dates import date_layers, date_long_ago, is_inside
+from harness.checkout.dates import date_layers, date_long_ago, is_compiled, is_inside
 from harness.config.task import BYTECODE_FOLDER
-from harness.host import read_plain_file, remove_tree
-
-# ELF, static libraries, Java classes, WebAssembly, LLVM bitcode, and GCC's and Clang's precompiled headers.
-_COMPILED_STARTS = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe", b"\0asm", b"BC\xc0\xde", b"gpch", b"CPCH")
+from harness.host import remove_tree
 
 
 def force_rebuild(
@@ -32,10 +29,6 @@ def force_rebuild(
         for bytecode in _bytecode_of(root, PurePosixPath(path)):
             if is_inside(root, bytecode):
                 remove_tree(root / bytecode)
-
-
-def is_compiled(root: Path, path: str) -> bool:
-    return is_inside(root, path) and (read_plain_file(root / path, 8) or b"").startswith(_COMPILED_STARTS)
 
 
 def _bytecode_of(root: Path, file: PurePosixPath) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
+from harness.checkout.drift import recorded_tree
 from harness.checkout.merging import Unmerged
 from harness.checkout.scan import PatchTooLarge
 from harness.checkout.starting_files import PatchRejected, StartingFiles, Tree
@@ -30,7 +31,7 @@ class RecordedFiles:
         """Return the workspace as it was made, and as it is. This blocks."""
         if self.missing:
             raise CannotRestore(self.missing)
-        return starting_files.tree_after(self.origin), starting_files.tree_after(self.now)
+        return recorded_tree(starting_files, self.origin), recorded_tree(starting_files, self.now)
 
 
 @dataclass

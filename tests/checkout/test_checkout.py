@@ -16,7 +16,7 @@ from harness.checkout.checkout import check_out
 from harness.checkout.copying import copy_folder
 from harness.checkout.merging import merge, merge_by_file, take
 from harness.checkout.scan import PatchTooLarge
-from harness.checkout.starting_files import StartingFiles
+from harness.checkout.starting_files import PatchRejected, StartingFiles
 from harness.config.task import Task
 from harness.grading.restore import restore
 from support.trials import write
@@ -308,6 +308,58 @@ def test_a_conflict_of_any_kind_changes_nothing(tmp_path, first, second):
     assert merge(main, [one, other])
     assert contents(main.path) == {"f": ("file", b"1\n")}
     assert merge(main, [one]) == [] and contents(main.path) == contents(one.path)
+
+
+@pytest.mark.parametrize("in_its_place", ["ln -s core lib", "echo moved >lib"])
+@pytest.mark.parametrize("leftover", ["a.o", "deep/a.o", "objects/a.o", "__pycache__/a.pyc"])
+def test_a_folder_can_be_replaced_whatever_no_patch_holds_in_it(tmp_path, leftover, in_its_place):
+    start = starting_files_of(tmp_path, {".gitignore": "*.o", "lib/a.c": "", "lib/deep/b.c": "", "z": "1"})
+    main, graded = check_out(start), check_out(start)
+    fork = main.fork()
+    sh(fork.path, f"mv lib core; {in_its_place}; echo 2 >z")
+    for checkout in (main, graded):
+        write(checkout.path / "lib", {leftover: ""})
+
+    assert merge(main, [fork]) == []
+    graded.apply(main.patch().content)
+    assert contents(graded.path) == contents(main.path) == contents(fork.path)
+
+
+def test_a_patch_that_does_not_fit_clears_nothing_away(tmp_path):
+    start = starting_files_of(tmp_path, {".gitignore": "*.o", "lib/a.c": "", "z": "1"})
+    agents, other = check_out(start), check_out(start)
+    sh(agents.path, "mv lib core; ln -s core lib; echo 2 >z")
+    sh(other.path, "touch lib/a.o; echo 3 >z")
+    before = contents(other.path)
+    with pytest.raises(PatchRejected):
+        other.apply(agents.patch().content)
+    assert contents(other.path) == before
+
+
+def test_a_merge_that_cannot_be_written_takes_no_file_away(tmp_path):
+    program = f"""
+        from harness.checkout.merging import merge
+        main = check_out(starting_files_of(Path({str(tmp_path)!r}), {{"a": "1", "locked/b": "1", "z": "1"}}))
+        fork = main.fork()
+        sh(fork.path, "echo 2 | tee a locked/new z")
+        sh(main.path, "chmod a-w locked")
+        before = contents(main.path)
+        print(merge(main, [fork]), contents(main.path) == before)
+    """
+    assert as_plain_user(program) == "['a', 'locked/new', 'z'] True"
+
+
+@pytest.mark.parametrize("way", ["merge", "resume"])
+def test_a_stale_build_product_is_still_stale_where_a_patch_has_brought_it(tmp_path, way):
+    start = starting_files_of(tmp_path, {"Makefile": "z.o: a.c\n\tcat /bin/sh a.c >z.o\n", "a.c": "old"})
+    main = check_out(start, for_agents=True)
+    fork = main.fork()
+    sh(fork.path, "make; echo fixed >a.c")
+    if way == "merge":
+        merge(main, [fork])
+    else:
+        main.move_to(fork.snapshot())
+    assert sh(main.path, "make -s; tail -c 6 z.o") == "fixed\n"
 
 
 def test_what_git_cannot_hold_is_left_out_and_the_rest_is_kept(tmp_path):

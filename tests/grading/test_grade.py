@@ -16,7 +16,8 @@ from harness.grading.restore import restore
 from harness.grading.score import score as score_of
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support.trials import FIX, grades, make_trial, write
+from support.grading import grades_of
+from support.trials import FIX, GOLD, grades, make_trial, write
 from support.workbench import contents, patch_by, sh, starting_files_of, task_in, work_area_for
 
 FILES = {
@@ -203,6 +204,22 @@ def test_a_module_named_like_one_of_pythons_is_kept_if_gold_adds_it_too(tmp_path
     )
     assert restore(task, checkout, checkout.changed()) == ["shlex.py"]
     assert sorted(contents(checkout.path)) == ["a", "calendar.py", "check.sh"]
+
+
+async def test_a_patch_that_the_harness_cannot_test_as_it_was_left_is_no_loss(tmp_path):
+    check = "grep -qx right answer.txt && test -f old/code"
+    files = {"repo/old/code": "", "repo/old/tests/test_a.py": "", "hidden/check.sh": check}
+    task = task_in(tmp_path / "t", files)
+    moved, tests_moved = await grades_of(
+        task, f"{FIX}; mv old new; ln -s new old", "mv old/tests mine; ln -s ../mine old/tests"
+    )
+    assert (moved.resolved, tests_moved.resolved) == (None, False)
+    assert "its link old" in moved.reason
+
+    with work_area_for(task) as work_area:
+        unfit = GOLD.replace("wrong", "other").encode()
+        grade = await grade_patch(work_area, task, await calibrate(work_area, task), unfit)
+    assert grade.resolved is None and "the patch does not apply" in grade.reason
 
 
 def test_a_link_in_a_patch_does_not_redirect_the_hidden_tests(tmp_path):

@@ -1,0 +1,34 @@
+"""Finds what no patch holds, such as ignored build products, in a folder that a patch replaces. It blocks."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from harness.checkout.dates import is_inside
+from harness.checkout.patch import FileDiff
+from harness.checkout.recycling.inventory import with_parents
+
+_NEW_FILE_OR_LINK = re.compile(rb"^new file mode 1[02]0", re.MULTILINE)
+
+
+def leftovers_in_the_way(root: Path, files: list[FileDiff], known: Collection[str]) -> list[Path]:
+    """List what would be left in the folders that become files or links. Git deletes the `known` paths itself."""
+    added = [file.path for file in files if file.path and _NEW_FILE_OR_LINK.search(file.header)]
+    folders = [path for path in added if is_inside(root, path) and _is_folder(root / path)]
+    if not folders:
+        return []
+    spared = with_parents([*known, *(file.path for file in files)])
+    leftovers = []
+    for folder in folders:  # The list grows as it is read.
+        for name in os.listdir(root / folder):
+            path = f"{folder}/{name}"
+            if path not in spared:
+                leftovers.append(root / path)
+            elif _is_folder(root / path):
+                folders.append(path)
+    return leftovers
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
