@@ -5,7 +5,7 @@ Start at `Agent.ask`. Model calls and commands go through the run's `Backend`, s
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
 import anyio
@@ -34,7 +34,7 @@ class Answer:
     """
 
     text: str
-    is_whole: bool = True
+    is_whole: bool = field(default=True, repr=False)  # A released arm may have put the repr in a prompt.
 
 
 class AgentOptions(TypedDict, total=False):

@@ -52,7 +52,7 @@ class Brief:
     text: str
     role: str = "worker"
     instructions: str = ""
-    agent: Agent | None = None
+    agent: Agent | None = field(default=None, repr=False)  # A released arm may have put the repr in a prompt.
 
 
 @dataclass

@@ -19,7 +19,7 @@ from harness.checkout.recycling.spares import Spares
 from harness.checkout.recycling.written_commit import WrittenCommit
 from harness.checkout.repositories import find_commit, nearest_tag, objects_of
 from harness.checkout.submodules import Submodule, submodules
-from harness.config.task import BYTECODE_FOLDER, MAC_FILES, Task
+from harness.config.task import Task, left_out_names
 from harness.host import SandboxFault, remove_tree, require_room
 
 AGE_SECONDS = 60
@@ -34,7 +34,7 @@ def copy_starting_files(task: Task, target: Path, spares: Spares | None = None) 
     """
     if task.files:
         try:
-            left_out = shutil.ignore_patterns(".git", BYTECODE_FOLDER, *MAC_FILES)
+            left_out = shutil.ignore_patterns(".git", *left_out_names(task))
             shutil.copytree(task.files, target, symlinks=True, ignore=left_out)
         except shutil.Error as error:
             require_room(target)

@@ -158,7 +158,7 @@ class Task(TaskFile):
     pins: Pins | None = Field(default=None, exclude=True)
     """The commit, image and packages that a frozen trial uses. Pairtrial sets this, and a source does not."""
     frozen_in_format_1: bool = Field(default=False, exclude=True)
-    """Pairtrial sets this to keep such a trial's sandbox as it was: no submodules, no tag, no git for `setup`."""
+    """Pairtrial sets this to keep such a trial's sandbox and grading as they were."""
     written_requirements: list[str] = Field(default_factory=list, exclude=True)
     """Pairtrial keeps `requirements` here for the digest, if they alone became `install`."""
 
@@ -253,6 +253,11 @@ def pip_arguments(requirements: list[str]) -> list[str]:
 def has_digest(task: Task, digest: str | None) -> bool:
     """Return whether this is the task that was frozen. A digest of ledger format 1 also covers a Mac's files."""
     return digest == task.digest() or digest == _digest_task(task, bytes, with_mac_files=True)
+
+
+def left_out_names(task: Task) -> tuple[str, ...]:
+    """Return globs for the names in a task's folders that are no part of it."""
+    return (BYTECODE_FOLDER,) if task.frozen_in_format_1 else (BYTECODE_FOLDER, *MAC_FILES)
 
 
 def is_mac_file(name: str) -> bool:

@@ -27,6 +27,7 @@ _MAX_FILES = 500
 _INERT = re.compile(r"(\.(md|rst|log|out|orig|rej|bak|patch|diff|pyc)|~|(^|/)\.git\w+)$")
 """No runner or build picks up these files by itself, and a name in one of them is no use of that file."""
 _TEST_CONTENT = re.compile(r"^\s*(?:async )?def test|^assert\b|\b(?:it|test)\([\"'`]", re.MULTILINE)
+_ASKS_FOR_TESTS = re.compile(r"\b(?:add|write|create)\b[^.\n]{0,60}\btests?\b", re.IGNORECASE)
 _STANDS_FOR_FOLDER = ("__init__", "index", "mod")
 _RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[^"'`\n]*)["'`]""")
 
@@ -61,7 +62,9 @@ class AddedFiles:
             return []
         # pytest refuses two modules of one name.
         clashing = {file_name(path) for path in self._hidden if path.endswith(".py")}
-        needed = self._needed(self._fix_texts(), self._task_texts())
+        needed = (
+            set(tests) if self._may_need_new_tests() else self._needed(self._fix_texts(), self._task_texts())
+        )
         needed = {
             path for path in needed if file_name(path) not in clashing and not self._shadows_from_tests(path)
         }
@@ -98,6 +101,16 @@ class AddedFiles:
         named = [path for path in unused if re.search(rf"\b{re.escape(_names(path)[1])}\b", output)]
         unused_by_fix = [path for path in suspects if path not in needed_by_fix]
         return [unused, named, unused_by_fix, [*dict.fromkeys(unused + kept_tests)]]
+
+    def _may_need_new_tests(self) -> bool:
+        """Return whether the task may be to write tests, under names of the agent's own choosing."""
+        task = self._task
+        if task.frozen_in_format_1:  # That release kept them, whatever the task.
+            return True
+        if not task.gold_patch:
+            return bool(_ASKS_FOR_TESTS.search(task.prompt))
+        new_in_gold = gold_paths(task) - {*self._checkout.origin.entries, *self._hidden}
+        return any(map(self._is_test, new_in_gold))
 
     def _is_test(self, path: str) -> bool:
         return is_collected(path, self._task.test)

@@ -12,7 +12,7 @@ from harness.checkout.patch import parse_patch
 from harness.checkout.recycling.inventory import parents_of
 from harness.checkout.saved_patch import gold_paths
 from harness.checkout.source import all_paths
-from harness.config.task import BYTECODE_FOLDER, TEST_CONFIGURATION, Task, is_mac_file
+from harness.config.task import BYTECODE_FOLDER, TEST_CONFIGURATION, Task, left_out_names
 from harness.grading.mixed_settings import MERGERS
 from harness.grading.own_files import AddedFiles, looks_like_a_test
 from harness.grading.path_patterns import (
@@ -103,8 +103,7 @@ def hidden_files(task: Task) -> dict[str, Path]:
     """Return the task's hidden files by their path in a checkout."""
     if not task.hidden:
         return {}
-    paths = [path for path in all_paths(task.hidden) if BYTECODE_FOLDER not in path.split("/")]
-    paths = [path for path in paths if not any(map(is_mac_file, path.split("/")))]
+    paths = [path for path in all_paths(task.hidden) if not matches_any(path, left_out_names(task))]
     return {path: task.hidden / path for path in paths}
 
 

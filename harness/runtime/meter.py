@@ -283,7 +283,7 @@ class Meter:
         """Halt the trial or stop the run. A failure that concerns only the caller is returned to it."""
         exchange.failure = failure
         if failure.remedy == "halt":
-            self._stopper.abort(Halted(f"{request.endpoint.public_url}: {failure.message}"))
+            self._stopper.abort(_halt_for(request, exchange, failure))
         elif failure.outcome == Outcome.ENDPOINT_FAILED and not _is_the_programs_failure(request, exchange):
             self._stopper.stop(failure.outcome, failure.message)
         await self._stopper.check()
@@ -297,6 +297,16 @@ class Meter:
             await anyio.sleep(0.01)
         self._stopper.stop(Outcome.BUDGET_EXHAUSTED, "the run's budget is spent")
         await self._stopper.check()
+
+
+def _halt_for(request: Request, exchange: Exchange, failure: Failure) -> Halted:
+    message = f"{request.endpoint.public_url}: {failure.message}"
+    model = request.endpoint.model
+    if exchange.status in (401, 403) and not (model.api_key_env or model.api_key_command or model.headers):
+        message += (
+            ". No key was sent: set api_key_env, which an arm or role on another server does not inherit"
+        )
+    return Halted(message)
 
 
 def _is_the_programs_failure(request: Request, exchange: Exchange) -> bool:

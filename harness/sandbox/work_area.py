@@ -37,6 +37,13 @@ from harness.sandbox.toolchains import find_toolchain
 _PREFIX = "pairtrial-work-"
 # A set-up that makes its own repository would find nothing to commit in ours.
 _GIT_INIT = re.compile(r"\bgit\b[^;&|\n]*\sinit\b")
+_CLASH_WITH_OUR_GIT = re.compile(
+    r"nothing (added )?to commit|fatal: (a branch named|tag) .* already exists", re.I
+)
+
+
+class _RepositoryInTheWay(Exception):
+    """A set-up has failed to make a repository of its own, since it was given one."""
 
 
 class WorkArea:
@@ -186,6 +193,17 @@ class WorkArea:
                 await run_sync(remove_tree, mounts.scratch)
 
     async def _build(self, task: Task, home: Path) -> StartingFiles:
+        """Build the starting files. Set-up finds a repository there, unless it turns out to make its own."""
+        if not task.setup or task.frozen_in_format_1 or _GIT_INIT.search(task.setup):
+            return await self._build_once(task, home, with_git=False)
+        try:
+            return await self._build_once(task, home, with_git=True)
+        except _RepositoryInTheWay:
+            await run_sync(remove_tree, home)
+            home.mkdir()
+            return await self._build_once(task, home, with_git=False)
+
+    async def _build_once(self, task: Task, home: Path, with_git: bool) -> StartingFiles:
         files = home / "files"
         installed = await self.installed(task)
         tracked, written = await run_sync(self._fill, task, files)
@@ -202,7 +220,7 @@ class WorkArea:
             self._sources[task.id] - written.entries.keys() if written else await run_sync(all_paths, files)
         )
         await run_sync(date_back, files, undated, AGE_SECONDS)
-        if task.setup and not (task.frozen_in_format_1 or _GIT_INIT.search(task.setup)):
+        if with_git:
             await run_sync(commit_everything, files)
             await run_sync(tag_head, files, tag)
         if installed:
@@ -210,6 +228,8 @@ class WorkArea:
         if task.setup:
             async with self.shell(task, files) as shell:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
+            if with_git and not result.ok and _CLASH_WITH_OUR_GIT.search(result.output):
+                raise _RepositoryInTheWay
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
             await run_sync(date_back, files, await run_sync(all_paths, files), 0)

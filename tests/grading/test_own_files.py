@@ -35,6 +35,28 @@ async def test_a_leftover_test_that_exits_neither_harms_nor_helps(tmp_path, opti
     )
 
 
+@pytest.mark.parametrize("gold", [diff("tests/test_gold.py", "", "pass\n"), None])
+async def test_a_task_that_is_to_write_tests_is_graded_with_them_whatever_their_names(tmp_path, gold):
+    files = {
+        "prompt.md": "Add a regression test, in a new file under tests/.\n",
+        "hidden/check.sh": 'for file in tests/test_*.py; do python3 "$file" || exit; done',
+        "gold.patch": gold,
+    }
+    scripts = (
+        put("tests/test_mine.py", "assert True"),
+        put("tests/test_mine.py", "assert False"),
+        "touch notes",
+    )
+    assert await resolved(task_in(tmp_path, files), *scripts) == [True, False, False]
+
+
+async def test_a_failing_test_of_its_own_costs_a_right_fix_nothing_where_gold_adds_a_test_too(tmp_path):
+    gold = FILES["gold.patch"] + diff("tests/test_more.py", "", "def test_more(): pass\n")
+    task = pytest_project(tmp_path, FILES | {"gold.patch": gold}, "")
+    own = put("tests/test_mine.py", "def test_mine(): assert False")
+    assert await resolved(task, f"{FIX}; {own}", own, calibration=WHOLE) == [True, False]
+
+
 async def test_a_scratch_script_is_left_out_and_the_fixs_new_module_is_not(tmp_path):
     task = pytest_project(tmp_path, FILES, "--doctest-modules --junitxml={junit}")
     fix = put("calc.py", "from ab_test import add") + ";" + put("ab_test.py", "def add(a, b): return a + b")

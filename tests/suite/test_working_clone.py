@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import harness
+from harness.config.protocol import Calibration
 from harness.config.task import Task
 from harness.host import SandboxFault
 from harness.ledger.writer import create_ledger
@@ -51,9 +52,13 @@ async def test_set_up_can_ask_git_about_the_files(tmp_path):
     assert await resolved(task_in(tmp_path, {"hidden/check.sh": check}, setup=setup), FIX) == [True]
 
 
-async def test_set_up_can_still_make_a_repository_of_its_own(tmp_path):
-    setup = "git init -q && git add . && git -c user.name=a -c user.email=a@localhost commit -qm Start"
-    assert await resolved(task_in(tmp_path, setup=setup), FIX) == [True]
+@pytest.mark.parametrize("in_a_script", [False, True])
+@pytest.mark.parametrize("first", ["true", "git checkout -qb main"])
+async def test_set_up_can_still_make_a_repository_of_its_own(tmp_path, in_a_script, first):
+    commits = "git add . && git -c user.name=a -c user.email=a@localhost commit -qm Start"
+    script = f"git init -q && {first} && {commits} && mkdir once"
+    task = task_in(tmp_path, {"repo/prepare.sh": script}, setup="sh prepare.sh" if in_a_script else script)
+    assert await resolved(task, FIX) == [True]
 
 
 async def test_the_tag_is_pinned(repo, tmp_path):
@@ -143,6 +148,22 @@ def test_a_trial_of_format_1_goes_on_in_the_sandbox_that_it_had(repo, tmp_path):
         create_ledger(tmp_path / "out", in_format_1(protocol), {})
         harness.run_trial(trial, tmp_path / "out")
     assert grades(tmp_path / "out")["t1", "solo"]["resolved"]
+
+
+@pytest.mark.parametrize(
+    ("files", "script"),
+    [
+        ({"hidden/._want": "right\n", "hidden/check.sh": "cmp ._want answer.txt"}, FIX),
+        ({"repo/.DS_Store": "right\n"}, "cp .DS_Store answer.txt"),
+        ({"hidden/check.sh": "ls test_*.py"}, "touch test_mine.py"),
+    ],
+)
+async def test_a_trial_of_format_1_is_graded_with_the_files_that_it_had(tmp_path, files, script):
+    task = task_in(tmp_path, files, frozen_in_format_1=True)
+    assert await resolved(task, script, "true", calibration=Calibration(status="uncalibrated")) == [
+        True,
+        False,
+    ]
 
 
 async def test_a_test_that_the_commit_moved_is_gone_whatever_the_fix_does_with_it(repo, tmp_path):

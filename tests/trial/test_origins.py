@@ -47,6 +47,14 @@ def test_a_second_server_gets_only_what_is_restated_and_is_listed(tmp_path, serv
     assert (difference.setting, difference.candidate) == ("base_url_origin", second.url.removesuffix("/v1"))
 
 
+def test_a_second_server_that_wants_the_key_is_said_not_to_have_been_sent_it(tmp_path, servers):
+    first, second = servers
+    second.reply = Reply(status=401)
+    trial = make_trial(tmp_path, first.url, model=SECRETS, arms=arms_with(f'model.base_url = "{second.url}"'))
+    with pytest.raises(harness.Halted, match="No key was sent: set api_key_env"):
+        harness.run_trial(trial, tmp_path / "out")
+
+
 def test_a_redirect_is_not_followed(tmp_path, servers):
     first, second = servers
     first.reply = Reply(status=307, headers={"Location": f"{second.url}/chat/completions"})
