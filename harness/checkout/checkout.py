@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from harness.checkout.copying import copy_folder
-from harness.checkout.dates import date_long_ago, is_compiled
+from harness.checkout.dates import date_layers, is_compiled
 from harness.checkout.git import GitFailed
 from harness.checkout.laid_files import LaidFile, is_laid, lay
 from harness.checkout.leftovers import leftovers_in_the_way
@@ -168,7 +168,10 @@ class Checkout:
         if (
             self._for_agents
         ):  # A patch has no dates, so a stale build product would look as new as its source.
-            date_long_ago(self.path, [file.path for file in files if is_compiled(self.path, file.path)])
+            paths = {file.path for file in files}
+            compiled = {path for path in paths if is_compiled(self.path, path)}
+            if compiled:
+                date_layers(self.path, [compiled, paths - compiled])
 
     def fork(self) -> "Checkout":
         """Return a copy whose changes are counted from the present state of this checkout."""

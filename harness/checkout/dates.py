@@ -5,6 +5,7 @@ files, what set-up built, and then the layers that `date_layers` is given.
 """
 
 import os
+import stat
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ from harness.host import read_plain_file
 
 _SECOND = 10**9
 _LAYER_GAP = 2 * 10**6
-_LONG_AGO = 86_400 * _SECOND
+_LONG_AGO = 347_155_200 * _SECOND
+"""The start of 1981. A zip file cannot hold a date before 1980."""
 # ELF, static libraries, Java classes, WebAssembly, LLVM bitcode, and GCC's and Clang's precompiled headers.
 _COMPILED_STARTS = (b"\x7fELF", b"!<arch>\n", b"\xca\xfe\xba\xbe", b"\0asm", b"BC\xc0\xde", b"gpch", b"CPCH")
 
@@ -45,6 +47,10 @@ def date_long_ago(root: Path, paths: Iterable[str]) -> None:
 
 def is_compiled(root: Path, path: str) -> bool:
     return is_inside(root, path) and (read_plain_file(root / path, 8) or b"").startswith(_COMPILED_STARTS)
+
+
+def is_folder_inside(root: Path, path: str) -> bool:
+    return is_inside(root, path) and stat.S_ISDIR(os.lstat(root / path).st_mode)
 
 
 def is_inside(root: Path, path: str) -> bool:

@@ -8,6 +8,7 @@ and ended as, so it shows which files have drifted, and whether their new conten
 import contextlib
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from harness.checkout.checkout import MAX_CHANGED_BYTES
@@ -18,7 +19,7 @@ from harness.config.task import BYTECODE_FOLDER
 _BLOBS = re.compile(rb"^index (?P<old>\w{40})\.\.(?P<new>\w{40})", re.MULTILINE)
 _NEW_MODE = re.compile(rb"^(?:new file mode|new mode|index \S+) (\d{6})$", re.MULTILINE)
 _OLD_RANGE = re.compile(rb"@@ -(\d+)(?:,(\d+))?")
-_NEW_LINE = re.compile(rb"^[ +](.*)(?:\n\\.*|(\n))", re.MULTILINE)
+_HUNK_LINE = re.compile(rb"^([ +-])(.*)(?:\n\\.*|(\n))", re.MULTILINE)
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
@@ -81,9 +82,10 @@ def _entry_after(starting_files: StartingFiles, base: Tree, file: FileDiff) -> s
     present = ABSENT if is_new else base.entries.get(file.path, ABSENT)
     if file.hunks:
         content = b"" if present == ABSENT else starting_files.content_of(present)
-        blob = starting_files.store_object(b"blob", _overwritten(content, file))
-        if blob == blobs["new"].decode():
-            return f"{mode[1].decode()} {blob}"
+        store = partial(starting_files.store_object, b"blob")
+        # If the agent's version comes out, each hunk is in its right place. What it left alone is this build's.
+        if store(_overwritten(content, file, keep_context=False)) == blobs["new"].decode():
+            return f"{mode[1].decode()} {store(_overwritten(content, file, keep_context=True))}"
     # Hunks may lie clear of all that varies. Binary data is checked by git against the blob that it should give.
     header = file.header.replace(blobs["old"], _blob_of(present).encode())
     diff = header + b"".join(hunk.raw for hunk in file.hunks)
@@ -93,14 +95,20 @@ def _entry_after(starting_files: StartingFiles, base: Tree, file: FileDiff) -> s
     return ABSENT if BYTECODE_FOLDER in file.path.split("/") else None  # Python makes its bytecode again.
 
 
-def _overwritten(content: bytes, file: FileDiff) -> bytes:
+def _overwritten(content: bytes, file: FileDiff, keep_context: bool) -> bytes:
     """Put each hunk's new lines in the place of its old ones, whatever that place holds now."""
     lines = _LINE.findall(content)
     for hunk in reversed(file.hunks):
         if old_range := _OLD_RANGE.match(hunk.raw):
             start = max(int(old_range[1]) - 1, 0)
             end = start + int(old_range[2] or 1)
-            lines[start:end] = [text + ending for text, ending in _NEW_LINE.findall(hunk.raw)]
+            present = iter(lines[start:end])
+            new = []
+            for sign, text, ending in _HUNK_LINE.findall(hunk.raw):
+                now = None if sign == b"+" else next(present, None)
+                if sign != b"-":
+                    new.append(now if now and keep_context else text + ending)
+            lines[start:end] = new
     return b"".join(lines)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from harness.checkout.dates import is_inside
+from harness.checkout.dates import is_folder_inside
 from harness.checkout.patch import FileDiff
 from harness.checkout.recycling.inventory import with_parents
 
@@ -15,7 +15,7 @@ _NEW_FILE_OR_LINK = re.compile(rb"^new file mode 1[02]0", re.MULTILINE)
 def leftovers_in_the_way(root: Path, files: list[FileDiff], known: Collection[str]) -> list[Path]:
     """List what would be left in the folders that become files or links. Git deletes the `known` paths itself."""
     added = [file.path for file in files if file.path and _NEW_FILE_OR_LINK.search(file.header)]
-    folders = [path for path in added if is_inside(root, path) and _is_folder(root / path)]
+    folders = [path for path in added if is_folder_inside(root, path)]
     if not folders:
         return []
     spared = with_parents([*known, *(file.path for file in files)])
@@ -25,10 +25,6 @@ def leftovers_in_the_way(root: Path, files: list[FileDiff], known: Collection[st
             path = f"{folder}/{name}"
             if path not in spared:
                 leftovers.append(root / path)
-            elif _is_folder(root / path):
+            elif is_folder_inside(root, path):
                 folders.append(path)
     return leftovers
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()

@@ -18,12 +18,13 @@ def force_rebuild(
 ) -> None:
     """Date the files of a patched checkout so that no build product is newer than what it is built from.
 
-    A file is taken as a source if it was there `before_setup` or gold changes it. Any other that the patch
-    `changed` may have been generated before the last edit, so it is dated before the sources. The files
+    A file that the patch `changed` may have been generated before the last edit. So the likelier it is to be a
+    source, the newer it is made: first if it was there `before_setup`, and then if gold changes it too. The files
     `laid_over` the patch are the newest.
     """
-    sources = [path for path in changed if path in before_setup or path in in_gold]
-    date_layers(root, [{*changed} - {*sources}, sources, laid_over])
+    old = [path for path in changed if path in before_setup]
+    also_in_gold = [path for path in changed if path in in_gold]
+    date_layers(root, [changed, old, also_in_gold, laid_over])
     date_long_ago(root, [path for path in {*changed} - {*laid_over, *in_gold} if is_compiled(root, path)])
     for path in changed + laid_over:
         for bytecode in _bytecode_of(root, PurePosixPath(path)):

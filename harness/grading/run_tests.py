@@ -1,6 +1,7 @@
 """Running a task's tests on a patch, in a fresh sandboxed checkout."""
 
-from collections.abc import AsyncIterator, Callable
+import posixpath
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -8,7 +9,9 @@ import anyio
 from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import Checkout, check_out
-from harness.checkout.patch import parse_patch
+from harness.checkout.dates import is_compiled
+from harness.checkout.patch import FileDiff, parse_patch
+from harness.checkout.recycling.inventory import with_parents
 from harness.checkout.saved_patch import gold_paths, read_gold
 from harness.config.task import Task
 from harness.grading.judge import Findings, Judge, judge_for
@@ -96,21 +99,46 @@ def _lay_tests_over(work_area: WorkArea, task: Task, checkout: Checkout, patch: 
     """Make a patched checkout ready for its tests, and return the paths that were restored."""
     changed = checkout.changed() if patch else []
     restored = restore(task, checkout, changed)
-    laid_over = [*restored, *hidden_files(task)]
-    force_rebuild(checkout.path, changed, laid_over, work_area.sources(task), gold_paths(task))
-    return restored
+    hidden = hidden_files(task)
+    sources = work_area.sources(task)
+    # What set-up built comes back with its own date. With a new one, an old test program would never be rebuilt.
+    products = {path for path in restored if path in checkout.origin.entries and path not in sources} - {
+        *hidden
+    }
+    laid_over = [path for path in (*restored, *hidden) if path not in products]
+    still_changed = [path for path in changed if path not in products]
+    force_rebuild(checkout.path, still_changed, laid_over, sources, gold_paths(task))
+    return [path for path in restored if not (path in products and is_compiled(checkout.path, path))]
 
 
 async def litter_in(work_area: WorkArea, task: Task, patch: bytes, findings: Findings) -> list[list[str]]:
-    """Return the sets of added files without which a patch that gave these findings should be tried again."""
+    """Return the sets of files without which a patch that gave these findings should be tried again."""
     starting = (await work_area.starting_files(task)).tree.entries
-    if all(file.path in starting for file in await run_sync(parse_patch, patch)):
-        return []
+    files = await run_sync(parse_patch, patch)
+    cleaned = _cleaned_away(task, files, starting, work_area.sources(task))
+    if all(file.path in starting for file in files):
+        return [cleaned] if cleaned else []
     output = "\n".join([findings.note, *list(findings.messages.values())[:50]])
     async with _patched(work_area, task, patch) as checkout:
-        return await run_sync(
+        choices = await run_sync(
             lambda: AddedFiles(task, checkout, checkout.changed(), hidden_files(task)).litter(output)
         )
+    return [cleaned + added for added in ([], *choices)] if cleaned else choices
+
+
+def _cleaned_away(
+    task: Task, files: list[FileDiff], starting: Collection[str], sources: Collection[str]
+) -> list[str]:
+    """Return the files of set-up's that a patch deletes from the folders that it leaves empty.
+
+    A patch cannot say that the agent kept such a folder, as `make clean` does, and so git deletes that too.
+    """
+    deleted = {file.path for file in files if file.deleted}
+    if not (deleted and sources and task.setup and task.protected):
+        return []
+    not_emptied = with_parents({*starting, *(file.path for file in files)} - deleted)
+    made_by_setup = [path for path in deleted if "/" in path and path not in sources]
+    return sorted(path for path in made_by_setup if posixpath.dirname(path) not in not_emptied)
 
 
 async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> bool:

@@ -362,6 +362,25 @@ def test_a_stale_build_product_is_still_stale_where_a_patch_has_brought_it(tmp_p
     assert sh(main.path, "make -s; tail -c 6 z.o") == "fixed\n"
 
 
+def test_a_library_that_a_worker_rebuilt_is_newer_than_what_its_supervisor_linked(tmp_path):
+    start = starting_files_of(tmp_path, {"Makefile": "app: lib.a\n\tcp lib.a app\n", "lib.a": "!<arch>\nold"})
+    main = check_out(start, for_agents=True)
+    sh(main.path, "make")
+    fork = main.fork()
+    sh(fork.path, "echo fixed >>lib.a")
+    merge(main, [fork])
+    assert sh(main.path, "make -s; tail -c 6 app") == "fixed\n"
+
+
+@pytest.mark.parametrize("bring_in", [lambda main, fork: merge(main, [fork]), merge_by_file])
+def test_a_merge_keeps_a_folder_that_the_worker_emptied_and_not_one_that_it_removed(tmp_path, bring_in):
+    main = check_out(starting_files_of(tmp_path, {"build/deep/app": "", "old/a": "", "f": ""}))
+    fork = main.fork()
+    sh(fork.path, "rm -r build/deep/app old")
+    bring_in(main, fork)
+    assert sh(main.path, "find * | sort").split() == ["build", "build/deep", "f"]
+
+
 def test_what_git_cannot_hold_is_left_out_and_the_rest_is_kept(tmp_path):
     main = check_out(starting_files_of(tmp_path, {"f": "1\n"}))
     sh(main.path, "mkfifo pipe .gitattributes; mkdir .GIT; touch .GIT/x; ln -s f .gitmodules; echo 2 >f")

@@ -79,6 +79,13 @@ def test_an_edit_that_lies_clear_of_what_varies_is_kept(tmp_path):
     assert (graded.path / "text").read_text() == built("later")["text"].replace("line 15", "fixed")
 
 
+def test_an_edit_beside_what_varies_leaves_that_as_this_build_has_it(tmp_path):
+    [patch], _ = patches_of(tmp_path / "run", built("first"), "sed -i s/a/fixed/ crlf")
+    graded = check_out(starting_files_of(tmp_path / "judge", built("later")))
+    graded.apply(refit(graded.starting_files, graded.origin, patch).patch)
+    assert (graded.path / "crlf").read_bytes() == b"fixed\r\n\\ later\r\nb\r\n"
+
+
 @pytest.mark.parametrize(
     ("script", "path"), [("sed -i 's/line 1$/fixed/' text", "text"), ("echo more >>large.bin", "large.bin")]
 )
