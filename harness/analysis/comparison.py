@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from harness.analysis.best_of_k import BestOfK, best_of_k
-from harness.analysis.cost import COSTS, Ratio, measure_ratio
+from harness.analysis.cost import Ratio, measure_ratio
 from harness.analysis.cost_proof import CostEvidence, CostOpenBecause
+from harness.analysis.cut_short import any_cut_short
 from harness.analysis.effect import Effect, measure_effect
 from harness.analysis.pairs import (
     ByTask,
@@ -22,7 +23,7 @@ from harness.analysis.pairs import (
 )
 from harness.analysis.reuse.extension import Extension, extension_of, needs_sequence
 from harness.analysis.reuse.provenance import started_together, withheld
-from harness.analysis.runs import Cost, Metric, RunSummary
+from harness.analysis.runs import COSTS, Cost, Metric, RunSummary
 from harness.analysis.sensitivity import (
     HangsOn,
     hangs_on,
@@ -194,11 +195,12 @@ class Evidence:
         at_worst = with_unknowns_at_worst(pairs)
         if verdict == "inconclusive" and tasks:
             probably, evenly = self._more_pairs(claim, pairs, effect, ratios[claim.cost], findings)
+            cost_ratio = None if any_cut_short(pairs.values()) else ratios[claim.cost].value
             result = replace(
                 result,
                 more_pairs=probably,
                 more_pairs_for_even_chance=evenly,
-                leans=leaning(claim, effect, ratios[claim.cost].value),
+                leans=leaning(claim, effect, cost_ratio),
             )
         return replace(
             result,

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from harness.analysis.cut_short import any_cut_short, as_if_finished
 from harness.analysis.pairs import Pair
 from harness.analysis.runs import Cost
 from harness.ledger.tally import Tally
 from harness.stats.cost_bound import PairedCosts, lowest_limit, proven_cap
 from harness.stats.interval import Interval
 from harness.stats.ratios import ratio_interval, ratio_sequence
-
-COSTS: tuple[Cost, ...] = ("tokens", "wall_seconds", "cost_usd")
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,8 @@ class Ratio:
     bound: Interval | None
     """Where an unknown `value` must lie, if the unknown spend is limited."""
     any_case: Interval
-    """The interval that a verdict uses. It allows for any value of the unknown spend, so its upper end may
-    be infinite.
+    """The interval that a verdict uses. It allows for any value of the unknown spend, and for the rest of each
+    run that the endpoint cut short, so its upper end may be infinite.
     """
     without_sub_agents: float | None
     """The token ratio of main agents alone. It is given only when `value` is known and differs from it."""
@@ -52,6 +51,7 @@ def swapped(units: list[list[Pair]]) -> list[list[Pair]]:
 
 def worst_case(units: list[list[Pair]], cost: Cost) -> PairedCosts | None:
     """Return each run's cost with unknown spend taken against the candidate, or None if nothing limits that."""
+    units = as_if_finished(units)
     if any(pair.candidate.cost(cost).high is None for unit in units for pair in unit):
         return None
     return paired_costs(units, cost, lambda tally: tally.high or tally.known)
@@ -105,6 +105,8 @@ def measure_ratio(
     any_case = Interval(best.low if best else 0.0, worst.high if worst else math.inf)
     if capped:
         any_case = capped_interval(units, cost, alpha, sequential=sequential)
+    elif any_cut_short(units):
+        any_case = measure_ratio(as_if_finished(units), cost, alpha, sequential=sequential).any_case
     low = quotient(candidate.known, baseline.high)
     high = quotient(candidate.high, baseline.known)
     return Ratio(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.analysis.cost import paired_costs, shown_at_most, swapped, worst_case
+from harness.analysis.cut_short import any_cut_short
 from harness.analysis.pairs import Pair
 from harness.analysis.verdict import ClaimStatus
 from harness.config.protocol import FrozenTrial
@@ -56,6 +57,8 @@ class CostEvidence:
         """Return what keeps an open finding so, or None if it needs more tasks whatever the settings."""
         if finding != "open" or not self.units:
             return None
+        if any_cut_short(self.units):
+            return None  # `--retry` comes before any setting.
         return self._unknown_spend("holds") or self._unknown_spend("fails") or self._loose_budget()
 
     def _side(self, finding: ClaimStatus) -> tuple[str, list[list[Pair]], float]:

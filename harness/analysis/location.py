@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.analysis.stopping.extent import Extent
 from harness.ledger.reader import Ledger
-from harness.ledger.trial_events import Launched
+from harness.ledger.trial_events import Launched, RunKey
 
 
 @dataclass(frozen=True)
@@ -16,14 +17,20 @@ class Location:
     trial_file: Path | None = None
     reusable: bool = True
     """Whether its ledger records enough for `--reuse`."""
+    past_the_stop: frozenset[RunKey] = frozenset()
+    """The runs that finished past an early stop. They are in no comparison, and `--retry` leaves them."""
 
 
 def location_of(ledger: Ledger) -> Location:
     folder = ledger.folder.resolve()
     launches = ledger.all(Launched)
     trial_file = os.path.normpath(folder / (launches[-1].tasks_from or "")) if launches else ""
+    extent = Extent.of(ledger)
     return Location(
         folder=folder,
         trial_file=Path(trial_file) if os.path.isfile(trial_file) else None,
         reusable=ledger.protocol.format >= 2 and not ledger.protocol.imported,
+        past_the_stop=frozenset(
+            key for key in ledger.finished() if extent.stops and not extent.includes(key)
+        ),
     )

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.analysis.event_index import EventIndex
 from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
-from harness.ledger.run_events import AgentFailed, RunEnded
+from harness.ledger.run_events import AgentFailed, RunEnded, WorkEnded
 from harness.ledger.trial_events import Graded
 from harness.text import both_ends, clipped, listed, some
 
 Owner = Literal["arm", "limit", "environment"]
 
+WORKER_TIMEOUT = "worker_timeout"
 _MOST_DETAIL = 300
 
 
@@ -51,6 +53,7 @@ OBSTACLES: dict[str, Obstacle] = {
     Outcome.INJECTED_FAILURE: Obstacle(
         "limit", "met an injected failure", "Lower failure_rate.", "failure_rate"
     ),
+    WORKER_TIMEOUT: _limit("worker_timeout_seconds"),
     "memory_cap": _limit("memory_mb"),
     "process_cap": _limit("processes"),
     "disk_cap": Obstacle(
@@ -71,7 +74,7 @@ OBSTACLES: dict[str, Obstacle] = {
 _CAUSE_OF_CAP = {"disk_mb": "disk_cap", "memory_mb": "memory_cap", "processes": "process_cap"}
 
 
-def obstacle_in(failures: list[AgentFailed], ending: RunEnded, cut_agents: list[str]) -> Loss | None:
+def obstacle_in(run: EventIndex, ending: RunEnded, cut_agents: list[str]) -> Loss | None:
     """Return the limit, crash or stall that a run met, if any. It is the run's loss unless the run is resolved.
 
     A limit counts even if it stopped only one agent of a team, since it would have ended a solo agent's run.
@@ -82,7 +85,7 @@ def obstacle_in(failures: list[AgentFailed], ending: RunEnded, cut_agents: list[
         return _met(caps[0], ending.detail)
     if ending.outcome in OBSTACLES:
         return _met(ending.outcome, ending.detail)
-    for failure in failures:
+    for failure in run.all(AgentFailed):
         if failure.outcome in (*AGENT_CAPS, Outcome.LIMIT_EXCEEDED):
             return _met(failure.outcome, failure.detail)
     if caps:
@@ -91,6 +94,9 @@ def obstacle_in(failures: list[AgentFailed], ending: RunEnded, cut_agents: list[
         return _met("patch_too_large", listed(too_large))
     if cut_agents:
         return _met("output_cap", f"a reply of {cut_agents[0]} was cut, and taken as its answer")
+    last_attempts = {(ended.delegation, ended.brief): ended for ended in run.all(WorkEnded)}
+    if late := [ended.agent for ended in last_attempts.values() if ended.status == "timed_out"]:
+        return _met(WORKER_TIMEOUT, f"the work of {listed(late)} was dropped")
     return None
 
 

@@ -41,6 +41,22 @@ class PairCounts:
     baseline_only: int
     candidate_only: int
     ungraded: int
+    baseline: "GradeCounts"
+    candidate: "GradeCounts"
+    """These two count each arm's own grades in the gradeable pairs, even where the other arm has none."""
+
+
+@dataclass(frozen=True)
+class GradeCounts:
+    """How many of one arm's runs were resolved, and how many have no grade."""
+
+    resolved: int
+    ungraded: int
+
+    @classmethod
+    def of(cls, runs: Iterable[RunSummary]) -> "GradeCounts":
+        grades = Counter(run.resolved for run in runs)
+        return cls(resolved=grades[True], ungraded=grades[None])
 
 
 @dataclass(frozen=True)
@@ -100,6 +116,8 @@ def count_pairs(pairs: ByTask) -> PairCounts:
         baseline_only=cells[True, False],
         candidate_only=cells[False, True],
         ungraded=sum(count for grades, count in cells.items() if None in grades),
+        baseline=GradeCounts.of(pair.baseline for task in tasks for pair in task),
+        candidate=GradeCounts.of(pair.candidate for task in tasks for pair in task),
     )
 
 

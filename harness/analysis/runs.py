@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec.structs import replace
 
@@ -16,12 +16,13 @@ from harness.analysis.spend import UNKNOWN, Spend
 from harness.config.protocol import FrozenTask
 from harness.ledger.reader import Attempt, Ledger
 from harness.ledger.records import RunRecord, all_records, records_of
-from harness.ledger.run_events import AgentFailed, LeftOut, RunStarted
+from harness.ledger.run_events import LeftOut, RunStarted
 from harness.ledger.tally import Tally
 from harness.ledger.trial_events import Graded, Imported, ImportedRole, RunKey
 
 Metric = Literal["resolved", "score"]
 Cost = Literal["tokens", "wall_seconds", "cost_usd"]
+COSTS: tuple[Cost, ...] = get_args(Cost)
 
 _SUB_AGENT_ROLE = re.compile(r"worker|sub.?agent|child", re.IGNORECASE)
 _EXCLUDED_ALONE = "marked as not gradeable in the imported results, for this arm alone"
@@ -164,7 +165,7 @@ def _summarise_record(record: RunRecord, task: FrozenTask | None) -> RunSummary:
         served_models=served_models,
         activity=activity_of(index),
         replies=replies,
-        obstacle=obstacle_in(index.all(AgentFailed), ending, cut_agents) if ending else None,
+        obstacle=obstacle_in(index, ending, cut_agents) if ending else None,
         left_out=ending.left_out if ending else [],
     )
 

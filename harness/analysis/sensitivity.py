@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from harness.analysis.cut_short import as_if_finished
 from harness.analysis.loss import OBSTACLES
 from harness.analysis.pairs import ByTask, Pair
 from harness.analysis.runs import RunSummary
@@ -98,12 +99,13 @@ def with_unknowns_at_worst(pairs: ByTask) -> ByTask | None:
             resolved=not is_candidate if run.resolved is None else run.resolved,
             score=float(not is_candidate) if run.score is None else run.score,
             tokens=spend(run.tokens),
+            wall_seconds=spend(run.wall_seconds),
             cost_usd=spend(run.cost_usd),
         )
 
     changed = {
         run.key: at_worst(run, run is pair.candidate)
-        for task in pairs.values()
+        for task in as_if_finished(list(pairs.values()))
         for pair in task
         for run in pair
         if _has_unknowns(run)

@@ -83,12 +83,12 @@ def _results(report: Report, comparisons: list[Comparison]) -> dict[str, _Result
     ratios = comparison.ratios
     return {
         comparison.baseline: _Result(
-            _share(pairs.both + pairs.baseline_only, pairs.gradeable, pairs.ungraded),
+            _share(pairs.baseline.resolved, pairs.gradeable, pairs.baseline.ungraded),
             comparison.effect.baseline,
             {cost: ratio.baseline for cost, ratio in ratios.items()},
         ),
         comparison.candidate: _Result(
-            _share(pairs.both + pairs.candidate_only, pairs.gradeable, pairs.ungraded),
+            _share(pairs.candidate.resolved, pairs.gradeable, pairs.candidate.ungraded),
             comparison.effect.candidate,
             {cost: ratio.candidate for cost, ratio in ratios.items()},
         ),

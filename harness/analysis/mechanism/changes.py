@@ -8,7 +8,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from harness.analysis.loss import OBSTACLES
+from harness.analysis.loss import OBSTACLES, WORKER_TIMEOUT
 from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.runs import RunSummary
 from harness.config.protocol import FrozenArm
@@ -102,7 +102,7 @@ def more_fix_rounds(arm: FrozenArm, run: RunSummary) -> str | None:
 
 def higher_limit(arm: FrozenArm, run: RunSummary) -> str | None:
     """Suggest twice the limit that the run met."""
-    if run.obstacle is None or arm.budget is None:
+    if run.obstacle is None or run.obstacle.cause == WORKER_TIMEOUT or arm.budget is None:
         return longer_worker_timeout(arm, run)
     setting = OBSTACLES[run.obstacle.cause].setting
     if run.obstacle.cause == Outcome.STEP_LIMIT:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.analysis.cut_short import finisher
 from harness.analysis.pairs import runs_by_task
 from harness.analysis.runs import Cost, Metric, RunSummary
+from harness.ledger.tally import Tally
 from harness.stats.effects import Floats
 
 
@@ -35,26 +37,33 @@ class Results:
 
     grades: Bounds
     costs: Bounds
+    costs_if_finished: Floats
+    """The most that each run can have cost, with the rest of any that the endpoint cut short."""
 
     @property
     def tasks(self) -> int:
         return len(self.costs.low)
 
     def first(self, tasks: int) -> "Results":
-        return Results(self.grades.first(tasks), self.costs.first(tasks))
+        return Results(self.grades.first(tasks), self.costs.first(tasks), self.costs_if_finished[:tasks])
 
 
 def results_of(runs: list[RunSummary], arm: str, tasks: list[str], metric: Metric, cost: Cost) -> Results:
     """Lay out an arm's finished runs on `tasks`, each of which it must have run."""
     by_task = runs_by_task(runs, arm)
     repeats = max((len(by_task[task]) for task in tasks), default=1)
-    cells = np.full((4, len(tasks), repeats), np.nan)
+    cells = np.full((5, len(tasks), repeats), np.nan)
+    finish = finisher(run for task in tasks for run in by_task[task])
     for row, task in enumerate(tasks):
         for column, run in enumerate(by_task[task]):
             spent = run.cost(cost)
-            most = math.inf if spent.high is None else spent.high
-            cells[:, row, column] = (*_grade_bounds(run, metric), spent.known, most)
-    return Results(grades=Bounds(cells[0], cells[1]), costs=Bounds(cells[2], cells[3]))
+            bounds = spent.known, _most(spent), _most(finish(run).cost(cost))
+            cells[:, row, column] = (*_grade_bounds(run, metric), *bounds)
+    return Results(Bounds(cells[0], cells[1]), Bounds(cells[2], cells[3]), cells[4])
+
+
+def _most(spent: Tally) -> float:
+    return math.inf if spent.high is None else spent.high
 
 
 def _grade_bounds(run: RunSummary, metric: Metric) -> tuple[float, float]:

@@ -47,7 +47,7 @@ class Standard:
         """
         arm, other = on_shared_tasks(arm, other)
         # A repeat that was never run adds nothing to its task.
-        own = np.fmax(arm.costs.high, 0)
+        own = np.fmax(arm.costs_if_finished, 0)
         others = np.fmax(other.costs.low, 0)
         if not own.any() and not others.any():
             return math.inf if self.is_better(arm, other) else None

@@ -27,7 +27,10 @@ def runs_to_retry(report: Report) -> int:
     if report.imported:
         return 0
     excluded = {exclusion.task for exclusion in report.excluded}
-    losses = [run.loss for run in report.runs if run.loss and run.task not in excluded]
+    runs = [
+        run for run in report.runs if (run.task, run.arm, run.repeat) not in report.location.past_the_stop
+    ]
+    losses = [run.loss for run in runs if run.loss and run.task not in excluded]
     return sum(loss.cause in ("endpoint_failed", "no_grade") for loss in losses)
 
 
