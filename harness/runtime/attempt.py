@@ -29,7 +29,6 @@ from harness.runtime.run_disk import RunDisk
 from harness.runtime.supplies import NO_SUPPLIES, Supplies
 from harness.sandbox.work_area import WorkArea
 
-DRAIN_SECONDS_AT_A_HALT = 10.0
 MAX_LEFT_OUT_LISTED = 50
 
 
@@ -102,7 +101,7 @@ async def run_to_the_end(
         await backend.checkouts.end_processes(MAIN)
         if isinstance(stopper.error, Halted) and not isinstance(stopper.error, CutOff):
             halt.set(str(stopper.error))  # The other runs need not wait for this one to drain.
-        with anyio.move_on_after(DRAIN_SECONDS_AT_A_HALT if stopper.error else None):
+        with anyio.move_on_after(halt.drain_seconds if stopper.error else None):
             await backend.meter.drain()
     finally:
         backend.meter.cancel_calls()

@@ -80,10 +80,10 @@ class Clock:
         """Exclude the time since `counted_seconds` stood at `mark`, because the endpoint was down."""
         self._held += max(0.0, self.counted_seconds - mark)
 
-    async def sleep(self, seconds: float) -> None:
-        """Sleep until this many more seconds have been counted."""
-        until = self.counted_seconds + seconds
-        while (left := self._seconds_until(until)) > 0:
+    async def sleep(self, seconds: float, excused: Callable[[], float] = float) -> None:
+        """Sleep until this many more seconds have been counted, besides those by which `excused` grows."""
+        until = self.counted_seconds + seconds - excused()
+        while (left := self._seconds_until(until + excused())) > 0:
             await anyio.sleep(max(left, 0.01))
 
     async def watch(self, stopper: RunStopper, budget: Budget, is_deadlocked: Callable[[], bool]) -> None:

@@ -132,7 +132,7 @@ class LiveBackend:
             await self.checkouts.discard(workspace)
 
     async def expire(self, agent: str, seconds: float) -> None:
-        await self.clock.sleep(seconds)
+        await self.clock.sleep(seconds, partial(self.meter.waits.seconds_of, agent))
 
     async def act(self, request: Acted) -> Acted:
         if self.stopper.error:  # A run that is cut off delivers nothing.

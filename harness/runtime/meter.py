@@ -24,6 +24,7 @@ from harness.ledger.outcomes import Outcome
 from harness.ledger.reply_items import in_parts
 from harness.ledger.run_events import NOT_SENT, CallEnded, CallStarted, GaveUp, Refunded, RunEvent, Usage
 from harness.runtime.budget import RunBudget
+from harness.runtime.call_waits import CallWait, CallWaits
 from harness.runtime.clock import Clock
 from harness.runtime.journal import Journal
 from harness.runtime.request import PROBE_ROLE, Request
@@ -47,7 +48,12 @@ class Meter:
         self._clock = clock
         self.budget = RunBudget(plan.budget)
         """Others may read it, but only the meter charges it."""
+        self.waits = CallWaits(clock)
         self._call_numbers = itertools.count(1)
+        self._unknown_calls: dict[int, CallStarted] = {}
+        """The failed attempts of unknown usage whose calls are still being tried. An outage refunds them all."""
+        self._is_down = False
+        """Whether the last probe failed, and no call has been served since."""
         self._in_flight: set[asyncio.Task[Exchange]] = set()
         self._abandoned: set[int] = set()
         self._tools_in_use = 0
@@ -59,28 +65,36 @@ class Meter:
 
         If the failure ends the run or halts the trial, this stops the run and does not return.
         """
-        counted_at_start = self._clock.counted_seconds
+        attempts: list[int] = []
+        try:
+            with self.waits.during_call(request.agent.agent) as wait:
+                return await self._try_until_settled(request, wait, attempts)
+        finally:
+            for call in attempts:
+                self._unknown_calls.pop(call, None)
+
+    async def _try_until_settled(self, request: Request, wait: CallWait, attempts: list[int]) -> Exchange:
+        """Make the attempts at one call, and add the number of each to `attempts`."""
+        counted_at_start = wait.began
         ready = awake.now()
         state = RetryState()
-        unknown_calls: list[CallStarted] = []
-        attempt = 0
         while True:
-            attempt += 1
-            start = await self._admit(request, attempt, ready)
-            sent_at = self._clock.counted_seconds
+            start = await self._admit(request, len(attempts) + 1, ready)
+            attempts.append(start.call)
+            sent_at = wait.sent = self._clock.counted_seconds
             suspensions = awake.suspensions()
             exchange = await self._attempt(request, start)
             ready = awake.now()
             if exchange.failure is None:
                 self._note_served(request, exchange)
                 return exchange
+            wait.sent = None
             if exchange.failure.may_be_outage and awake.suspensions() != suspensions:
                 # The connection may have died while this process was suspended.
-                self._refund_outage(sent_at, [] if exchange.usage else [start])
+                self._clock.exclude_since(sent_at)
+                self._refund([start.call])
                 if not exchange.relayed:
                     continue
-            elif exchange.usage is None and exchange.failure.cause != "model":
-                unknown_calls.append(start)
             if exchange.relayed:
                 return await self._give_up(request, start, exchange, exchange.failure)
 
@@ -88,7 +102,7 @@ class Meter:
             while step.action == "probe" or step.action == "filler":
                 failure = await self._send_probe(request, step.action)
                 if step.action == "probe" and failure and failure.may_be_outage:
-                    self._refund_outage(counted_at_start, unknown_calls)
+                    self._clock.exclude_since(counted_at_start)  # An outage costs the arm no time.
                 step = await self._decide_and_wait(
                     request, step.action, step.state, failure, counted_at_start
                 )
@@ -137,6 +151,10 @@ class Meter:
         failure = (await self._attempt(probe, start)).failure
         if kind == "filler" and (failure is None or failure.cause == "model"):
             request.endpoint.note_served(size)
+        if kind == "probe":
+            self._is_down = bool(failure and failure.may_be_outage)
+            if self._is_down:
+                self._refund(list(self._unknown_calls))
         return failure
 
     def _note_served(self, request: Request, exchange: Exchange) -> None:
@@ -166,9 +184,18 @@ class Meter:
         )
         with self._clock.waiting():
             await request.endpoint.rate_limiter.wait_turn(request.max_input_tokens)
-            if not request.is_probe and not await self.budget.admit(start):
-                await self._stop_for_budget()
+            if not request.is_probe:
+                await self._take_from_budget(request, start)
         return msgspec.structs.replace(start, queue_seconds=round(awake.now() - ready, 4))
+
+    async def _take_from_budget(self, request: Request, start: CallStarted) -> None:
+        """Wait for room in the budget, or stop the run. An outage that has only seemed to spend it is no cause."""
+        while not await self.budget.admit(start):
+            suspects = set(self._unknown_calls)
+            if suspects:
+                await self._send_probe(request, "probe")
+            if suspects <= self._unknown_calls.keys():
+                await self._stop_for_budget()
 
     async def _attempt(self, request: Request, start: CallStarted) -> Exchange:
         # The call is a task of its own, so that it outlives a caller who is stopped or timed out.
@@ -195,6 +222,7 @@ class Meter:
         finally:
             recorded.set()
         began = awake.now()
+        was_down = self._is_down
         exchange = await self._send(request, start)
         served_model = exchange.body.get("model")
         reply = None if request.is_probe else exchange.turn
@@ -214,12 +242,22 @@ class Meter:
         )
         self._journal.append(end)
         if not request.is_probe:
-            self.budget.settle(end)
+            self._settle(start, end, exchange.failure, was_down)
         further_tokens = end.usage.tokens - request.max_input_tokens if end.usage else 0
         await request.endpoint.rate_limiter.call_ended(not exchange.failure, further_tokens)
         if end.failed:
             logger.warning("call failed", run=str(self._plan.key), agent=start.agent, error=end.error)
         return exchange
+
+    def _settle(self, start: CallStarted, end: CallEnded, failure: Failure | None, was_down: bool) -> None:
+        """Charge an attempt. One of unknown usage that met an outage, which another agent had found, is free."""
+        self.budget.settle(end)
+        if failure is None:
+            self._is_down = False
+        elif end.usage is None and failure.cause != "model" and not end.late:
+            self._unknown_calls[start.call] = start
+            if failure.may_be_outage and (was_down or self._is_down):
+                self._refund([start.call])
 
     async def _send(self, request: Request, start: CallStarted) -> Exchange:
         """Make the HTTP call, with any faults that the trial injects into this role."""
@@ -269,13 +307,12 @@ class Meter:
                 await anyio.sleep(step.wait_seconds)
         return step
 
-    def _refund_outage(self, counted_at_start: float, unknown_calls: list[CallStarted]) -> None:
-        """An outage costs the arm neither time nor budget, so give back what its failed attempts took."""
-        self._clock.exclude_since(counted_at_start)
-        while unknown_calls:
-            call = unknown_calls.pop()
-            self.budget.refund(call)
-            self._journal.append(Refunded(call=call.call))
+    def _refund(self, calls: list[int]) -> None:
+        """An outage costs the arm no budget, so give back what these attempts took, if their usage is unknown."""
+        for call in calls:
+            if start := self._unknown_calls.pop(call, None):
+                self.budget.refund(start)
+                self._journal.append(Refunded(call=call))
 
     async def _give_up(
         self, request: Request, start: CallStarted, exchange: Exchange, failure: Failure

@@ -7,6 +7,9 @@ from harness.ledger.reader import Ledger
 from harness.ledger.run_events import CallEnded, CallStarted, RunEvent
 from harness.runtime.halt import HaltSignal
 
+_DRAIN_SECONDS = 600.0
+"""Nothing is broken at this halt, so the calls in flight are waited for. Dropped, they would be bought again."""
+
 
 class SpendingCap:
     """Halts the trial once its calls have cost `most_usd`. A call of unknown cost counts at its upper bound."""
@@ -39,6 +42,5 @@ class SpendingCap:
         assert usd is not None, "a cap is refused for a model without a price"
         self._spent_usd += usd
         if self._spent_usd >= self._most_usd:
-            self._halt.set(
-                f"the trial has spent [limits] total_cost_usd = {self._most_usd:g}. Raise it to go on"
-            )
+            reason = f"the trial has spent [limits] total_cost_usd = {self._most_usd:g}. Raise it to go on"
+            self._halt.set(reason, _DRAIN_SECONDS)

@@ -177,6 +177,32 @@ def test_a_partly_merged_worker_whose_follow_up_timed_out_is_not_discarded_and_t
     harness.replay_trial(tmp_path / "out", execute=True)
 
 
+@pytest.mark.parametrize(
+    ("delay", "loss"),
+    [
+        (Reply(status=429, seconds=0.5, headers={"Retry-After": "4"}), None),
+        (Reply(status=502, seconds=0.5, headers={"Retry-After": "4"}), None),
+        (bash("sleep 600"), ("limit", "worker_timeout")),
+    ],
+)
+def test_a_workers_time_out_counts_its_own_work_alone_and_is_a_limit(tmp_path, delay, loss):
+    delays = [delay]
+
+    def script(request):
+        if request.role != "worker":
+            return spawn(2) if (request.role, request.step) == ("supervisor", 0) else Reply("Done.")
+        if request.agent.endswith("2"):  # While it works, the run's own clock goes on.
+            return bash("sleep 600")
+        return delays.pop() if delays else [bash(FIX), Reply("Done.")][request.step]
+
+    with Simulator(script) as server:
+        arms = f"{TWO_ARMS}worker_timeout_seconds = 3\nmax_retries = 0\n"
+        report = harness.run_trial(make_trial(tmp_path, server.url, arms=arms), tmp_path / "out")
+    [run] = [run for run in report.runs if run.arm == "supervisor"]
+    assert (run.loss and (run.loss.owner, run.loss.cause)) == loss
+    harness.replay_trial(tmp_path / "out", execute=True)
+
+
 def test_a_worker_whose_replies_cannot_be_parsed_keeps_its_work_as_a_solo_agent_does():
     slip = Reply('{"code": "tool_use_failed"}', status=400)
     replies = {"solo": [bash("touch a"), slip], "supervisor": [spawn(1)], "worker": [bash("touch a"), slip]}

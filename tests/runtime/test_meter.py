@@ -11,6 +11,7 @@ import pytest
 from harness import Halted
 from harness.agents.run_plan import RunPlan
 from harness.agents.stop import RunStopper
+from harness.concurrency import together
 from harness.config.model import Model
 from harness.config.protocol import FrozenArm, FrozenTask
 from harness.config.tables import Budget, Limits
@@ -145,6 +146,18 @@ async def test_an_outage_does_not_use_up_a_small_budget(server):
     server.script = in_turn(*[Reply(status=502)] * 10)
     async with runs_at(server.url) as new_run:
         assert await new_run(tokens=40_000).result() == "served"
+
+
+@pytest.mark.parametrize("agents", [2, 3, 5])
+@pytest.mark.parametrize("tokens", [10_000, 40_000, 70_000])
+async def test_an_outage_does_not_use_up_the_budget_that_a_team_shares(server, agents, tokens):
+    server.script = in_turn(*[Reply(status=502)] * 6 * agents)
+    async with runs_at(server.url) as new_run:
+        run = new_run(tokens=tokens)
+        with run.stopper.scope:
+            await together(run.call() for _ in range(agents))
+    assert run.stopper.cause is None
+    assert sum(bool(end.reply) for end in run.ends()) == agents
 
 
 @pytest.mark.parametrize("status", [429, 500, 503, 529])

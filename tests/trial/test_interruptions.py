@@ -16,6 +16,7 @@ import pytest
 import harness
 from harness.ledger.chain import ChainWriter
 from harness.ledger.run_events import CallStarted, RunStarted
+from harness.runtime.halt import HaltSignal
 from harness.simulator.script import Reply, bash, by_role
 from harness.simulator.server import Simulator
 from harness.trial.executor import LocalExecutor
@@ -207,6 +208,24 @@ def test_the_spending_cap_holds_over_launches(tmp_path):
                 harness.run_trial(trial, tmp_path / "out")
     calls_usd = [(call.input + call.output) / 1000 for call in server.served]
     assert sum(calls_usd[:-2]) < 5 <= sum(calls_usd)  # two calls can be in flight
+
+
+def test_the_spending_cap_waits_for_the_calls_in_flight_so_that_none_is_bought_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(HaltSignal.set, "__defaults__", (0.0,))  # Any other halt would not wait at all.
+
+    def script(request):
+        return (
+            bash(FIX, seconds=1 if request.role == "solo" else 0.3) if request.step == 0 else Reply("Done.")
+        )
+
+    price = "price = { input = 1000, output = 1000 }"
+    with Simulator(script) as server:
+        trial = make_trial(tmp_path, server.url, model=price, tables="[limits]\ntotal_cost_usd = 0.1\n")
+        with pytest.raises(harness.Halted, match="total_cost_usd"):
+            harness.run_trial(trial, tmp_path / "out")
+        report = harness.run_trial(make_trial(tmp_path, server.url, model=price), tmp_path / "out")
+    assert len(server.served) == len(lines(tmp_path / "out", event="call_started")) == 4
+    assert all(run.resolved for run in report.runs)
 
 
 @pytest.mark.parametrize(

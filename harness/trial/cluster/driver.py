@@ -211,7 +211,7 @@ class _RemoteNode:
 
     async def _forward_halt(self) -> None:
         await self._driver.halt.wait()
-        self.channel.tell("halt", self._driver.halt.reason)
+        self.channel.tell("halt", self._driver.halt.reason, self._driver.halt.drain_seconds)
 
     def _log(self, level: str, fields: dict[str, str]) -> None:
         getattr(logger, level)(**fields, node=self.actor.name)
