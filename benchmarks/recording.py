@@ -25,9 +25,9 @@ from harness.config.task import Task
 from harness.ledger.run_events import RunEvent
 from harness.runtime.checkouts import Checkouts
 from harness.runtime.clock import Clock
-from harness.runtime.disk_watch import DiskWatch
+from harness.runtime.disk.run_disk import RunDisk
+from harness.runtime.disk.watch import DiskWatch
 from harness.runtime.file_history import FileHistory
-from harness.runtime.run_disk import RunDisk
 from harness.sandbox.select import choose_sandbox
 from harness.sandbox.work_area import open_work_area
 from harness.simulator.script import Reply, Request, bash

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from harness.analysis.cost import quotient
+from harness.analysis.cost.ratio import quotient
 from harness.analysis.mechanism.record import APPROVALS
 from harness.analysis.populations import Populations, populations_of
 from harness.analysis.replies import Replies

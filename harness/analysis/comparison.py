@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from harness.analysis.best_of_k import BestOfK, best_of_k
-from harness.analysis.cost import Ratio, measure_ratio
-from harness.analysis.cost_proof import CostEvidence, CostOpenBecause
-from harness.analysis.cut_short import any_cut_short
+from harness.analysis.cost.cut_short import any_cut_short
+from harness.analysis.cost.proof import CostEvidence, CostOpenBecause
+from harness.analysis.cost.ratio import Ratio, measure_ratio
 from harness.analysis.effect import Effect, measure_effect
 from harness.analysis.pairs import (
     ByTask,

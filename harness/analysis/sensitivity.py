@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from harness.analysis.cut_short import as_if_finished
+from harness.analysis.cost.cut_short import as_if_finished
 from harness.analysis.loss import OBSTACLES
 from harness.analysis.pairs import ByTask, Pair
 from harness.analysis.runs import RunSummary

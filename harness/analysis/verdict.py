@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from harness.analysis.cost import Ratio
+from harness.analysis.cost.ratio import Ratio
 from harness.analysis.effect import Effect, Inference
 from harness.config.tables import Claim
 

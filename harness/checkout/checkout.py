@@ -10,11 +10,11 @@ import stat
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from harness.checkout.applying.leftovers import leftovers_in_the_way
 from harness.checkout.copying import copy_folder
 from harness.checkout.dates import date_layers, is_compiled
 from harness.checkout.git import GitFailed
 from harness.checkout.laid_files import LaidFile, is_laid, lay
-from harness.checkout.leftovers import leftovers_in_the_way
 from harness.checkout.litter import Kind
 from harness.checkout.patch import parse_patch
 from harness.checkout.recycling.inventory import Inventory, Touched, with_parents

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
-from harness.checkout.drift import Refitted, refit
+from harness.checkout.applying.drift import Refitted, refit
 from harness.checkout.patch import without_files
 from harness.checkout.scan import PatchTooLarge
 from harness.checkout.starting_files import PatchRejected

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from anyio.to_thread import run_sync
 
 from harness.agents.workspace import MAIN
-from harness.checkout.drift import recorded_tree
+from harness.checkout.applying.drift import recorded_tree
 from harness.checkout.merging import Unmerged
 from harness.checkout.scan import PatchTooLarge
 from harness.checkout.starting_files import PatchRejected, StartingFiles, Tree

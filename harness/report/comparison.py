@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.analysis.best_of_k import BestOfK
 from harness.analysis.comparison import Comparison
-from harness.analysis.cost import Ratio
+from harness.analysis.cost.ratio import Ratio
 from harness.analysis.effect import Effect, Inference
 from harness.analysis.runs import Cost
 from harness.report.numbers import (

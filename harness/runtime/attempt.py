@@ -20,12 +20,12 @@ from harness.errors import CutOff, Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.run_events import LeftOut, RunEnded, RunStarted
 from harness.runtime.checkouts import Checkouts
-from harness.runtime.disk_watch import DiskWatch
+from harness.runtime.disk.run_disk import RunDisk
+from harness.runtime.disk.watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources, LiveBackend
 from harness.runtime.mcp.launcher import Launcher
-from harness.runtime.run_disk import RunDisk
 from harness.runtime.supplies import NO_SUPPLIES, Supplies
 from harness.sandbox.work_area import WorkArea
 

@@ -14,8 +14,8 @@ from harness.checkout.checkout import Checkout, Patch
 from harness.checkout.merging import PartialMerge, Unmerged
 from harness.concurrency import Result
 from harness.host import remove_tree
-from harness.runtime.disk_watch import DiskWatch
-from harness.runtime.run_disk import RunDisk
+from harness.runtime.disk.run_disk import RunDisk
+from harness.runtime.disk.watch import DiskWatch
 from harness.sandbox.base import Mounts, RunSandbox
 from harness.sandbox.install.layer import Layer
 from harness.sandbox.shell import Shell

@@ -18,7 +18,7 @@ from harness.ledger.outcomes import Outcome
 from harness.ledger.trial_events import RunKey
 from harness.replay.resume import take_up
 from harness.runtime.attempt import PreparedRun, set_up
-from harness.runtime.disk_watch import DiskWatch
+from harness.runtime.disk.watch import DiskWatch
 from harness.runtime.halt import HaltSignal
 from harness.runtime.journal import AttemptJournal
 from harness.runtime.live import LaunchResources

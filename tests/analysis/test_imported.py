@@ -219,6 +219,8 @@ def test_swapping_the_arms_mirrors_every_result(rows):
     exchanged_counts = {
         "baseline_only": swapped["pairs"]["candidate_only"],
         "candidate_only": swapped["pairs"]["baseline_only"],
+        "baseline": swapped["pairs"]["candidate"],
+        "candidate": swapped["pairs"]["baseline"],
     }
     assert forward["pairs"] == swapped["pairs"] | exchanged_counts
     assert (

@@ -5,8 +5,8 @@ import random
 import pytest
 
 import harness
+from harness.checkout.applying.drift import recorded_tree, refit
 from harness.checkout.checkout import check_out
-from harness.checkout.drift import recorded_tree, refit
 from harness.checkout.starting_files import PatchRejected
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator

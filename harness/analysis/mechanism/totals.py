@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 
-from harness.analysis.cost import quotient
+from harness.analysis.cost.ratio import quotient
 from harness.analysis.mechanism.record import APPROVALS, RoleUse
 from harness.analysis.runs import RunSummary
 from harness.ledger.tally import Tally

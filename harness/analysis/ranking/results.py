@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.analysis.cut_short import finisher
+from harness.analysis.cost.cut_short import finisher
 from harness.analysis.pairs import runs_by_task
 from harness.analysis.runs import Cost, Metric, RunSummary
 from harness.ledger.tally import Tally

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from harness.analysis.cost import Ratio
+from harness.analysis.cost.ratio import Ratio
 from harness.analysis.event_index import EventIndex
 from harness.analysis.pairs import ByTask
 from harness.analysis.spend import Spend

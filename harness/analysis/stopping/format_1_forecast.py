@@ -6,7 +6,7 @@ It takes the estimates for the truth. Later formats use `pairs_to_settle` in `fo
 import math
 from typing import NamedTuple
 
-from harness.analysis.cost import Ratio
+from harness.analysis.cost.ratio import Ratio
 from harness.analysis.effect import Effect, FilledGrades
 from harness.analysis.pairs import Pair
 from harness.analysis.verdict import findings_of, in_scope

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness.runtime.disk_usage import Space, delete_heaviest, space_in, space_in_starting_files
+from harness.runtime.disk.usage import Space, delete_heaviest, space_in, space_in_starting_files
 from harness.sandbox.base import Mounts
 from harness.sandbox.install.layer import Layer
 from harness.sandbox.shell import Shell, kill

@@ -15,9 +15,9 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from harness.runtime.disk_usage import Space, free_space, unlinked_bytes
-from harness.runtime.run_disk import RunDisk
-from harness.runtime.unseen_fills import FASTEST_BYTES_PER_SECOND, UnseenFills
+from harness.runtime.disk.run_disk import RunDisk
+from harness.runtime.disk.unseen_fills import FASTEST_BYTES_PER_SECOND, UnseenFills
+from harness.runtime.disk.usage import Space, free_space, unlinked_bytes
 from harness.sandbox.shell import process_id
 
 _BYTES, _INODES = range(2)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.analysis.cut_short import any_cut_short, as_if_finished
+from harness.analysis.cost.cut_short import any_cut_short, as_if_finished
 from harness.analysis.pairs import Pair
 from harness.analysis.runs import Cost
 from harness.ledger.tally import Tally

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.analysis.cost import paired_costs, shown_at_most, swapped, worst_case
-from harness.analysis.cut_short import any_cut_short
+from harness.analysis.cost.cut_short import any_cut_short
+from harness.analysis.cost.ratio import paired_costs, shown_at_most, swapped, worst_case
 from harness.analysis.pairs import Pair
 from harness.analysis.verdict import ClaimStatus
 from harness.config.protocol import FrozenTrial

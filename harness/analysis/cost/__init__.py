@@ -1,0 +1,1 @@
+"""What one arm costs beside another, and how far that is proven."""

@@ -1,0 +1,1 @@
+"""Applying a patch where the files are not quite those that it was made on."""

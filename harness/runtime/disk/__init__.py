@@ -1,0 +1,1 @@
+"""What runs hold on the disk that they share, and their caps."""
