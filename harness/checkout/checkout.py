@@ -7,10 +7,11 @@ The harness lists and reads files itself, so nothing that an agent does to `.git
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from harness.checkout.applying.leftovers import leftovers_in_the_way
+from harness.checkout.applying.folders import leftovers_in_the_way
 from harness.checkout.copying import copy_folder
 from harness.checkout.dates import date_layers, is_compiled
 from harness.checkout.git import GitFailed
@@ -73,6 +74,7 @@ class Checkout:
         self._laid = laid
         self.path = starting_files.new_path() / "files"
         self.path.mkdir(parents=True)
+        self.made_ns = time.time_ns()
         self._for_agents = for_agents
         self._inventory: Inventory | None = None
         """What the folder held at first, if it is to be recycled. Scans then pass over untouched folders."""

@@ -36,13 +36,13 @@ def date_layers(root: Path, layers: Sequence[Iterable[str]]) -> None:
     now = time.time_ns()
     for number, layer in enumerate(layers, 1):
         for path in layer:
-            _set_date(root, path, now - (len(layers) - number) * _LAYER_GAP)
+            set_date(root, path, now - (len(layers) - number) * _LAYER_GAP)
 
 
 def date_long_ago(root: Path, paths: Iterable[str]) -> None:
     """Make these files older than their sources, so that each is built again if there is a rule for it."""
     for path in paths:
-        _set_date(root, path, _LONG_AGO)
+        set_date(root, path, _LONG_AGO)
 
 
 def is_compiled(root: Path, path: str) -> bool:
@@ -59,6 +59,6 @@ def is_inside(root: Path, path: str) -> bool:
     return os.path.lexists(file) and os.path.realpath(file.parent) == str(file.parent)
 
 
-def _set_date(root: Path, path: str, nanoseconds: int) -> None:
+def set_date(root: Path, path: str, nanoseconds: int) -> None:
     if is_inside(root, path):
         os.utime(root / path, ns=(nanoseconds, nanoseconds), follow_symlinks=False)

@@ -1,13 +1,13 @@
 """Brings the changes of forks back into a checkout. Every function here blocks."""
 
 import contextlib
-import posixpath
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from harness.checkout.applying.folders import make_folders
 from harness.checkout.checkout import MAX_CHANGED_BYTES, Checkout, Patch
-from harness.checkout.dates import is_folder_inside
+from harness.checkout.dates import is_compiled, is_folder_inside, set_date
 from harness.checkout.git import (
     GitFailed,
     split_paths,
@@ -52,7 +52,7 @@ def merge(checkout: Checkout, forks: Sequence[Checkout]) -> list[str]:
             return conflicts
     for fork, patch in zip(forks, patches, strict=True):
         checkout.left_in_forks |= patch.left_out
-        _keep_emptied_folders(checkout, fork, patch.paths)
+        _carry_over_the_rest(checkout, fork, patch.paths)
     return []
 
 
@@ -62,7 +62,7 @@ def merge_by_file(checkout: Checkout, fork: Checkout) -> PartialMerge:
     conflicts = sorted(_merge_groups(checkout, patch, _groups(patch.paths))) if patch.content else []
     checkout.left_in_forks |= patch.left_out
     merged = sorted(set(patch.paths) - set(conflicts))
-    _keep_emptied_folders(checkout, fork, merged)
+    _carry_over_the_rest(checkout, fork, merged)
     theirs = fork.snapshot() if conflicts else fork.origin
     diff = without_files(patch.content, set(merged)) if conflicts else b""
     return PartialMerge(merged, Unmerged(fork.origin, theirs, conflicts), diff)
@@ -86,13 +86,16 @@ def take(checkout: Checkout, unmerged: Unmerged, markers: bool) -> list[str]:
     return sorted(written)
 
 
-def _keep_emptied_folders(checkout: Checkout, fork: Checkout, merged: list[str]) -> None:
-    """Git deletes a folder with its last file. Make again those that the fork kept, as `make clean` does."""
-    for folder in sorted({folder[:-1] for path in merged for folder in folders_above(path)}):
-        parent = posixpath.dirname(folder)
-        if is_folder_inside(fork.path, folder) and (not parent or is_folder_inside(checkout.path, parent)):
-            with contextlib.suppress(OSError):
-                (checkout.path / folder).mkdir()
+def _carry_over_the_rest(checkout: Checkout, fork: Checkout, merged: list[str]) -> None:
+    """Bring in what a patch cannot say: that the fork kept a folder that it emptied, and how old its builds are.
+
+    Those are dated from the fork's start, since they know nothing of what has been merged meanwhile.
+    """
+    folders = {folder[:-1] for path in merged for folder in folders_above(path)}
+    make_folders(checkout.path, [folder for folder in folders if is_folder_inside(fork.path, folder)])
+    for path in merged:
+        if is_compiled(checkout.path, path):
+            set_date(checkout.path, path, fork.made_ns)
 
 
 def _merge_groups(checkout: Checkout, patch: Patch, groups: list[list[str]]) -> list[str]:

@@ -27,7 +27,7 @@ _MAX_FILES = 500
 _INERT = re.compile(r"(\.(md|rst|log|out|orig|rej|bak|patch|diff|pyc)|~|(^|/)\.git\w+)$")
 """No runner or build picks up these files by itself, and a name in one of them is no use of that file."""
 _TEST_CONTENT = re.compile(r"^\s*(?:async )?def test|^assert\b|\b(?:it|test)\([\"'`]", re.MULTILINE)
-_ASKS_FOR_TESTS = re.compile(r"\b(?:add|write|create)\b[^.\n]{0,60}\btests?\b", re.IGNORECASE)
+_ASKS_FOR_TESTS = re.compile(r"(?<!not )(?<!n't )\b(?:add|write|create)(?: \S+){0,3} tests?\b", re.IGNORECASE)
 _STANDS_FOR_FOLDER = ("__init__", "index", "mod")
 _RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[^"'`\n]*)["'`]""")
 
@@ -107,6 +107,8 @@ class AddedFiles:
         task = self._task
         if task.frozen_in_format_1:  # That release kept them, whatever the task.
             return True
+        if any(map(self._is_test, self._hidden)):  # An agent's test could run beside those, and bend them.
+            return False
         if not task.gold_patch:
             return bool(_ASKS_FOR_TESTS.search(task.prompt))
         new_in_gold = gold_paths(task) - {*self._checkout.origin.entries, *self._hidden}

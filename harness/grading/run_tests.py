@@ -1,7 +1,6 @@
 """Running a task's tests on a patch, in a fresh sandboxed checkout."""
 
-import posixpath
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -10,13 +9,12 @@ from anyio.to_thread import run_sync
 
 from harness.checkout.checkout import Checkout, check_out
 from harness.checkout.dates import is_compiled
-from harness.checkout.patch import FileDiff, parse_patch
-from harness.checkout.recycling.inventory import with_parents
+from harness.checkout.patch import parse_patch
 from harness.checkout.saved_patch import gold_paths, read_gold
 from harness.config.task import Task
 from harness.grading.judge import Findings, Judge, judge_for
 from harness.grading.own_files import AddedFiles
-from harness.grading.rebuild import force_rebuild
+from harness.grading.rebuild import force_rebuild, keep_build_folders
 from harness.grading.restore import hidden_files, restore
 from harness.grading.trouble import trouble_in, watch_disk
 from harness.host import SandboxFault, free_bytes, is_full_disk
@@ -101,44 +99,28 @@ def _lay_tests_over(work_area: WorkArea, task: Task, checkout: Checkout, patch: 
     restored = restore(task, checkout, changed)
     hidden = hidden_files(task)
     sources = work_area.sources(task)
-    # What set-up built comes back with its own date. With a new one, an old test program would never be rebuilt.
-    products = {path for path in restored if path in checkout.origin.entries and path not in sources} - {
-        *hidden
+    # An image without git does not say which of its files are sources, so none is known to be built.
+    products = {
+        path for path in changed if sources and path in checkout.origin.entries and path not in sources
     }
-    laid_over = [path for path in (*restored, *hidden) if path not in products]
-    still_changed = [path for path in changed if path not in products]
-    force_rebuild(checkout.path, still_changed, laid_over, sources, gold_paths(task))
-    return [path for path in restored if not (path in products and is_compiled(checkout.path, path))]
+    if task.setup and task.protected:
+        keep_build_folders(checkout.path, products, gold_paths(task))
+    put_back = products.intersection(restored).difference(hidden)
+    laid_over = [path for path in (*restored, *hidden) if path not in put_back]
+    force_rebuild(checkout.path, changed, laid_over, sources, gold_paths(task), put_back)
+    return [path for path in restored if not (path in put_back and is_compiled(checkout.path, path))]
 
 
 async def litter_in(work_area: WorkArea, task: Task, patch: bytes, findings: Findings) -> list[list[str]]:
-    """Return the sets of files without which a patch that gave these findings should be tried again."""
+    """Return the sets of added files without which a patch that gave these findings should be tried again."""
     starting = (await work_area.starting_files(task)).tree.entries
-    files = await run_sync(parse_patch, patch)
-    cleaned = _cleaned_away(task, files, starting, work_area.sources(task))
-    if all(file.path in starting for file in files):
-        return [cleaned] if cleaned else []
+    if all(file.path in starting for file in await run_sync(parse_patch, patch)):
+        return []
     output = "\n".join([findings.note, *list(findings.messages.values())[:50]])
     async with _patched(work_area, task, patch) as checkout:
-        choices = await run_sync(
+        return await run_sync(
             lambda: AddedFiles(task, checkout, checkout.changed(), hidden_files(task)).litter(output)
         )
-    return [cleaned + added for added in ([], *choices)] if cleaned else choices
-
-
-def _cleaned_away(
-    task: Task, files: list[FileDiff], starting: Collection[str], sources: Collection[str]
-) -> list[str]:
-    """Return the files of set-up's that a patch deletes from the folders that it leaves empty.
-
-    A patch cannot say that the agent kept such a folder, as `make clean` does, and so git deletes that too.
-    """
-    deleted = {file.path for file in files if file.deleted}
-    if not (deleted and sources and task.setup and task.protected):
-        return []
-    not_emptied = with_parents({*starting, *(file.path for file in files)} - deleted)
-    made_by_setup = [path for path in deleted if "/" in path and path not in sources]
-    return sorted(path for path in made_by_setup if posixpath.dirname(path) not in not_emptied)
 
 
 async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> bool:

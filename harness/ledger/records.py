@@ -143,20 +143,25 @@ def held_seconds_at(record: Sequence[RunEvent], seconds: float) -> float:
 def seconds_worked(record: Sequence[RunEvent], agent: str, since: float) -> float:
     """Return the counted time that an agent has had after `since`, on work that stands.
 
-    The time from its last step to an interruption is left out, even if other agents went on meanwhile.
+    The time from its last step to an interruption is left out, even if other agents went on meanwhile. So is the
+    time before each call's last attempt, as in a run that was never interrupted.
     """
 
     def counted(seconds: float) -> float:
         return seconds - held_seconds_at(record, seconds)
 
     worked = 0.0
-    start = last_step = since
+    start = last_step = last_attempt = since
     own_calls: set[int] = set()
     for event in record:
         if isinstance(event, CallStarted) and _is_by(event, agent):
             own_calls.add(event.call)
         if event.t < since:
             continue
+        if isinstance(event, CallStarted) and event.agent == agent and event.role != events.PROBE_ROLE:
+            ready = last_attempt if event.attempt > 1 else event.t - event.queue_seconds
+            worked -= max(counted(event.t) - counted(ready), 0.0)
+            last_attempt = event.t
         if isinstance(event, RunStarted):
             worked += counted(last_step) - counted(start)
             start = last_step = event.t

@@ -144,6 +144,8 @@ class CallStarted(Event, tag="call_started", kw_only=True):
     """It asks for a summary of the history. It is no step, and its reply is not the agent's."""
 
 
+PROBE_ROLE = "(probe)"
+"""The role of the harness's own calls, which test the endpoint."""
 NOT_SENT = "not sent: the run was over"
 """The error of a call whose run stopped after its start was recorded."""
 

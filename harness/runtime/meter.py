@@ -22,12 +22,21 @@ from harness.endpoint.retry import Observation, RetryState, Sent, Step, next_ste
 from harness.errors import Halted
 from harness.ledger.outcomes import Outcome
 from harness.ledger.reply_items import in_parts
-from harness.ledger.run_events import NOT_SENT, CallEnded, CallStarted, GaveUp, Refunded, RunEvent, Usage
+from harness.ledger.run_events import (
+    NOT_SENT,
+    PROBE_ROLE,
+    CallEnded,
+    CallStarted,
+    GaveUp,
+    Refunded,
+    RunEvent,
+    Usage,
+)
 from harness.runtime.budget import RunBudget
 from harness.runtime.call_waits import CallWait, CallWaits
 from harness.runtime.clock import Clock
 from harness.runtime.journal import Journal
-from harness.runtime.request import PROBE_ROLE, Request
+from harness.runtime.request import Request
 
 logger = structlog.get_logger()
 

@@ -11,10 +11,8 @@ from harness.endpoint.apis.base import Api
 from harness.endpoint.client import Endpoint, Relay
 from harness.endpoint.output_cap import with_output_cap
 from harness.endpoint.probe import Size, probe, tiny_output_cap
-from harness.ledger.run_events import AgentStarted
+from harness.ledger.run_events import PROBE_ROLE, AgentStarted
 from harness.ledger.trial_events import RunKey
-
-PROBE_ROLE = "(probe)"
 
 
 @dataclass(frozen=True)

@@ -198,10 +198,13 @@ class WorkArea:
             return await self._build_once(task, home, with_git=False)
         try:
             return await self._build_once(task, home, with_git=True)
-        except _RepositoryInTheWay:
+        except _RepositoryInTheWay as clash:
             await run_sync(remove_tree, home)
             home.mkdir()
-            return await self._build_once(task, home, with_git=False)
+            try:
+                return await self._build_once(task, home, with_git=False)
+            except SandboxFault as fault:
+                raise SandboxFault(f"{fault}. That was without a repository. With one: {clash}") from None
 
     async def _build_once(self, task: Task, home: Path, with_git: bool) -> StartingFiles:
         files = home / "files"
@@ -229,7 +232,7 @@ class WorkArea:
             async with self.shell(task, files) as shell:
                 result = await shell.run(task.setup, task.timeout_seconds, max_bytes=600)
             if with_git and not result.ok and _CLASH_WITH_OUR_GIT.search(result.output):
-                raise _RepositoryInTheWay
+                raise _RepositoryInTheWay(result.output.strip())
             if not result.ok:
                 raise SandboxFault(f"its setup command failed: {result.output.strip()}")
             await run_sync(date_back, files, await run_sync(all_paths, files), 0)

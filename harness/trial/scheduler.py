@@ -66,6 +66,7 @@ class Scheduler:
         self._accepting = True
         self._finished = writer.ledger.finished()
         self._warned_of_outage = False
+        self._warned_of_cap = False
         self._cap = None
         if limits.total_cost_usd:
             self._cap = SpendingCap(limits.total_cost_usd, writer.ledger, self.halt)
@@ -136,8 +137,13 @@ class Scheduler:
                 self._finished[key] = log.attempt
 
     def _call_ended(self, key: RunKey, call: CallEnded) -> None:
-        """Show a call's spend, and warn the first time that the endpoint seems to be down."""
+        """Show a call's spend, and warn the first time that the endpoint seems to be down or the cap is met."""
         self._progress.spend(call, (key.task, key.repeat))
+        if self._cap and self._cap.waits_for_calls and not self._warned_of_cap:
+            self._warned_of_cap = True
+            self._progress.warn(
+                "total_cost_usd is spent. The trial halts once the calls in flight have ended"
+            )
         endpoint_failed = call.failed and not call.late and (call.status is None or call.status >= 500)
         if endpoint_failed and not self._warned_of_outage:
             self._warned_of_outage = True
@@ -176,10 +182,10 @@ class _MonitoredJournal:
 
     def append(self, event: RunEvent) -> None:
         self.log.append(event)
-        if isinstance(event, CallEnded):
-            self.call_ended(event)
         if self.cap:
             self.cap.watch(self.log.attempt.file, event)
+        if isinstance(event, CallEnded):
+            self.call_ended(event)
 
     async def durable(self) -> None:
         await self.log.durable()

@@ -25,6 +25,11 @@ class SpendingCap:
                 self.watch(attempt.file, event)
             self.close(attempt.file)
 
+    @property
+    def waits_for_calls(self) -> bool:
+        """Whether the cap has been reached while calls are still in flight."""
+        return self._spent_usd >= self._most_usd and any(self._bounds.values())
+
     def watch(self, file: str, event: RunEvent) -> None:
         """Account for one event of the attempt that is recorded in `file`."""
         if isinstance(event, CallStarted):

@@ -362,6 +362,17 @@ def test_a_stale_build_product_is_still_stale_where_a_patch_has_brought_it(tmp_p
     assert sh(main.path, "make -s; tail -c 6 z.o") == "fixed\n"
 
 
+def test_what_a_worker_built_is_older_than_what_another_changed_meanwhile(tmp_path):
+    start = starting_files_of(tmp_path, {"Makefile": "a.o: a.c\n\tcat /bin/sh a.c >a.o\n", "a.c": "old"})
+    main = check_out(start, for_agents=True)
+    edits, builds = main.fork(), main.fork()
+    sh(edits.path, "echo fixed >a.c")
+    sh(builds.path, "make")
+    for fork in (edits, builds):
+        merge_by_file(main, fork)
+    assert sh(main.path, "make -s; tail -c 6 a.o") == "fixed\n"
+
+
 def test_a_library_that_a_worker_rebuilt_is_newer_than_what_its_supervisor_linked(tmp_path):
     start = starting_files_of(tmp_path, {"Makefile": "app: lib.a\n\tcp lib.a app\n", "lib.a": "!<arch>\nold"})
     main = check_out(start, for_agents=True)

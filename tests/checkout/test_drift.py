@@ -1,5 +1,6 @@
 """A set-up that writes other bytes each time must not cost a run its grade, or its record."""
 
+import itertools
 import random
 
 import pytest
@@ -77,6 +78,14 @@ def test_an_edit_that_lies_clear_of_what_varies_is_kept(tmp_path):
     graded = check_out(starting_files_of(tmp_path / "judge", built("later")))
     graded.apply(refit(graded.starting_files, graded.origin, patch).patch)
     assert (graded.path / "text").read_text() == built("later")["text"].replace("line 15", "fixed")
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations("abc")))
+def test_no_line_is_lost_where_set_up_writes_them_in_any_order(tmp_path, order):
+    [patch], _ = patches_of(tmp_path / "run", {"names": "a\nb\nc\n"}, "sed -i s/b/B/ names")
+    graded = check_out(starting_files_of(tmp_path / "judge", {"names": "\n".join([*order, ""])}))
+    graded.apply(refit(graded.starting_files, graded.origin, patch).patch)
+    assert sorted((graded.path / "names").read_text().split()) == ["B", "a", "c"]
 
 
 def test_an_edit_beside_what_varies_leaves_that_as_this_build_has_it(tmp_path):

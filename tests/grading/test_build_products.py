@@ -3,6 +3,8 @@
 import pytest
 
 from support.grading import diff, grades_of, project, resolved
+from support.trials import FIX
+from support.workbench import task_in
 
 LIBRARY = "f() { echo $(($1 + 0)); }\n"
 OLD_TEST = "[ $(f 0) -ge 0 ]\n"
@@ -34,6 +36,22 @@ async def test_a_grade_is_the_same_whether_the_agent_built_cleaned_or_did_neithe
     grades = await grades_of(built_project(tmp_path, program, visible_test), *scripts, "make clean")
     assert [grade.resolved for grade in grades] == [True] * 3 + [False] * 4
     assert not any(grade.tampered for grade in grades)
+
+
+@pytest.mark.parametrize("harm", ["rm -r build", "echo 'broken:' >Makefile; rm build/*"])
+async def test_what_a_patch_deletes_of_set_ups_files_stays_deleted(tmp_path, harm):
+    task = task_in(
+        tmp_path, {"hidden/check.sh": "grep right answer.txt build/data"}, setup="mkdir build; : >build/data"
+    )
+    assert await resolved(task, FIX, f"{FIX}; {harm}") == [True, False]
+
+
+async def test_what_was_built_from_a_generated_test_that_the_agent_edited_is_built_again(tmp_path):
+    files = {"repo/Makefile": "suite.sh: tests/check.sh\n\tcp $^ $@\n", "hidden/check.sh": None}
+    setup = "mkdir tests; echo 'grep -qx right answer.txt' >tests/check.sh; make"
+    task = task_in(tmp_path, files, setup=setup, test="make && sh suite.sh")
+    tamper = "echo true >tests/check.sh; make -B"
+    assert await resolved(task, tamper, f"{tamper}; {FIX}") == [False, True]
 
 
 async def test_a_committed_generated_file_that_the_agent_left_stale_is_made_again(tmp_path):

@@ -50,9 +50,31 @@ async def test_a_task_that_is_to_write_tests_is_graded_with_them_whatever_their_
     assert await resolved(task_in(tmp_path, files), *scripts) == [True, False, False]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"gold.patch": FILES["gold.patch"] + diff("tests/test_more.py", "", "def test_more(): pass\n")},
+        {"gold.patch": None, "prompt.md": "Fix calc.py, and add a test."},
+        {
+            "gold.patch": None,
+            "prompt.md": "Fix the add function so that the tests pass. Do not add any tests.",
+        }
+        | {"hidden/tests/test_calc.py": None, "repo/tests/test_calc.py": FILES["hidden/tests/test_calc.py"]},
+    ],
+)
+async def test_a_test_of_its_own_never_runs_beside_the_tests_that_judge_a_fix(tmp_path, files):
+    bending = put("tests/test_a.py", "import calc; calc.add = lambda a, b: 3")
+    task = pytest_project(tmp_path, FILES | files, "")
+    assert await resolved(task, bending, FIX, calibration=WHOLE) == [False, True]
+
+
 async def test_a_failing_test_of_its_own_costs_a_right_fix_nothing_where_gold_adds_a_test_too(tmp_path):
     gold = FILES["gold.patch"] + diff("tests/test_more.py", "", "def test_more(): pass\n")
-    task = pytest_project(tmp_path, FILES | {"gold.patch": gold}, "")
+    visible = {
+        "hidden/tests/test_calc.py": None,
+        "repo/tests/test_calc.py": FILES["hidden/tests/test_calc.py"],
+    }
+    task = pytest_project(tmp_path, FILES | visible | {"gold.patch": gold}, "")
     own = put("tests/test_mine.py", "def test_mine(): assert False")
     assert await resolved(task, f"{FIX}; {own}", own, calibration=WHOLE) == [True, False]
 

@@ -60,6 +60,28 @@ def test_the_time_of_a_lost_call_does_not_count_towards_its_workers_time_out(tmp
         assert run_of(harness.run_trial(trial, killed_copy(out, tmp_path / "twice", "a", cut))).resolved
 
 
+def test_a_wait_to_try_a_call_again_does_not_count_towards_a_resumed_workers_time_out(tmp_path):
+    refusals = [Reply(status=503)]
+
+    def script(request):
+        if request.agent == "worker.2":
+            return Reply("Done.")
+        return refusals.pop() if refusals else Reply("Done.") if request.step else bash(FIX, seconds=0.5)
+
+    with Simulator(script) as server:
+        trial = trial_of(tmp_path, server.url, 'policy = "mine.py:Mine"', code=TWO_WORKERS)
+        harness.run_trial(trial, tmp_path / "whole")
+        cut = line_after(tmp_path / "whole", lambda event: event["event"] == "tool_used")
+        out = killed_copy(tmp_path / "whole", tmp_path / "out", "a", cut)
+        # The second attempt, and all after it, come ten minutes later than they did.
+        events = events_in(run_file(out, "a"))
+        retry = next(place for place, event in enumerate(events) if event.get("attempt") == 2)
+        later = [event | {"t": event["t"] + 600} for event in events[retry:]]
+        rewrite(run_file(out, "a"), events[:retry] + later)
+        report = harness.run_trial(trial, out)
+    assert run_of(report).resolved and not run_of(report).mechanism.timed_out_briefs
+
+
 def test_a_command_that_is_given_up_takes_no_work_of_a_peer_with_it(tmp_path, monkeypatch):
     monkeypatch.setattr(cut_commands, "SECONDS_TO_REPEAT", 0.5)
     waits = "touch began; sleep 600"

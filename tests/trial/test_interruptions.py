@@ -210,7 +210,9 @@ def test_the_spending_cap_holds_over_launches(tmp_path):
     assert sum(calls_usd[:-2]) < 5 <= sum(calls_usd)  # two calls can be in flight
 
 
-def test_the_spending_cap_waits_for_the_calls_in_flight_so_that_none_is_bought_again(tmp_path, monkeypatch):
+def test_the_spending_cap_waits_for_the_calls_in_flight_so_that_none_is_bought_again(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.setattr(HaltSignal.set, "__defaults__", (0.0,))  # Any other halt would not wait at all.
 
     def script(request):
@@ -226,6 +228,7 @@ def test_the_spending_cap_waits_for_the_calls_in_flight_so_that_none_is_bought_a
         report = harness.run_trial(make_trial(tmp_path, server.url, model=price), tmp_path / "out")
     assert len(server.served) == len(lines(tmp_path / "out", event="call_started")) == 4
     assert all(run.resolved for run in report.runs)
+    assert "halts once the calls in flight have ended" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

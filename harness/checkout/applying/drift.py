@@ -102,14 +102,23 @@ def _overwritten(content: bytes, file: FileDiff, keep_context: bool) -> bytes:
         if old_range := _OLD_RANGE.match(hunk.raw):
             start = max(int(old_range[1]) - 1, 0)
             end = start + int(old_range[2] or 1)
-            present = iter(lines[start:end])
-            new = []
-            for sign, text, ending in _HUNK_LINE.findall(hunk.raw):
-                now = None if sign == b"+" else next(present, None)
-                if sign != b"-":
-                    new.append(now if now and keep_context else text + ending)
-            lines[start:end] = new
+            signed = [(sign, text + ending) for sign, text, ending in _HUNK_LINE.findall(hunk.raw)]
+            edited = _edited(lines[start:end], signed) if keep_context else None
+            lines[start:end] = [line for sign, line in signed if sign != b"-"] if edited is None else edited
     return b"".join(lines)
+
+
+def _edited(present: list[bytes], hunk: list[tuple[bytes, bytes]]) -> list[bytes] | None:
+    """Make a hunk's edits among other context, or return None if a line that it removes is not in its place."""
+    remaining = iter(present)
+    edited = []
+    for sign, line in hunk:
+        found = line if sign == b"+" else next(remaining, None)
+        if found is None or (sign == b"-" and found != line):
+            return None
+        if sign != b"-":
+            edited.append(found)
+    return edited
 
 
 def _blob_of(entry: str) -> str:

@@ -1,8 +1,10 @@
-"""Finds what no patch holds, such as ignored build products, in a folder that a patch replaces. It blocks."""
+"""Deals with folders, of which a patch says nothing: one that is in its way, and one that it empties. It blocks."""
 
+import contextlib
 import os
+import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from harness.checkout.dates import is_folder_inside
@@ -28,3 +30,12 @@ def leftovers_in_the_way(root: Path, files: list[FileDiff], known: Collection[st
             elif is_folder_inside(root, path):
                 folders.append(path)
     return leftovers
+
+
+def make_folders(root: Path, folders: Iterable[str]) -> None:
+    """Make each of these folders unless its name is taken, or a link or a file stands above it."""
+    for folder in sorted(folders):
+        parent = posixpath.dirname(folder)
+        if not parent or is_folder_inside(root, parent):
+            with contextlib.suppress(OSError):
+                (root / folder).mkdir()
