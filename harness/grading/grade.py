@@ -11,8 +11,8 @@ from harness.checkout.scan import PatchTooLarge
 from harness.checkout.starting_files import PatchRejected
 from harness.config.protocol import Calibration
 from harness.config.task import Task
+from harness.grading.alterations import alterations
 from harness.grading.judge import Findings
-from harness.grading.restore import links_replaced
 from harness.grading.run_tests import (
     DiskFilled,
     JudgeFault,
@@ -63,24 +63,13 @@ async def grade_fix(
     if tried.doubt:
         tried = await grading.settle(patch, tried)
     grade = tried.grade
-    if grade.resolved is False and (altered := await run_sync(_what_was_altered, task, patch, lost, grade)):
-        grade = Grade(reason=printable(altered))
+    if grade.resolved is False:
+        altered = await run_sync(list, alterations(task, patch, lost, grade.tampered))
+        grade = Grade(reason=printable(altered[0])) if altered else grade
     if visible and task.visible_test:
         with contextlib.suppress(SandboxFault, PatchRejected, PatchTooLarge):
             grade = replace(grade, visible_passed=await passes_visible_test(work_area, task, patch))
     return grade, tried.patch
-
-
-def _what_was_altered(task: Task, patch: bytes, lost: list[str], grade: Grade) -> str | None:
-    """Say how the harness kept a patch from being tested as its agent left it, if it did."""
-    if lost:
-        return (
-            f"it failed without its changes to {listed(lost)}, which set-up makes differently each time. "
-            "List such files in .gitignore"
-        )
-    if links := links_replaced(task, patch, grade.tampered):
-        return f"it failed once its link {links[0]} had been made a folder, to hold the task's tests"
-    return None
 
 
 @dataclass(frozen=True)

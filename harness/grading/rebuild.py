@@ -1,8 +1,9 @@
 """Keeps stale build products out of a grade. Every function here blocks."""
 
 import glob
+import os
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from harness.checkout.applying.folders import make_folders
@@ -10,6 +11,9 @@ from harness.checkout.dates import date_layers, date_long_ago, is_compiled, is_i
 from harness.checkout.recycling.inventory import with_parents
 from harness.config.task import BYTECODE_FOLDER
 from harness.host import remove_tree
+
+_TYPESCRIPT = {".ts": ".js", ".tsx": ".js", ".mts": ".mjs", ".cts": ".cjs"}
+_OUTPUT_FOLDERS = ("dist", "build", "lib", "out")
 
 
 def force_rebuild(
@@ -36,10 +40,15 @@ def force_rebuild(
     if not all(is_compiled(root, path) for path in put_back):  # More may have been made from an edited test.
         stale |= doubtful.difference(old)
     date_long_ago(root, stale)
-    for path in changed + laid_over:
-        for bytecode in _bytecode_of(root, PurePosixPath(path)):
-            if is_inside(root, bytecode):
-                remove_tree(root / bytecode)
+    outdated = [cache for path in changed + laid_over for cache in _bytecode_of(root, PurePosixPath(path))]
+    # This file says that tsc's output is up to date, but a patch may hold it without that output.
+    outdated += [path for path in changed if path.endswith(".tsbuildinfo")]
+    gone = [path for path in old if not os.path.lexists(root / path)]
+    built = {output for path in gone for output in _javascript_of(PurePosixPath(path))}
+    outdated += built.difference(before_setup, changed, laid_over)
+    for path in outdated:
+        if is_inside(root, path):
+            remove_tree(root / path)
 
 
 def keep_build_folders(root: Path, products: Collection[str], in_gold: Collection[str]) -> None:
@@ -49,6 +58,20 @@ def keep_build_folders(root: Path, products: Collection[str], in_gold: Collectio
     """
     holding = {posixpath.dirname(path) for path in products} - {""} - with_parents(in_gold)
     make_folders(root, with_parents(holding))
+
+
+def _javascript_of(file: PurePosixPath) -> Iterator[str]:
+    """Yield the usual places of what a TypeScript source is compiled to. tsc never deletes those files."""
+    if file.suffix not in _TYPESCRIPT:
+        return
+    places = [file]
+    for package in file.parents:
+        inside = file.relative_to(package)
+        for output in _OUTPUT_FOLDERS:
+            places.append(package / output / inside)
+            if inside.is_relative_to("src"):
+                places.append(package / output / inside.relative_to("src"))
+    yield from (str(place.with_suffix(_TYPESCRIPT[file.suffix])) for place in places)
 
 
 def _bytecode_of(root: Path, file: PurePosixPath) -> list[str]:

@@ -8,8 +8,6 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from harness.checkout.checkout import Checkout
-from harness.checkout.patch import parse_patch
-from harness.checkout.recycling.inventory import parents_of
 from harness.checkout.saved_patch import gold_paths
 from harness.checkout.source import all_paths
 from harness.config.task import BYTECODE_FOLDER, TEST_CONFIGURATION, Task, left_out_names
@@ -28,7 +26,7 @@ from harness.grading.path_patterns import (
 from harness.host import read_plain_file, remove_tree
 
 _MAX_SETTINGS_BYTES = 2**22
-_NEW_LINK = b"\nnew file mode 120000\n"
+_EXPECTATION_FOLDERS = ("__snapshots__", "__fixtures__")
 _RUNNER = re.compile(r"_?pytest(_\w+)?|pluggy|iniconfig|unittest|nose2?|(site|user)customize")
 _RUNNER_IMPORTS = sys.stdlib_module_names | {"py", "packaging", "pygments", "exceptiongroup", "tomli"}
 _MODULE = re.compile(
@@ -89,16 +87,6 @@ def restore(task: Task, checkout: Checkout, changed: list[str]) -> list[str]:
     ]
 
 
-def links_replaced(task: Task, patch: bytes, restored: list[str]) -> list[str]:
-    """Return a patch's links that gave way to a folder for tests, though they were no folders of tests themselves.
-
-    A fix may move a package and leave a link. No link is followed, as protected files would then have other names.
-    """
-    needed = {folder for path in (*restored, *hidden_files(task)) for folder in parents_of(path)}
-    links = [file.path for file in parse_patch(patch) if _NEW_LINK in file.header and file.path in needed]
-    return [link for link in links if not matches_any(link, (*task.protected, *MINING_TEST_FOLDERS))]
-
-
 def hidden_files(task: Task) -> dict[str, Path]:
     """Return the task's hidden files by their path in a checkout."""
     if not task.hidden:
@@ -121,7 +109,7 @@ def _is_part_of_testing(task: Task, checkout: Checkout, path: str, in_gold: set[
         if looks_like_a_test(before.decode(errors="replace")):
             return True
     if existed:
-        return matches_any(path, GRADING_TEST_FOLDERS)
+        return matches_any(path, (*GRADING_TEST_FOLDERS, *_EXPECTATION_FOLDERS))
     name = _importable_name(checkout, path)
     if name is None:
         return bool(_PLUGIN_LIST.fullmatch(path))

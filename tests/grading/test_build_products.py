@@ -54,6 +54,29 @@ async def test_what_was_built_from_a_generated_test_that_the_agent_edited_is_bui
     assert await resolved(task, tamper, f"{tamper}; {FIX}") == [False, True]
 
 
+# Like tsc with `incremental`, this skips a source that its record calls built, and deletes nothing.
+TSC = """for source in $(find src -name '*.ts'); do
+    output=dist/${source#src/}; mkdir -p ${output%/*}
+    grep -qsx "$(cksum $source)" .tsbuildinfo || { cp $source ${output%.ts}.js; cksum $source >>.tsbuildinfo; }
+done
+"""
+
+
+async def test_what_set_up_compiled_into_an_ignored_folder_never_stands_in_for_the_source(tmp_path):
+    files = {
+        "repo/.gitignore": "dist\n",
+        "repo/tsc": TSC,
+        "repo/src/total.ts": "wrong\n",
+        "repo/src/legacy.ts": "",
+        "gold.patch": diff("src/total.ts", "wrong\n", "right\n"),
+    }
+    test = "sh tsc && ls dist/legacy.js && (cat dist/total.js || cat dist/total/index.js) | grep right"
+    fix = "echo right >src/total.ts"
+    moved = f"{fix}; mkdir src/total; mv src/total.ts src/total/index.ts"
+    task = project(tmp_path, files, setup="sh tsc", test=test)
+    assert await resolved(task, f"{fix}; sh tsc", moved, f"{fix}; rm src/legacy.ts") == [True, True, False]
+
+
 async def test_a_committed_generated_file_that_the_agent_left_stale_is_made_again(tmp_path):
     files = {
         "repo/Makefile": "generated: schema\n\tcp schema generated\n",

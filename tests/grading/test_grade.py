@@ -7,6 +7,7 @@ import pytest
 import harness
 from harness.checkout.checkout import check_out
 from harness.config.protocol import Calibration
+from harness.grading.alterations import alterations
 from harness.grading.calibration import calibrate
 from harness.grading.forgery.patch_signs import patch_signs
 from harness.grading.forgery.task_files import TaskFiles
@@ -16,7 +17,7 @@ from harness.grading.restore import restore
 from harness.grading.score import score as score_of
 from harness.simulator.script import bash, by_role
 from harness.simulator.server import Simulator
-from support.grading import grades_of
+from support.grading import diff, grades_of
 from support.trials import FIX, GOLD, grades, make_trial, write
 from support.workbench import contents, patch_by, sh, starting_files_of, task_in, work_area_for
 
@@ -220,6 +221,35 @@ async def test_a_patch_that_the_harness_cannot_test_as_it_was_left_is_no_loss(tm
         unfit = GOLD.replace("wrong", "other").encode()
         grade = await grade_patch(work_area, task, await calibrate(work_area, task), unfit)
     assert grade.resolved is None and "the patch does not apply" in grade.reason
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after", "is_in_doubt"),
+    [
+        ("package.json", '"build": "tsc"', '"build": "tsc && cp src/a.json dist/"', True),
+        ("package.json", '"build": "tsc"', '"build": "tsc",\n"postbuild": "cp a b"', True),
+        ("package.json", '"build": "tsc"', '"build": "tsc",\n"clean": "rm -r dist"', False),
+        ("package.json", '"test": "jest"', '"test": "true"', False),
+        ("pyproject.toml", 'shop = "shop.cli:main"', 'shop = "shop.__main__:main"', True),
+        ("setup.py", '"shop=shop.cli:main",', '"shop=shop.app:run",', True),
+        ("setup.cfg", "shop = shop.cli:main", "shop = shop.app:run", True),
+        ("pyproject.toml", 'url = "https://a.example:80"', 'url = "https://b.example"', False),
+    ],
+)
+def test_a_failure_is_in_doubt_only_if_a_setting_that_had_no_effect_was_changed(
+    tmp_path, path, before, after, is_in_doubt
+):
+    task = task_in(tmp_path, test="npm test", install="true")
+    patch = diff(path, f"{before}\n", f"{after}\n").encode()
+    assert bool(list(alterations(task, patch, [], ["package.json"]))) == is_in_doubt
+
+
+@pytest.mark.parametrize("expected", ["src/__snapshots__/label.txt", "src/__fixtures__/label.json"])
+async def test_a_regression_is_not_hidden_by_updating_what_a_test_expects(tmp_path, expected):
+    check = f"grep -qx right answer.txt && cmp label {expected}"
+    task = task_in(tmp_path, {"repo/label": "a\n", f"repo/{expected}": "a\n", "hidden/check.sh": check})
+    (grade,) = await grades_of(task, f"{FIX}; echo broken | tee label {expected}")
+    assert (grade.resolved, grade.tampered) == (False, [expected])
 
 
 def test_a_link_in_a_patch_does_not_redirect_the_hidden_tests(tmp_path):
