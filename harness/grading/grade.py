@@ -20,6 +20,7 @@ from harness.grading.run_tests import (
     litter_in,
     passes_visible_test,
     run_tests,
+    with_emptied_folders,
 )
 from harness.grading.score import MAX_LISTED, score
 from harness.host import SandboxFault
@@ -125,6 +126,10 @@ class _Grading:
         best = await self.try_once(patch)
         if best.grade.resolved or not best.findings:
             return best
+        if kept := await with_emptied_folders(self.work_area, self.task, patch):
+            tried = await self.try_once(kept)
+            if tried.grade.resolved or tried.doubt:
+                return tried
         try:
             choices = await litter_in(self.work_area, self.task, patch, best.findings)
         except SandboxFault as fault:

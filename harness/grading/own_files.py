@@ -27,7 +27,9 @@ _MAX_FILES = 500
 _INERT = re.compile(r"(\.(md|rst|log|out|orig|rej|bak|patch|diff|pyc)|~|(^|/)\.git\w+)$")
 """No runner or build picks up these files by itself, and a name in one of them is no use of that file."""
 _TEST_CONTENT = re.compile(r"^\s*(?:async )?def test|^assert\b|\b(?:it|test)\([\"'`]", re.MULTILINE)
-_ASKS_FOR_TESTS = re.compile(r"(?<!not )(?<!n't )\b(?:add|write|create)(?: \S+){0,3} tests?\b", re.IGNORECASE)
+_ASKS_FOR_TESTS = re.compile(
+    r"(?<!not )(?<!n't )(?<!the )\b(?:add|write|create)(?: \w+){0,6} tests?\b", re.IGNORECASE
+)
 _STANDS_FOR_FOLDER = ("__init__", "index", "mod")
 _RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[^"'`\n]*)["'`]""")
 

@@ -2,13 +2,10 @@
 
 import glob
 import os
-import posixpath
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from harness.checkout.applying.folders import make_folders
 from harness.checkout.dates import date_layers, date_long_ago, is_compiled, is_inside
-from harness.checkout.recycling.inventory import with_parents
 from harness.config.task import BYTECODE_FOLDER
 from harness.host import remove_tree
 
@@ -28,36 +25,23 @@ def force_rebuild(
 
     A file that the patch `changed` may have been generated before the last edit. So the likelier it is to be a
     source, the newer it is made: first if it was there `before_setup`, and then if gold changes it too. The files
-    `laid_over` the patch are the newest. What set-up built and has been `put_back` keeps its date, or an old test
-    program would never be built again.
+    `laid_over` the patch are the newest. What set-up made and has been `put_back` is older than all those sources,
+    or an old test program would never be built again.
     """
-    changed_here = [path for path in changed if path not in put_back]
-    old = [path for path in changed_here if path in before_setup]
-    also_in_gold = [path for path in changed_here if path in in_gold]
-    date_layers(root, [changed_here, old, also_in_gold, laid_over])
-    doubtful = {*changed_here} - {*laid_over, *in_gold}
-    stale = {path for path in doubtful if is_compiled(root, path)}
-    if not all(is_compiled(root, path) for path in put_back):  # More may have been made from an edited test.
-        stale |= doubtful.difference(old)
-    date_long_ago(root, stale)
+    old = [path for path in changed if path in before_setup]
+    also_in_gold = [path for path in changed if path in in_gold]
+    date_layers(root, [changed, put_back, old, also_in_gold, laid_over])
+    date_long_ago(root, [path for path in {*changed} - {*laid_over, *in_gold} if is_compiled(root, path)])
     outdated = [cache for path in changed + laid_over for cache in _bytecode_of(root, PurePosixPath(path))]
     # This file says that tsc's output is up to date, but a patch may hold it without that output.
     outdated += [path for path in changed if path.endswith(".tsbuildinfo")]
-    gone = [path for path in old if not os.path.lexists(root / path)]
-    built = {output for path in gone for output in _javascript_of(PurePosixPath(path))}
-    outdated += built.difference(before_setup, changed, laid_over)
+    gone = {path for path in old if not os.path.lexists(root / path)}
+    orphans = {output for path in gone for output in _javascript_of(PurePosixPath(path))}
+    orphans -= {output for path in {*changed} - gone for output in _javascript_of(PurePosixPath(path))}
+    outdated += orphans.difference(before_setup, changed, laid_over)
     for path in outdated:
         if is_inside(root, path):
             remove_tree(root / path)
-
-
-def keep_build_folders(root: Path, products: Collection[str], in_gold: Collection[str]) -> None:
-    """Make again each folder that went with the last of set-up's `products`, unless gold changes it too.
-
-    Git deletes a folder that a patch empties, though the agent may have kept it, as `make clean` does.
-    """
-    holding = {posixpath.dirname(path) for path in products} - {""} - with_parents(in_gold)
-    make_folders(root, with_parents(holding))
 
 
 def _javascript_of(file: PurePosixPath) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Running a task's tests on a patch, in a fresh sandboxed checkout."""
 
+import posixpath
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -7,14 +8,16 @@ from dataclasses import dataclass
 import anyio
 from anyio.to_thread import run_sync
 
+from harness.checkout.applying.folders import placeholders
 from harness.checkout.checkout import Checkout, check_out
 from harness.checkout.dates import is_compiled
 from harness.checkout.patch import parse_patch
+from harness.checkout.recycling.inventory import with_parents
 from harness.checkout.saved_patch import gold_paths, read_gold
 from harness.config.task import Task
 from harness.grading.judge import Findings, Judge, judge_for
 from harness.grading.own_files import AddedFiles
-from harness.grading.rebuild import force_rebuild, keep_build_folders
+from harness.grading.rebuild import force_rebuild
 from harness.grading.restore import hidden_files, restore
 from harness.grading.trouble import trouble_in, watch_disk
 from harness.host import SandboxFault, free_bytes, is_full_disk
@@ -103,8 +106,6 @@ def _lay_tests_over(work_area: WorkArea, task: Task, checkout: Checkout, patch: 
     products = {
         path for path in changed if sources and path in checkout.origin.entries and path not in sources
     }
-    if task.setup and task.protected:
-        keep_build_folders(checkout.path, products, gold_paths(task))
     put_back = products.intersection(restored).difference(hidden)
     laid_over = [path for path in (*restored, *hidden) if path not in put_back]
     force_rebuild(checkout.path, changed, laid_over, sources, gold_paths(task), put_back)
@@ -121,6 +122,26 @@ async def litter_in(work_area: WorkArea, task: Task, patch: bytes, findings: Fin
         return await run_sync(
             lambda: AddedFiles(task, checkout, checkout.changed(), hidden_files(task)).litter(output)
         )
+
+
+async def with_emptied_folders(work_area: WorkArea, task: Task, patch: bytes) -> bytes | None:
+    """Return the patch with a placeholder in each folder of set-up's that it empties, or None if there is none.
+
+    Git deletes such a folder, and no patch says whether the agent kept it, as `make clean` may.
+    """
+    starting_files = await work_area.starting_files(task)
+    sources = work_area.sources(task)
+    files = await run_sync(parse_patch, patch)
+    deleted = {file.path for file in files if file.deleted}
+    if not (deleted and sources and task.setup and task.protected):
+        return None
+    remaining = with_parents({*starting_files.tree.entries, *(file.path for file in files)} - deleted)
+    folders = {posixpath.dirname(path) for path in deleted - sources} - remaining - {""}
+    # Python would import the empty folder of a package.
+    folders -= {posixpath.dirname(path) for path in deleted if path.endswith(".py")}
+    if not folders:
+        return None
+    return patch + await run_sync(placeholders, starting_files, folders)
 
 
 async def passes_visible_test(work_area: WorkArea, task: Task, patch: bytes) -> bool:

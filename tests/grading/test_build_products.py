@@ -77,6 +77,25 @@ async def test_what_set_up_compiled_into_an_ignored_folder_never_stands_in_for_t
     assert await resolved(task, f"{fix}; sh tsc", moved, f"{fix}; rm src/legacy.ts") == [True, True, False]
 
 
+async def test_a_build_folder_that_the_agent_removed_is_made_again_by_the_test(tmp_path):
+    build = "[ -d out ] || (mkdir out; cp answer.txt out)"
+    task = task_in(
+        tmp_path, setup=build, test=f"{build}; grep right out/answer.txt answer.txt && ls out/answer.txt"
+    )
+    assert await resolved(task, f"{FIX}; rm -r out", "rm -r out") == [True, False]
+
+
+async def test_sources_that_set_up_unpacked_are_built_though_the_agent_edited_a_test_too(tmp_path):
+    files = {
+        "repo/.gitignore": "app\n",
+        "repo/Makefile": "app: source\n\tcp source app\n",
+        "gold.patch": None,
+    }
+    setup = "mkdir tests; touch tests/cases; cp answer.txt source; make"
+    task = task_in(tmp_path, files, setup=setup, test="make && grep right app")
+    assert await resolved(task, "echo right >source; echo more >tests/cases") == [True]
+
+
 async def test_a_committed_generated_file_that_the_agent_left_stale_is_made_again(tmp_path):
     files = {
         "repo/Makefile": "generated: schema\n\tcp schema generated\n",

@@ -233,6 +233,9 @@ async def test_a_patch_that_the_harness_cannot_test_as_it_was_left_is_no_loss(tm
         ("pyproject.toml", 'shop = "shop.cli:main"', 'shop = "shop.__main__:main"', True),
         ("setup.py", '"shop=shop.cli:main",', '"shop=shop.app:run",', True),
         ("setup.cfg", "shop = shop.cli:main", "shop = shop.app:run", True),
+        ("package.json", '"test": "jest"', '"test": "jest",\n"build": "tsc"', False),
+        ("pyproject.toml", "[project.scripts]", '[project.scripts]\nshop = "shop.cli:main"', False),
+        ("setup.cfg", "long_description = file:README.md", "long_description = file:README.rst", False),
         ("pyproject.toml", 'url = "https://a.example:80"', 'url = "https://b.example"', False),
     ],
 )
@@ -242,6 +245,7 @@ def test_a_failure_is_in_doubt_only_if_a_setting_that_had_no_effect_was_changed(
     task = task_in(tmp_path, test="npm test", install="true")
     patch = diff(path, f"{before}\n", f"{after}\n").encode()
     assert bool(list(alterations(task, patch, [], ["package.json"]))) == is_in_doubt
+    assert not list(alterations(task.model_copy(update={"gold_patch": patch}), patch, [], ["package.json"]))
 
 
 @pytest.mark.parametrize("expected", ["src/__snapshots__/label.txt", "src/__fixtures__/label.json"])

@@ -10,7 +10,9 @@ from pathlib import Path
 from harness.checkout.dates import is_folder_inside
 from harness.checkout.patch import FileDiff
 from harness.checkout.recycling.inventory import with_parents
+from harness.checkout.starting_files import StartingFiles
 
+_MAX_PLACEHOLDER_BYTES = 2**26
 _NEW_FILE_OR_LINK = re.compile(rb"^new file mode 1[02]0", re.MULTILINE)
 
 
@@ -30,6 +32,13 @@ def leftovers_in_the_way(root: Path, files: list[FileDiff], known: Collection[st
             elif is_folder_inside(root, path):
                 folders.append(path)
     return leftovers
+
+
+def placeholders(starting_files: StartingFiles, folders: Iterable[str]) -> bytes:
+    """Return a patch that keeps each of these folders, by adding an empty file to it."""
+    empty = f"100644 {starting_files.store_object(b'blob', b'')}"
+    kept = starting_files.tree_of({f"{folder}/.gitkeep": empty for folder in folders})
+    return starting_files.diff(starting_files.tree_of({}).id, kept.id, _MAX_PLACEHOLDER_BYTES)
 
 
 def make_folders(root: Path, folders: Iterable[str]) -> None:
