@@ -1,6 +1,7 @@
 """The workloads, what is measured on each, and the targets."""
 
 import json
+import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -18,7 +19,8 @@ STREAMED = Workload(runs=8, steps=10, at_once=8, events=300)
 CROWD = Workload(runs=256, steps=10, at_once=256, reply_seconds=1.0)
 LEDGER_RUNS, LEDGER_CALLS = 10_000, 50
 SHORT_ROUNDS = 9
-"""`short` is quick and so noisy. The other workloads are run once."""
+REPORT_ROUNDS = 5
+"""These two are quick and so noisy. The other workloads are run once."""
 
 
 def short_runs(bench: Bench) -> list[Line]:
@@ -96,24 +98,29 @@ def help_text(bench: Bench) -> list[Line]:
 def reporting(bench: Bench) -> list[Line]:
     real = bench.run(PAIRTRIAL, Workload(runs=2, steps=LEDGER_CALLS, at_once=2)).folder / "out"
 
-    def report_on(runs: int) -> tuple[Used, Used]:
+    def report_on(runs: int) -> dict[str, list[Used]]:
         print(f"reporting on {runs:,} runs", file=sys.stderr)
         tokens, home = multiply(real, ledger := bench.new_folder(), runs), bench.new_folder()
-        used = bench.time(PAIRTRIAL_COMMAND, "report", ledger, "--json", folder=home)
+        os.sync()  # Otherwise the first round would run while the ledger is still being written out.
+        uses: dict[str, list[Used]] = {PAIRTRIAL: [], BARE: []}
+        for _ in range(REPORT_ROUNDS):
+            uses[PAIRTRIAL].append(bench.time(PAIRTRIAL_COMMAND, "report", ledger, "--json", folder=home))
+            uses[BARE].append(bench.time(sys.executable, HERE / "drivers/parse_and_hash.py", ledger))
         arms = json.loads((home / "output.txt").read_text())["arms"].values()
         if (sum(arm["runs"] for arm in arms), sum(arm["tokens"]["total"] for arm in arms)) != (runs, tokens):
             sys.exit(f"the report does not have the {runs} runs and {tokens} tokens that were written")
-        return used, bench.time(sys.executable, HERE / "drivers/parse_and_hash.py", ledger)
+        return uses
 
-    (tenth, _), (ours, bare) = report_on(LEDGER_RUNS // 10), report_on(LEDGER_RUNS)
-    report, seconds = f"report on {LEDGER_RUNS:,} runs", ours.wall_seconds
-    growth = seconds / tenth.wall_seconds
+    tenth, whole = report_on(LEDGER_RUNS // 10), report_on(LEDGER_RUNS)
+    seconds = {name: _median(uses, "wall_seconds") for name, uses in whole.items()}
+    cpu_seconds = {name: _median(uses, "cpu_seconds") for name, uses in whole.items()}
+    peak_mb = _median(whole[PAIRTRIAL], "peak_mb")
+    growth = seconds[PAIRTRIAL] / _median(tenth[PAIRTRIAL], "wall_seconds")
+    report = f"report on {LEDGER_RUNS:,} runs"
     return [
-        against(BARE, f"{report}, s", {PAIRTRIAL: seconds, BARE: bare.wall_seconds}, at_most=3),
-        against(BARE, f"{report}, CPU s", {PAIRTRIAL: ours.cpu_seconds, BARE: bare.cpu_seconds}),
-        Line(
-            f"{report}: peak memory, MB", {PAIRTRIAL: ours.peak_mb}, ours.peak_mb / 500, "500 MB", at_most=1
-        ),
+        against(BARE, f"{report}, s", seconds, at_most=3),
+        against(BARE, f"{report}, CPU s", cpu_seconds),
+        Line(f"{report}: peak memory, MB", {PAIRTRIAL: peak_mb}, peak_mb / 500, "500 MB", at_most=1),
         Line(f"{report}: growth", {}, growth, f"the time for {LEDGER_RUNS // 10:,}", at_most=12),
     ]
 
