@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, TypeVar
 
-from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEnded, RunEvent
+from harness.ledger.run_events import AgentStarted, CallEnded, CallStarted, RunEnded, RunEvent, WorkEnded
 
 Call = tuple[CallStarted, CallEnded | None]
 """One attempt at a call. It has no end if the harness died, or while it is in flight."""
@@ -28,3 +28,7 @@ class EventIndex:
     def all(self, kind: type[Kind]) -> list[Kind]:
         """Return the events of this type, in order."""
         return self._by_type[kind]
+
+    def last_attempts(self) -> list[WorkEnded]:
+        """Return how the last attempt at each brief ended."""
+        return list({(ended.delegation, ended.brief): ended for ended in self.all(WorkEnded)}.values())

@@ -5,7 +5,7 @@ from typing import Literal
 
 from harness.analysis.event_index import EventIndex
 from harness.ledger.outcomes import AGENT_CAPS, NOTHING_DELIVERED, Outcome
-from harness.ledger.run_events import AgentFailed, RunEnded, WorkEnded
+from harness.ledger.run_events import AgentFailed, RunEnded
 from harness.ledger.trial_events import Graded
 from harness.text import both_ends, clipped, listed, some
 
@@ -94,8 +94,7 @@ def obstacle_in(run: EventIndex, ending: RunEnded, cut_agents: list[str]) -> Los
         return _met("patch_too_large", listed(too_large))
     if cut_agents:
         return _met("output_cap", f"a reply of {cut_agents[0]} was cut, and taken as its answer")
-    last_attempts = {(ended.delegation, ended.brief): ended for ended in run.all(WorkEnded)}
-    if late := [ended.agent for ended in last_attempts.values() if ended.status == "timed_out"]:
+    if late := [ended.agent for ended in run.last_attempts() if ended.status == "timed_out"]:
         return _met(WORKER_TIMEOUT, f"the work of {listed(late)} was dropped")
     return None
 

@@ -167,9 +167,8 @@ class Checkout:
             for leftover in leftovers:
                 remove_tree(leftover)
         self._git_apply(patch)
-        if (
-            self._for_agents
-        ):  # A patch has no dates, so a stale build product would look as new as its source.
+        if self._for_agents:
+            # A patch has no dates, so a stale build product would look as new as its source.
             paths = {file.path for file in files}
             compiled = {path for path in paths if is_compiled(self.path, path)}
             if compiled:

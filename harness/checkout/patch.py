@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 _GIT_HEADER = b"diff --git "
 _NO_FILE = b"/dev/null"
-_LINE = re.compile(rb"[^\n]*\n|[^\n]+")  # `splitlines` would also break at a lone carriage return
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _HUNK_HEADER = re.compile(rb"@@ -\d+(?:,(\d{1,18}))? \+\d+(?:,(\d{1,18}))? @@")
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
@@ -65,7 +65,7 @@ class FileDiff:
 
 def parse_patch(patch: bytes) -> list[FileDiff]:
     """Split a patch into its files, in order. Text before the first file, such as a message, is skipped."""
-    lines = _LINE.findall(patch)
+    lines = split_lines(patch)
     files = []
     position = 0
     while position < len(lines):
@@ -75,6 +75,11 @@ def parse_patch(patch: bytes) -> list[FileDiff]:
         else:
             position += 1
     return files
+
+
+def split_lines(content: bytes) -> list[bytes]:
+    """Return the lines, with their ends, as git counts them. `splitlines` also breaks at a lone carriage return."""
+    return _LINE.findall(content)
 
 
 def without_files(patch: bytes, paths: Collection[str]) -> bytes:

@@ -103,10 +103,8 @@ def _lay_tests_over(work_area: WorkArea, task: Task, checkout: Checkout, patch: 
     hidden = hidden_files(task)
     sources = work_area.sources(task)
     # An image without git does not say which of its files are sources, so none is known to be built.
-    products = {
-        path for path in changed if sources and path in checkout.origin.entries and path not in sources
-    }
-    put_back = products.intersection(restored).difference(hidden)
+    starting = checkout.origin.entries if sources else {}
+    put_back = {path for path in restored if path in starting}.difference(sources, hidden)
     laid_over = [path for path in (*restored, *hidden) if path not in put_back]
     force_rebuild(checkout.path, changed, laid_over, sources, gold_paths(task), put_back)
     return [path for path in restored if not (path in put_back and is_compiled(checkout.path, path))]
@@ -131,9 +129,11 @@ async def with_emptied_folders(work_area: WorkArea, task: Task, patch: bytes) ->
     """
     starting_files = await work_area.starting_files(task)
     sources = work_area.sources(task)
+    if not (sources and task.setup and task.protected):
+        return None
     files = await run_sync(parse_patch, patch)
     deleted = {file.path for file in files if file.deleted}
-    if not (deleted and sources and task.setup and task.protected):
+    if not deleted:
         return None
     remaining = with_parents({*starting_files.tree.entries, *(file.path for file in files)} - deleted)
     folders = {posixpath.dirname(path) for path in deleted - sources} - remaining - {""}

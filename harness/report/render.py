@@ -35,7 +35,7 @@ def render_report(
         BadInput: `format` is none of the three.
     """
     if format == "json":
-        # Told to indent, the json module leaves its encoder in C for one that is five times slower.
+        # Told to indent, the json module leaves its encoder in C for a far slower one.
         return msgspec.json.format(json.dumps(report.to_dict(), allow_nan=False), indent=2)
     if format == "markdown":
         return to_markdown(outline(report, full=full))

@@ -133,8 +133,7 @@ def mechanism_of(run: EventIndex, roles: dict[str, Spend], task: FrozenTask | No
     attributed = _UNATTRIBUTED not in roles
     prompt = task.prompt if task else None
     briefings = team.briefings()
-    status_by_brief = {(ended.delegation, ended.brief): ended.status for ended in work}
-    last = list(status_by_brief.values())  # A brief's last attempt overwrites its earlier ones.
+    last = [ended.status for ended in run.last_attempts()]
     conflicts = sum(act.action == "merge" and bool(act.paths) for act in run.all(Acted))
     had_problem = bool(conflicts or set(last) - {"returned"})
     mechanism = partial(
@@ -310,6 +309,6 @@ def _union_length(spans: Iterable[tuple[float, float]]) -> float:
     reached = -math.inf
     for start, end in sorted(spans):
         if end > reached:
-            total += end - (start if start > reached else reached)  # Calling max would double the time.
+            total += end - (start if start > reached else reached)  # This is quicker than calling max.
             reached = end
     return total

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from harness.checkout.checkout import MAX_CHANGED_BYTES
-from harness.checkout.patch import FileDiff, parse_patch, without_files
+from harness.checkout.patch import FileDiff, parse_patch, split_lines, without_files
 from harness.checkout.starting_files import ABSENT, PatchRejected, StartingFiles, Tree
 from harness.config.task import BYTECODE_FOLDER
 
@@ -20,7 +20,6 @@ _BLOBS = re.compile(rb"^index (?P<old>\w{40})\.\.(?P<new>\w{40})", re.MULTILINE)
 _NEW_MODE = re.compile(rb"^(?:new file mode|new mode|index \S+) (\d{6})$", re.MULTILINE)
 _OLD_RANGE = re.compile(rb"@@ -(\d+)(?:,(\d+))?")
 _HUNK_LINE = re.compile(rb"^([ +-])(.*)(?:\n\\.*|(\n))", re.MULTILINE)
-_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
 class Refitted(NamedTuple):
@@ -97,7 +96,7 @@ def _entry_after(starting_files: StartingFiles, base: Tree, file: FileDiff) -> s
 
 def _overwritten(content: bytes, file: FileDiff, keep_context: bool) -> bytes:
     """Put each hunk's new lines in the place of its old ones, whatever that place holds now."""
-    lines = _LINE.findall(content)
+    lines = split_lines(content)
     for hunk in reversed(file.hunks):
         if old_range := _OLD_RANGE.match(hunk.raw):
             start = max(int(old_range[1]) - 1, 0)
